@@ -1,0 +1,3 @@
+from trafficfsl.cli import main
+
+main()

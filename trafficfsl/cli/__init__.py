@@ -1,0 +1,64 @@
+"""The `trafficfsl` command. Each subcommand imports what it needs only when it runs."""
+
+import importlib
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from trafficfsl import __version__
+from trafficfsl.cli.printing import error, show_messages
+from trafficfsl.errors import TrafficError, UsageError, suggest
+
+COMMANDS = (
+    *("extract", "import", "fit", "enroll", "predict"),
+    *("evaluate", "inspect", "methods", "demo"),
+)
+INTERRUPTED = 130
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            ctx.fail(f"There is no command {cmd_name!r}. {suggest(cmd_name, COMMANDS)}")
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = importlib.import_module(f"trafficfsl.cli.{module}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with show_messages():
+                return super().invoke(ctx)
+        except BrokenPipeError:  # the reader has had enough, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(1)
+        except (TrafficError, OSError, MemoryError) as failure:
+            error(str(failure) or "Out of memory.")
+            ctx.exit(2 if isinstance(failure, UsageError) else 1)
+        except KeyboardInterrupt:
+            error("Interrupted.")
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def commands() -> None:
+    """Turn packet captures into flow features, and recognise applications from a few flows.
+
+    \b
+    Example:
+      trafficfsl extract pcaps/ flows.parquet
+      trafficfsl fit flows.parquet -o model.safetensors
+      trafficfsl predict model.safetensors new.pcap
+    """
+
+
+def main() -> None:
+    # A scheduler's polite stop should tidy up just as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    commands(prog_name="trafficfsl")

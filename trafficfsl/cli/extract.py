@@ -1,0 +1,98 @@
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trafficfsl.cli import options
+from trafficfsl.cli.printing import count, error, note, say
+from trafficfsl.table.settings import DEFAULT_PACKETS
+
+if TYPE_CHECKING:
+    from trafficfsl.extract.plan import Plan
+
+
+@click.command("extract")
+@options.inputs
+@click.argument("output")
+@click.option(
+    "--packets",
+    type=options.PACKETS,
+    default=DEFAULT_PACKETS,
+    show_default=True,
+    help="Longest packet series.",
+)
+@options.series
+@click.option(
+    "--idle-timeout",
+    type=float,
+    default=120,
+    show_default=True,
+    metavar="SECONDS",
+    help="End a flow after this much silence.",
+)
+@click.option("--active-timeout", type=float, metavar="SECONDS", help="Cut flows at this age.")
+@click.option(
+    "--tunnels",
+    type=click.Choice(["inner", "outer"]),
+    default="inner",
+    show_default=True,
+    help="Key flows by the innermost IP header, or stop at the outer one.",
+)
+@click.option("--label", metavar="NAME", help="Give every flow this label.")
+@click.option(
+    "--labels",
+    metavar="folder|filename|iscx|none|RULES.csv",
+    help="Where labels come from.  [default: folder]",
+)
+@click.option("--join", is_flag=True, help="The files of a label are pieces of one capture.")
+@click.option("--jobs", type=options.POSITIVE, help="Tasks at once.  [default: one a core]")
+@options.scheduler
+@options.as_json
+def command(
+    inputs: tuple[str, ...], output: str, scheduler: str | None, as_json: bool, **settings: Any
+) -> None:
+    """Turn captures into a flow table.
+
+    An INPUT is a capture, a folder, a URI, or - for a pipe. OUTPUT ends in .parquet, or in / for
+    a folder of parts that later runs add to.
+
+    \b
+    Example:
+      trafficfsl extract pcaps/ flows.parquet
+    """
+    from trafficfsl.extract.output import check_output_name, write_output
+    from trafficfsl.extract.plan import plan_extraction
+    from trafficfsl.storage import shown
+
+    check_output_name(output)
+    plan = plan_extraction(inputs, **settings)
+    with options.interrupt_ends_pipe(plan.has_pipe), plan.showing_progress():
+        write_output(plan, output, scheduler)
+    if as_json:
+        print(json.dumps(plan.report.to_dict()))
+    else:
+        _summarise(plan, shown(output))
+    for warning in plan.report.all_warnings():
+        note(f"Warning: {warning}")
+    for failure in plan.report.failures.values():
+        error(failure)
+    if plan.report.failures:
+        raise SystemExit(1)
+
+
+def _summarise(plan: "Plan", output: str) -> None:
+    report, frames = plan.report, plan.report.frame_counts()
+    others = {
+        "unchanged": report.files_unchanged,
+        "ignored as hidden or no capture": report.files_ignored,
+        "failed": len(report.failures),
+    }
+    files = "".join(f", {number:,} {what}" for what, number in others.items() if number)
+    say(f"Wrote {count(report.flows, 'flow')} to {output}.")
+    say(f"Files: {report.files_done:,} read{files}.")
+    reasons = ", ".join(f"{n:,} {why.replace('_', ' ')}" for why, n in frames["skipped"].items())
+    skipped = f"{frames['read'] - frames['used']:,} skipped" + (f" ({reasons})" if reasons else "")
+    say(f"Frames: {frames['read']:,} read, {frames['used']:,} used, {skipped}.")
+    for rule in plan.labelling.rules.rules if plan.labelling.rules else ():
+        matched = count(report.rule_matches[rule.line], "flow")
+        say(f"The rule on line {rule.line} ({rule.label}) matched {matched}.")

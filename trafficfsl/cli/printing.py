@@ -1,0 +1,94 @@
+"""Everything that reaches the terminal. Text from outside is shown, never obeyed."""
+
+import contextlib
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from trafficfsl import progress
+
+# Control characters, the marks that reorder text, and bytes of a file name that are no text.
+UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(value: object) -> str:
+    return UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def say(text: str) -> None:
+    """Print a result."""
+    print(plain(text))
+
+
+def note(text: str) -> None:
+    """Print a remark about the work."""
+    print(plain(text), file=sys.stderr)
+
+
+def error(text: str) -> None:
+    for line in text.split("\n"):
+        note(f"Error: {line}")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    """Print a table of results. Off a terminal, no cell is wrapped or cut."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    rows = list(rows)
+    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        is_number = any(isinstance(row[index], int | float) for row in rows)
+        shown.add_column(
+            Text(plain(name)), justify="right" if is_number else "left", overflow="fold"
+        )
+    for row in rows:
+        shown.add_row(*(Text(_cell(value)) for value in row))
+    if title:
+        say(title)
+    Console(width=None if sys.stdout.isatty() else 10_000).print(shown)
+    print()
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else plain(value)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+@contextlib.contextmanager
+def show_messages() -> Iterator[None]:
+    """Send the library's remarks, warnings and progress to standard error."""
+    log, handler = logging.getLogger("trafficfsl"), _Notes()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    token = progress.display.set(_bar if sys.stderr.isatty() else None)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *rest, **more: note(f"Warning: {message}")
+            yield
+    finally:
+        progress.display.reset(token)
+        log.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def _bar(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        task = bars.add_task(escape(plain(title)), total=total)
+        yield lambda amount: bars.advance(task, amount)

@@ -1,0 +1,1 @@
+"""The server name, ALPN and JA4 of TLS and QUIC ClientHellos."""

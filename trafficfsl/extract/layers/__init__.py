@@ -1,0 +1,1 @@
+"""From frames to packets: one function for each kind of header."""

@@ -1,0 +1,68 @@
+"""A meter for pipes, which reports a flow soon after it ends and not when a batch is full."""
+
+import collections
+import contextlib
+import queue
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from trafficfsl.extract.flows import tracking
+from trafficfsl.extract.meter import Decoded, Meter, Rows
+from trafficfsl.features.summary import NANOSECONDS
+from trafficfsl.kernels import Array
+from trafficfsl.table.settings import Settings
+from trafficfsl.threads import Ahead
+
+TICK_SECONDS = 0.1
+CLOSING_SECONDS = 0.4  # leaves time for the last ACK
+
+
+class LiveMeter(Meter):
+    """A flow that is reported early stays in the table, so that stragglers start no new one."""
+
+    def __init__(self, settings: Settings, early: int | None) -> None:
+        """With `early`, report closed connections, and if it is above 0, series of that length."""
+        super().__init__(settings)
+        self._counters["announces"] = early is not None
+        self._counters["ready_when_full"] = early or 0
+        self._waiting: collections.deque[tuple[float, Array, Array]] = collections.deque()
+
+    def run(self, chunks: Ahead[Decoded]) -> Iterator[Rows]:
+        capture_time, arrived, ticked = 0, time.monotonic(), time.monotonic()
+        with contextlib.closing(chunks):
+            while True:
+                try:
+                    chunk = chunks.take(timeout=TICK_SECONDS)
+                except StopIteration:
+                    break
+                except queue.Empty:
+                    quiet = round((time.monotonic() - arrived) * NANOSECONDS)
+                    tracking.finish_idle_flows(self.tracker, capture_time + quiet)
+                else:
+                    if len(chunk.packets):
+                        capture_time, arrived = int(chunk.packets["time"].min()), time.monotonic()
+                        yield from self.feed(chunk)
+                if time.monotonic() - ticked >= TICK_SECONDS:
+                    ticked = time.monotonic()
+                    tracking.finish_idle_flows(self.tracker, capture_time)
+                    yield from self.drain()
+                    yield self._report_ready()  # even if empty: it tells the time
+        yield from self.finish()
+
+    def _tracked(self) -> None:
+        if count := self._counters["ready"]:
+            slots = self.tracker.ready[:count].copy()
+            self._waiting.append((time.monotonic(), slots, self.tracker.flows["serial"][slots]))
+            self._counters["ready"] = 0
+
+    def _report_ready(self) -> Rows:
+        flows, due = self.tracker.flows, [self.tracker.ready[:0]]
+        while self._waiting and time.monotonic() - self._waiting[0][0] >= CLOSING_SECONDS:
+            _, slots, serials = self._waiting.popleft()
+            due.append(slots[flows["serial"][slots] == serials])  # else already written and freed
+        slots = np.concatenate(due)
+        ready = self.copy_unreported(slots)
+        flows["reported"][slots] = True
+        return ready

@@ -1,0 +1,1 @@
+"""A folder of Parquet parts that later runs add to."""

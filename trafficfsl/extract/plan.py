@@ -1,0 +1,120 @@
+"""Plans an extraction: groups the sources into captures, and the captures into tasks."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from trafficfsl import progress
+from trafficfsl.errors import UsageError
+from trafficfsl.extract.labels import Labelling
+from trafficfsl.extract.reading.chunks import ChunkReader
+from trafficfsl.extract.reading.scapy_packets import scapy_source
+from trafficfsl.extract.reading.sources import Capture, Source, find_sources
+from trafficfsl.extract.report import Report
+from trafficfsl.extract.task import BATCHES_AHEAD, Task
+from trafficfsl.features.catalogue import FEATURE_NAMES
+from trafficfsl.storage import PathLike
+from trafficfsl.table.schema import FEATURE_NAMES_KEY, FRAME_COUNTS_KEY
+from trafficfsl.table.settings import Settings
+from trafficfsl.threads import chain_ahead, usable_cores
+
+TASK_BYTES = 128 << 20  # fixed, so that the table does not depend on the number of jobs
+PEEK_BYTES = 1 << 14
+
+
+@dataclass
+class Plan:
+    sources: list[Source]
+    settings: Settings
+    labelling: Labelling
+    join: bool = False
+    jobs: int | None = None
+    report: Report = field(default_factory=Report)
+    on_read: Callable[[int], None] = lambda count: None
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise UsageError(f"jobs must be 1 or more, not {self.jobs}.")
+        if self.join and self.has_pipe and len(self.sources) > 1:
+            raise UsageError("A pipe cannot be joined with other inputs.")
+
+    @property
+    def has_pipe(self) -> bool:
+        return any(source.is_pipe for source in self.sources)
+
+    @property
+    def width(self) -> int:
+        return self.jobs or usable_cores()
+
+    @contextlib.contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        total = None if self.has_pipe else sum(source.size for source in self.sources)
+        with progress.stage("Extracting", total) as self.on_read:
+            yield
+
+    def captures(self) -> list[Capture]:
+        labelled = [Capture(s.name, (s,), self.labelling.of(s)) for s in self.sources]
+        if not self.join or self.has_pipe:
+            return labelled
+        groups: dict[tuple[str | None, ...], list[Source]] = {}
+        for capture in labelled:
+            groups.setdefault(capture.labels, []).extend(capture.sources)
+        for pieces in groups.values():
+            pieces.sort(key=_first_time)
+        return [Capture(pieces[0].name, tuple(pieces), labels) for labels, pieces in groups.items()]
+
+    def tasks(self, captures: Sequence[Capture]) -> list[Task]:
+        groups: list[list[Capture]] = []
+        room = 0
+        for capture in captures:
+            if room <= 0:
+                groups.append([])
+                room = TASK_BYTES
+            groups[-1].append(capture)
+            room -= sum(source.size for source in capture.sources)
+        return [Task(group, self.settings, self.labelling, self.width > 1) for group in groups]
+
+    def batches(self, early: int | None = None) -> Iterator[pa.RecordBatch]:
+        """Yield the whole table in order. With `early`, read as `LiveMeter` does."""
+        tasks = self.tasks(self.captures())
+        if early is not None:
+            tasks = [dataclasses.replace(task, live=True, early=early) for task in tasks]
+        lanes = (task.batches(self.on_read) for task in tasks)
+        if self.width == 1 or early is not None:
+            yield from itertools.chain.from_iterable(lanes)
+        else:
+            yield from chain_ahead(lanes, self.width, BATCHES_AHEAD)
+        for task in tasks:
+            self.report.add(task.report)
+
+
+def plan_extraction(
+    inputs: Iterable[Any],
+    label: str | None = None,
+    labels: PathLike | None = None,
+    join: bool = False,
+    jobs: int | None = None,
+    **settings: Any,
+) -> Plan:
+    """Plan the extraction of paths, URIs and pipes, or of Scapy packets."""
+    given, chosen, labelling = list(inputs), Settings(**settings), Labelling.choose(label, labels)
+    if all(isinstance(item, str | os.PathLike) for item in given):
+        sources, hidden = find_sources(given)
+    else:
+        sources, hidden = [scapy_source(given)], 0
+    return Plan(sources, chosen, labelling, join, jobs, Report(files_ignored=hidden))
+
+
+def table_metadata(report: Report) -> dict[str, Any]:
+    return {FEATURE_NAMES_KEY: FEATURE_NAMES, FRAME_COUNTS_KEY: report.frame_counts()}
+
+
+def _first_time(source: Source) -> float:
+    first = next(iter(ChunkReader([source], chunk_bytes=PEEK_BYTES)), None)
+    return float("inf") if first is None else int(first.frames["time"][0])

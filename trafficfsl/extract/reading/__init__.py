@@ -1,0 +1,1 @@
+"""From files, pipes and objects to chunks of frames."""

@@ -1,0 +1,189 @@
+"""A fixed-size running summary of a flow, from which all four views can be read.
+
+It is kept by side (0 or 1), because which side is the client may be learned late. Signed values
+are positive for side 0.
+"""
+
+import math
+
+import numpy as np
+
+from trafficfsl.features.catalogue import (
+    FIRST_BURSTS,
+    FIRST_FLAGS,
+    FIRST_GAPS,
+    FIRST_RUNS,
+    FIRST_SIZES,
+    GAP_EDGES,
+    PAUSE_SECONDS,
+    SAMPLED_PAYLOAD_BYTES,
+    SIZE_EDGES,
+)
+from trafficfsl.kernels import Bytes, Record, kernel
+
+TCP, UDP = 6, 17
+FIN, SYN, RST, PSH, ACK = 0x01, 0x02, 0x04, 0x08, 0x10
+CLASSIC_FLAGS = 0x3F  # the two above these belong to congestion control
+TLS_HANDSHAKE, TLS_APPLICATION_DATA, TLS_MAJOR_VERSION = 22, 23, 3
+SIZE_BIN_COUNT = len(SIZE_EDGES) + 1
+NANOSECONDS = 1e9
+
+
+def _by_side(kind: str, *names: str) -> list[tuple[str, str, int]]:
+    return [(name, kind, 2) for name in names]
+
+
+SUMMARY = np.dtype(
+    [
+        ("duration", "i8"),  # nanoseconds, as are the other times in integers
+        *_by_side("i8", "packets", "payload_bytes", "data_packets", "data_bytes"),
+        *_by_side("i8", "first_data_time", "last_data_time"),
+        *_by_side("f8", "size_squares", "size_steps", "spacing_squares", "reply_time"),
+        *[(name, "f8") for name in ("gap_squares", "gap_steps", "pause_time")],
+        ("burst_bytes", "i8"),
+        *_by_side("i4", "size_min", "size_max", "at_size_max", "last_size", "same_sizes"),
+        *_by_side("i4", "bursts", "run_max", "empty", "fins", "resets", "pushes"),
+        *_by_side("f4", "burst_max", "spacing_max", "entropy", "text_share"),
+        *[(name, "i4") for name in ("run", "syns", "retransmitted", "periodic_gaps")],
+        *[(name, "i4") for name in ("tls_handshakes", "tls_data")],
+        *[(name, "f4") for name in ("gap_min", "gap_max", "last_gap", "first_reply")],
+        ("handshake_time", "f4"),
+        ("size_bins", "i4", 2 * SIZE_BIN_COUNT),
+        ("gap_bins", "i4", len(GAP_EDGES) + 1),
+        ("first_sizes", "i4", FIRST_SIZES),
+        ("first_bursts", "f4", FIRST_BURSTS),
+        ("first_runs", "i4", FIRST_RUNS),
+        ("first_gaps", "f4", FIRST_GAPS),
+        ("first_flags", "u1", FIRST_FLAGS),
+        *[(name, "i1") for name in ("last_side", "closer")],
+    ],
+    align=True,
+)
+
+# count * log2(count), the term of the entropy for a byte value that occurs `count` times.
+ENTROPY_TERMS = np.array([n * math.log2(max(n, 1)) for n in range(SAMPLED_PAYLOAD_BYTES + 1)])
+
+
+@kernel
+def observe_packet(summary: Record, side: int, size: int, flags: int, time: int) -> None:
+    """Count any packet. `time` runs from the flow's first packet, and never falls."""
+    position = summary.packets[0] + summary.packets[1]
+    if position < FIRST_FLAGS:
+        summary.first_flags[position] = flags & CLASSIC_FLAGS
+    summary.duration = time
+    summary.packets[side] += 1
+    summary.payload_bytes[side] += size
+    summary.empty[side] += size == 0
+    summary.pushes[side] += flags & PSH != 0
+    if flags & (SYN | FIN | RST):
+        summary.syns += flags & SYN != 0
+        summary.fins[side] += flags & FIN != 0
+        summary.resets[side] += flags & RST != 0
+        if flags & SYN and flags & ACK and summary.handshake_time == 0:
+            summary.handshake_time = time / NANOSECONDS
+        if flags & (FIN | RST) and summary.closer == 0:
+            summary.closer = 1 - 2 * side
+
+
+@kernel
+def observe_data(summary: Record, side: int, size: int, time: int) -> None:
+    """Describe a data packet: one with payload that is no retransmission."""
+    position = summary.data_packets[0] + summary.data_packets[1]
+    if position < FIRST_SIZES:
+        summary.first_sizes[position] = size * (1 - 2 * side)
+    if position > 0:
+        _observe_gap(summary, side, time, position - 1)
+    if summary.data_packets[side] == 0:
+        summary.first_data_time[side] = time
+        summary.size_min[side] = size
+    else:
+        spacing = (time - summary.last_data_time[side]) / NANOSECONDS
+        summary.spacing_squares[side] += spacing * spacing
+        summary.spacing_max[side] = max(summary.spacing_max[side], spacing)
+        summary.size_steps[side] += abs(size - summary.last_size[side])
+        summary.same_sizes[side] += size == summary.last_size[side]
+    _observe_size(summary, side, size)
+    _observe_burst(summary, side, size, position == 0 or side != summary.last_side)
+    summary.last_data_time[side] = time
+    summary.last_side = side
+
+
+@kernel
+def _observe_gap(summary: Record, side: int, time: int, position: int) -> None:
+    gap = (time - summary.last_data_time[summary.last_side]) / NANOSECONDS
+    if position < FIRST_GAPS:
+        summary.first_gaps[position] = gap
+    if position == 0:
+        summary.gap_min = gap
+    else:
+        step = abs(np.float32(gap) - summary.last_gap)
+        summary.gap_steps += step
+        summary.periodic_gaps += step < 0.1 * summary.last_gap
+    summary.last_gap = gap
+    summary.gap_squares += gap * gap
+    summary.gap_min = min(summary.gap_min, gap)
+    summary.gap_max = max(summary.gap_max, gap)
+    length_bin = 0
+    for edge in GAP_EDGES:
+        length_bin += gap >= edge
+    summary.gap_bins[length_bin] += 1
+    if gap >= PAUSE_SECONDS:
+        summary.pause_time += gap
+    if side != summary.last_side:
+        summary.reply_time[side] += gap
+        if summary.bursts[side] == 0:
+            summary.first_reply = gap
+
+
+@kernel
+def _observe_size(summary: Record, side: int, size: int) -> None:
+    summary.data_packets[side] += 1
+    summary.data_bytes[side] += size
+    summary.size_squares[side] += float(size) * size
+    summary.last_size[side] = size
+    summary.size_min[side] = min(summary.size_min[side], size)
+    if size > summary.size_max[side]:
+        summary.size_max[side] = size
+        summary.at_size_max[side] = 0
+    summary.at_size_max[side] += size == summary.size_max[side]
+    size_bin = side * SIZE_BIN_COUNT
+    for edge in SIZE_EDGES:
+        size_bin += size >= edge
+    summary.size_bins[size_bin] += 1
+
+
+@kernel
+def _observe_burst(summary: Record, side: int, size: int, starts: bool) -> None:
+    if starts:
+        summary.bursts[side] += 1
+        summary.burst_bytes = 0
+        summary.run = 0
+    summary.burst_bytes += size
+    summary.run += 1
+    summary.burst_max[side] = max(summary.burst_max[side], summary.burst_bytes)
+    summary.run_max[side] = max(summary.run_max[side], summary.run)
+    position = summary.bursts[0] + summary.bursts[1] - 1
+    if position < FIRST_BURSTS:
+        summary.first_bursts[position] = summary.burst_bytes * (1 - 2 * side)
+    if position < FIRST_RUNS:
+        summary.first_runs[position] = summary.run * (1 - 2 * side)
+
+
+@kernel
+def observe_payload(summary: Record, side: int, payload: Bytes, counts: Bytes) -> None:
+    """Look at a data packet's captured bytes. `counts` is 256 zeros, and is left so."""
+    if len(payload) >= 2 and payload[1] == TLS_MAJOR_VERSION:
+        summary.tls_handshakes += payload[0] == TLS_HANDSHAKE
+        summary.tls_data += payload[0] == TLS_APPLICATION_DATA
+    if summary.data_packets[side] > 0 or len(payload) == 0:
+        return
+    sample = payload[:SAMPLED_PAYLOAD_BYTES]
+    text, terms = 0, 0.0
+    for byte in sample:
+        counts[byte] += 1
+        text += ((byte >= 0x20) & (byte < 0x7F)) | (byte == 9) | (byte == 10) | (byte == 13)
+    for byte in sample:
+        terms += ENTROPY_TERMS[counts[byte]]
+        counts[byte] = 0
+    summary.entropy[side] = (ENTROPY_TERMS[len(sample)] - terms) / len(sample)
+    summary.text_share[side] = text / len(sample)

@@ -1,0 +1,1 @@
+"""The flow table: its schema and settings, and how it is read and written."""

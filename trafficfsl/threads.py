@@ -1,0 +1,80 @@
+"""Runs generators ahead of their consumer, in order and in bounded memory."""
+
+import collections
+import contextlib
+import os
+import queue
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+Item = TypeVar("Item")
+_END = object()
+
+
+def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Ahead(Generic[Item]):
+    """Produces the items of an iterable in a thread, at most `depth` before they are taken."""
+
+    def __init__(self, items: Iterable[Item], depth: int, patient: bool = True) -> None:
+        """`patient` says whether `close` waits for the producer; one reading a pipe may hang."""
+        self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._room = threading.Semaphore(depth)
+        self._closed = False
+        self._patient = patient
+        self._thread = threading.Thread(target=self._produce, args=(iter(items),), daemon=True)
+        self._thread.start()
+
+    def _produce(self, items: Iterator[Item]) -> None:
+        try:
+            for item in items:
+                self._queue.put(item)
+                self._room.acquire()
+                if self._closed:
+                    break
+            self._queue.put(_END)
+        except BaseException as error:
+            self._queue.put(error)
+        finally:
+            if isinstance(items, Generator):
+                items.close()
+
+    def take(self, timeout: float | None = None) -> Item:
+        """Return the next item. Raises `StopIteration` at the end, `queue.Empty` on time-out."""
+        item: Item = self._queue.get(timeout=timeout)
+        if item is _END:
+            raise StopIteration
+        if isinstance(item, BaseException):
+            raise item
+        self._room.release()
+        return item
+
+    def __iter__(self) -> Iterator[Item]:
+        with contextlib.closing(self), contextlib.suppress(StopIteration):
+            while True:
+                yield self.take()
+
+    def close(self) -> None:
+        self._closed = True
+        self._room.release()
+        if self._patient:
+            self._thread.join(timeout=5)
+
+
+def chain_ahead(lanes: Iterable[Iterable[Item]], width: int, depth: int) -> Iterator[Item]:
+    """Chain `lanes`, running `width` of them at once."""
+    running: collections.deque[Ahead[Item]] = collections.deque()
+    try:
+        for lane in lanes:
+            running.append(Ahead(lane, depth))
+            if len(running) == width:
+                yield from running.popleft()
+        while running:
+            yield from running.popleft()
+    finally:
+        for ahead in running:
+            ahead.close()
