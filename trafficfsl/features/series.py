@@ -9,6 +9,7 @@ from trafficfsl.features.catalogue import known_slots
 from trafficfsl.features.summary import NANOSECONDS, SUMMARY, observe_data, observe_packet
 from trafficfsl.features.views import Views, empty_views, write_views
 from trafficfsl.kernels import Array, Floats, Int32s, Int64s, entry
+from trafficfsl.kernels.memory import clear_record
 
 NEVER_IN_A_SERIES = ("payload", "tcp_flags")
 MAX_GAP = 1e6  # seconds; keeps a whole series' nanoseconds inside 64 bits
@@ -25,7 +26,7 @@ class Series(NamedTuple):
 def series_views(series: Series, protocols: Array, unknown: Collection[str]) -> Array:
     """Return views of shape (4, flows, 32), with 0 in each slot that needs something unknown."""
     views, values = empty_views(len(protocols))
-    _replay(series, protocols.astype(np.int32), np.zeros(2, SUMMARY), views)
+    _replay(series, protocols.astype(np.int32), np.empty(1, SUMMARY), views)
     for view, known in zip(values, known_slots({*unknown, *NEVER_IN_A_SERIES})):
         view[:, ~known] = 0
     return values
@@ -36,7 +37,7 @@ def _replay(
     series: Series, protocols: Int32s, scratch: Annotated[Array, SUMMARY], views: Views
 ) -> int:
     for row in range(len(protocols)):
-        scratch[0] = scratch[1]  # which stays blank
+        clear_record(scratch[0])
         summary, time = scratch[0], 0
         for at in range(series.offsets[row], series.offsets[row + 1]):
             side, size = 1 if series.sizes[at] < 0 else 0, abs(series.sizes[at])

@@ -51,11 +51,10 @@ def read(function: Callable[..., Any]) -> bytes | None:
     return code if hashlib.sha256(code).digest() == checksum else None
 
 
-def write(function: Callable[..., Any], code: bytes) -> bytes:
-    """Cache `code` if there is room for it, and return it."""
+def write(function: Callable[..., Any], code: bytes) -> None:
+    """Cache `code` if there is room for it."""
     with contextlib.suppress(OSError), whole_or_nothing(str(_path(function))) as file:
         file.write(hashlib.sha256(code).digest() + code)
-    return code
 
 
 def _path(function: Callable[..., Any]) -> Path:

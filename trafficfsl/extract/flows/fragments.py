@@ -8,6 +8,7 @@ from trafficfsl.extract.flows.state import FRAGMENT_BITS, NONE, Tracker
 from trafficfsl.extract.flows.table import tag_of
 from trafficfsl.extract.wire import copy_bytes
 from trafficfsl.kernels import Bytes, Record, kernel
+from trafficfsl.kernels.memory import copy_record
 
 REASSEMBLY_NANOSECONDS = 60 * 10**9  # RFC 8200
 
@@ -31,7 +32,8 @@ def hold_first(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> N
     datagram = tracker.fragments[index]
     if datagram.slot != NONE:
         settle(tracker, datagram.slot)
-    datagram.slot, datagram.first_fragment = slot, packet
+    datagram.slot = slot
+    copy_record(packet, datagram.first_fragment)
     sample = payload[: len(datagram.payload)]
     datagram.first_fragment.captured = copy_bytes(sample, datagram.payload, 0)
     tracker.flows[slot].waiting_fragment = index + 1

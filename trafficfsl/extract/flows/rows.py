@@ -11,6 +11,7 @@ from trafficfsl.extract.wire import write_byte, write_hex
 from trafficfsl.features.summary import NANOSECONDS
 from trafficfsl.features.views import Views, write_views
 from trafficfsl.kernels import Array, Bytes, Floats, Int8s, Int32s, Record, entry, kernel
+from trafficfsl.kernels.memory import prefetch
 
 LONGEST_ADDRESS = 39
 DOT, COLON, ZERO = b".:0"
@@ -46,6 +47,8 @@ def copy_rows(
 ) -> int:
     series.offsets[0] = 0
     for index, slot in enumerate(slots):
+        prefetch(tracker.summaries[slots[min(index + 4, len(slots) - 1)]])
+        prefetch(tracker.blocks[tracker.flows[slots[min(index + 2, len(slots) - 1)]].first_block])
         flow, summary, row = tracker.flows[slot], tracker.summaries[slot], rows[index]
         client, server = flow.client + 0, 1 - flow.client
         row.capture, row.start_time = flow.capture, flow.start_time

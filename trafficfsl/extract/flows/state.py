@@ -41,6 +41,7 @@ class Evidence(IntEnum):
     CONTINUED = 3
 
 
+BUCKET = np.dtype([("slot", "i4")])
 FLOW = np.dtype(
     [
         ("key", "i8", KEY_WORDS),
@@ -99,7 +100,7 @@ COUNTERS = np.dtype(
 
 class Tracker(NamedTuple):
     counters: Annotated[Array, COUNTERS]
-    buckets: Int32s
+    buckets: Annotated[Array, BUCKET]
     flows: Annotated[Array, FLOW]
     summaries: Annotated[Array, SUMMARY]
     holes: Annotated[Array, HOLES]
@@ -115,7 +116,7 @@ def new_tracker(settings: Settings) -> Tracker:
     slots = FIRST_SLOT + max_open + BATCH_FLOWS + 1
     tracker = Tracker(
         counters=np.zeros(1, COUNTERS),
-        buckets=np.zeros(1 << BUCKET_BITS, np.int32),
+        buckets=np.zeros(1 << BUCKET_BITS, BUCKET),
         flows=np.zeros(slots, FLOW),
         summaries=np.zeros(slots, SUMMARY),
         holes=np.empty(slots, HOLES),

@@ -5,6 +5,7 @@ import numpy as np
 from trafficfsl.extract.flows.state import BUCKET_BITS, CLOSED, LIVE, NONE, EndReason, Tracker
 from trafficfsl.extract.layers.packet import KEY_WORDS
 from trafficfsl.kernels import Array, Record, kernel
+from trafficfsl.kernels.memory import clear_record
 
 LOW_HALF, HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -33,7 +34,7 @@ def tag_of(words: Array, salt: int) -> int:
 
 @kernel
 def find(tracker: Tracker, key: Array, bucket: int) -> int:
-    slot = np.int64(tracker.buckets[bucket])
+    slot = np.int64(tracker.buckets[bucket].slot)
     while slot != NONE:
         flow, difference = tracker.flows[slot], 0
         for word in range(KEY_WORDS):
@@ -53,12 +54,13 @@ def insert(tracker: Tracker, key: Array, bucket: int) -> int:
         counters.fresh_slot += 1
     else:
         counters.free_slot = tracker.flows[slot].next_in_bucket
-        tracker.flows[slot], tracker.summaries[slot] = tracker.flows[NONE], tracker.summaries[NONE]
+        clear_record(tracker.flows[slot])
+        clear_record(tracker.summaries[slot])
     flow = tracker.flows[slot]
     for word in range(KEY_WORDS):
         flow.key[word] = key[word]
-    flow.bucket, flow.next_in_bucket = bucket, tracker.buckets[bucket]
-    tracker.buckets[bucket] = flow.older = flow.newer = slot
+    flow.bucket, flow.next_in_bucket = bucket, tracker.buckets[bucket].slot
+    tracker.buckets[bucket].slot = flow.older = flow.newer = slot
     counters.open += 1
     counters.serial += 1
     flow.serial = counters.serial
@@ -91,10 +93,10 @@ def make_newest(flows: Array, slot: int) -> None:
 def remove(tracker: Tracker, slot: int) -> None:
     """Take a flow out of the table, and queue it to be written."""
     counters, flow = tracker.counters[0], tracker.flows[slot]
-    if tracker.buckets[flow.bucket] == slot:
-        tracker.buckets[flow.bucket] = flow.next_in_bucket
+    if tracker.buckets[flow.bucket].slot == slot:
+        tracker.buckets[flow.bucket].slot = flow.next_in_bucket
     else:
-        before = tracker.flows[tracker.buckets[flow.bucket]]
+        before = tracker.flows[tracker.buckets[flow.bucket].slot]
         while before.next_in_bucket != slot:
             before = tracker.flows[before.next_in_bucket]
         before.next_in_bucket = flow.next_in_bucket

@@ -23,9 +23,11 @@ from trafficfsl.extract.layers.packet import (
 )
 from trafficfsl.features.summary import SYN, TCP
 from trafficfsl.kernels import Bytes, Record, entry, kernel
+from trafficfsl.kernels.memory import copy_record, prefetch
 
 # Expiry looks at the times of this many packets together, so one wild timestamp ends no flow.
 SWEEP_PACKETS = 1024
+LOOK_AHEAD = 6
 WELL_KNOWN_PORTS = 1024
 SERVICE_PORTS = (
     *(1194, 1433, 1521, 1723, 1883, 1900, 1935, 2049, 3128, 3306, 3389, 3478, 4500, 5060, 5061),
@@ -40,7 +42,11 @@ IS_SERVICE_PORT[:WELL_KNOWN_PORTS] = IS_SERVICE_PORT[list(SERVICE_PORTS)] = True
 def track(tracker: Tracker, chunk: Bytes, packets: Packets) -> int:
     """Take packets until a batch of flows has finished, and return how many were taken."""
     counters = tracker.counters[0]
-    for index, packet in enumerate(packets):
+    for index in range(-2 * LOOK_AHEAD, len(packets)):
+        _look_ahead(tracker, packets, index)
+        if index < 0:
+            continue
+        packet = packets[index]
         if packet.capture != counters.capture:
             _finish_all(tracker)
             if counters.open == 0:
@@ -75,6 +81,19 @@ def finish_idle_flows(tracker: Tracker, now: int) -> int:
 
 
 @kernel
+def _look_ahead(tracker: Tracker, packets: Packets, index: int) -> None:
+    """Fetch a later packet's bucket, and a nearer one's flow. A busy table is not in the cache."""
+    if index + 2 * LOOK_AHEAD < len(packets):
+        later = packets[index + 2 * LOOK_AHEAD]
+        later.bucket = table.bucket_of(later.key, tracker.counters[0].hash_seed)
+        prefetch(tracker.buckets[later.bucket])
+    if 0 <= index + LOOK_AHEAD < len(packets):
+        slot = tracker.buckets[packets[index + LOOK_AHEAD].bucket].slot
+        prefetch(tracker.flows[slot])
+        prefetch(tracker.summaries[slot])
+
+
+@kernel
 def _take(tracker: Tracker, packet: Record, payload: Bytes) -> None:
     packet.slot, packet.out_of_order = NONE, False
     if packet.fragment == LAST_FRAGMENT:
@@ -98,7 +117,7 @@ def _take(tracker: Tracker, packet: Record, payload: Bytes) -> None:
 @kernel
 def _flow_of(tracker: Tracker, packet: Record) -> int:
     counters = tracker.counters[0]
-    bucket = table.bucket_of(packet.key, counters.hash_seed)
+    bucket = packet.bucket + 0
     earlier, reason = table.find(tracker, packet.key, bucket), EndReason.EVICTED
     if earlier != NONE:
         flow = tracker.flows[earlier]
@@ -124,7 +143,7 @@ def _flow_of(tracker: Tracker, packet: Record) -> int:
     if reason == EndReason.ACTIVE_TIMEOUT:
         flow.client, flow.evidence = tracker.flows[earlier].client, Evidence.CONTINUED
         tcp.carry_over(tracker.flows[earlier], flow)
-        tracker.holes[slot] = tracker.holes[earlier]
+        copy_record(tracker.holes[earlier], tracker.holes[slot])
     else:
         flow.client = _guess_client(tracker, packet)
     return slot

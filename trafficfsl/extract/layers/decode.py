@@ -18,6 +18,7 @@ from trafficfsl.extract.layers.packet import (
 )
 from trafficfsl.extract.reading.containers import Frames
 from trafficfsl.kernels import Array, Bytes, Record, entry, kernel
+from trafficfsl.kernels.memory import copy_record
 
 MAX_HEADERS = 64
 
@@ -68,13 +69,14 @@ def _decode_packet(
             if step >= OUTCOME_COUNT and step != Step.IP_PAYLOAD:
                 if not open_tunnels:
                     return Step.USED
-                packets[index + 1], in_tunnel = packet, True
+                copy_record(packet, packets[index + 1])
+                in_tunnel = True
         elif step == Step.IP:
             step = decode_ip(data, packet, wire_bytes)
         elif step >= OUTCOME_COUNT:
             step = _decode_header(data, packet, step)
         elif in_tunnel and step != Step.USED and step != Step.LATER_FRAGMENT:
-            packets[index] = packets[index + 1]  # no flow inside, so it is the tunnel's own
+            copy_record(packets[index + 1], packet)  # no flow inside, so it is the tunnel's own
             return Step.USED
         else:
             return step

@@ -60,6 +60,7 @@ PACKET = np.dtype(
         ("captured", "i4"),  # payload bytes present in the chunk
         ("size", "i4"),  # payload bytes on the wire
         ("capture", "i4"),
+        ("bucket", "i4"),
         ("slot", "i4"),  # of its flow, once tracked; 0 for a later fragment
         ("next_subframe", "i4"),
         ("sequence", "u4"),

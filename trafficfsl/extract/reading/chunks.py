@@ -13,7 +13,7 @@ from trafficfsl.extract.reading.sources import Source
 from trafficfsl.extract.reading.streams import ReadInto, open_plain
 from trafficfsl.kernels import Array
 
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 4 << 20
 HEAD_BYTES = 4096
 
 

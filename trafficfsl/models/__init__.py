@@ -1,0 +1,1 @@
+"""From flow tables to models, and from models to predictions."""

@@ -1,0 +1,83 @@
+"""A random forest on the first packets. scikit-learn grows it; plain arrays keep and run it."""
+
+from typing import Any
+
+import numpy as np
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.flows import Examples, Flows, Tensors, spans
+from trafficfsl.models.learner import Learner
+from trafficfsl.models.options import Options
+from trafficfsl.models.packet_matrix import matrix_shape, packet_matrix, wanted_channels
+from trafficfsl.table.settings import Settings
+
+TREES = 100
+THREADED_FROM = 1000  # flows; below this, threads cost more than they save
+FLOWS_AT_ONCE = 4096
+
+
+class Forest(Learner):
+    def __init__(self, options: Options, settings: Settings) -> None:
+        super().__init__(options, settings, wanted_channels(options))
+
+    def embed(self, flows: Flows) -> Array:
+        packets, channels = matrix_shape(self.intake.reads)
+        return packet_matrix(flows, packets, channels).reshape(len(flows), packets * channels)
+
+    def fit_head(self, examples: Examples) -> Tensors:
+        from sklearn.ensemble import RandomForestClassifier
+
+        forest = RandomForestClassifier(
+            TREES,
+            max_depth=self.options.max_depth,
+            random_state=self.options.seed,
+            n_jobs=-1 if len(examples) >= THREADED_FROM else None,
+        ).fit(self.embed(examples.flows), examples.labels)
+        trees = [_arrays(estimator.tree_, forest.classes_) for estimator in forest.estimators_]
+        head = {name: np.concatenate([tree[name] for tree in trees]) for name in trees[0]}
+        head["roots"] = np.cumsum([0] + [len(tree["feature"]) for tree in trees[:-1]])
+        head["vote_offsets"] = np.concatenate([[0], np.cumsum(head.pop("vote_counts"))])
+        return head
+
+    def check_head(self, head: Tensors, class_count: int) -> None:
+        if np.any(head["to_child"][head["feature"] >= 0] <= 0):
+            raise ValueError("a tree has a loop")
+
+    def scores(self, head: Tensors, flows: Flows, class_count: int) -> Array:
+        inputs = self.embed(flows)
+        parts = np.split(inputs, range(FLOWS_AT_ONCE, len(inputs), FLOWS_AT_ONCE))
+        return np.concatenate([_votes(head, part, class_count) for part in parts])
+
+    def logits(self, scores: Array) -> Array:
+        return np.log(scores + 1 / TREES)
+
+
+def _arrays(tree: Any, classes: Array) -> Tensors:
+    """Describe a tree with relative links, and with only the votes of its leaves that are not 0."""
+    nodes, is_leaf = np.arange(tree.node_count), tree.children_left < 0
+    leaves, voted = np.nonzero(tree.value[:, 0] * is_leaf[:, None])
+    children = np.stack([tree.children_left, tree.children_right], axis=1)
+    return {
+        "feature": np.where(is_leaf, -1, tree.feature).astype(np.int8),
+        "threshold": tree.threshold.copy(),
+        "to_child": (children - nodes[:, None]).astype(np.int32),
+        "vote_counts": np.bincount(leaves, minlength=len(nodes)),
+        "vote_class": classes[voted].astype(np.int32),
+        "vote_share": tree.value[leaves, 0, voted].astype(np.float32),
+    }
+
+
+def _votes(head: Tensors, inputs: Array, class_count: int) -> Array:
+    trees = len(head["roots"])
+    nodes, rows = np.tile(head["roots"], len(inputs)), np.arange(len(inputs)).repeat(trees)
+    moving = np.arange(len(nodes))
+    while len(moving := moving[head["feature"][nodes[moving]] >= 0]):
+        at = nodes[moving]
+        goes_right = inputs[rows[moving], head["feature"][at]] > head["threshold"][at]
+        nodes[moving] += head["to_child"][at, goes_right.astype(np.intp)]
+    starts = head["vote_offsets"][nodes]
+    counts = head["vote_offsets"][nodes + 1] - starts
+    votes = spans(starts, counts)[1]
+    cells = rows.repeat(counts) * class_count + head["vote_class"][votes]
+    totals = np.bincount(cells, head["vote_share"][votes], len(inputs) * class_count)
+    return (totals.reshape(len(inputs), class_count) / trees).astype(np.float32)
