@@ -1,6 +1,6 @@
 """Times whole extractions beside the flow meters that are installed.
 
-    python extract/benchmark.py [CAPTURES] [--only large.pcap] [--scale 0.1]
+python extract/benchmark.py [CAPTURES] [--only large.pcap] [--scale 0.1]
 """
 
 import argparse
@@ -73,7 +73,9 @@ def count_packets(out: Path) -> int | None:
     if (out / "nfdump.csv").exists():
         with (out / "nfdump.csv").open() as file:
             return sum(int(row[11]) for row in csv.reader(file) if len(row) > 11)
-    tables = [pq.read_table(p, columns=["packets_up", "packets_down"]) for p in out.rglob("*.parquet")]
+    tables = [
+        pq.read_table(p, columns=["packets_up", "packets_down"]) for p in out.rglob("*.parquet")
+    ]
     return sum(pc.sum(column).as_py() for table in tables for column in table.columns) or None
 
 

@@ -1,6 +1,6 @@
 """One run of a meter that is used from Python. Prints the number of packets in its flows.
 
-    python extract/peers.py nfstream|dpkt|python CAPTURE OUT.csv
+python extract/peers.py nfstream|dpkt|python CAPTURE OUT.csv
 """
 
 import csv

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from pyarrow import fs
@@ -12,6 +12,12 @@ from trafficfsl.errors import TrafficError, UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 TEMPORARY_SUFFIX = ".unfinished"
+CAPTURE, PARQUET, MODEL = "a capture", "a Parquet file", "a model"
+_STARTS = {
+    CAPTURE: rb"\xa1\xb2|(?s:..)\xb2\xa1|\n\r\r\n",
+    PARQUET: rb"PAR1",
+    MODEL: rb"(?s:....)\0\0\0\0\{",  # a safetensors header's length, and its first byte
+}
 _URI = re.compile(r"[a-z][a-z0-9+]*://")
 _USER = re.compile(r"(?<=://)[^/@]*(:[^@]*)?@")
 
@@ -84,12 +90,20 @@ def locate(place: PathLike | Location) -> Location:
     return Location(filesystem, path, shown(text))
 
 
-def spare_other_kinds(target: Location, kind: str, starts_like: Callable[[bytes], bool]) -> None:
+def kind_of(location: Location) -> str | None:
+    """Tell by its first bytes whether a file is a CAPTURE, a PARQUET file or a MODEL."""
+    if not location.info().is_file:
+        return None
+    with location.open() as file:
+        start = file.read(min(16, file.size()))
+    return next((kind for kind, pattern in _STARTS.items() if re.match(pattern, start)), None)
+
+
+def spare_other_kinds(target: Location, kind: str | None, suffix: str) -> None:
     """Refuse to replace a file unless it is an earlier output of the same kind."""
-    if target.info().is_file and target.info().size:
-        with target.open() as file:
-            if not starts_like(file.read(min(16, file.size()))):
-                raise TrafficError(f"{target} exists and is no {kind}. Choose another name.")
+    found, is_named_so = kind_of(target), target.path.lower().endswith(suffix)
+    if found != kind and (found or (target.info().size and not is_named_so)):
+        raise TrafficError(f"{target} is {found or 'another kind of file'}. Choose another name.")
 
 
 @contextlib.contextmanager

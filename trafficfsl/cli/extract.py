@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trafficfsl.cli import options
-from trafficfsl.cli.printing import count, error, note, say
+from trafficfsl.cli.printing import close_with, count, say
 from trafficfsl.table.settings import DEFAULT_PACKETS
 
 if TYPE_CHECKING:
@@ -38,12 +38,8 @@ if TYPE_CHECKING:
     show_default=True,
     help="Key flows by the innermost IP header, or stop at the outer one.",
 )
-@click.option("--label", metavar="NAME", help="Give every flow this label.")
-@click.option(
-    "--labels",
-    metavar="folder|filename|iscx|none|RULES.csv",
-    help="Where labels come from.  [default: folder]",
-)
+@options.label
+@options.labels
 @click.option("--join", is_flag=True, help="The files of a label are pieces of one capture.")
 @click.option("--jobs", type=options.POSITIVE, help="Tasks at once.  [default: one a core]")
 @options.scheduler
@@ -72,12 +68,7 @@ def command(
         print(json.dumps(plan.report.to_dict()))
     else:
         _summarise(plan, shown(output))
-    for warning in plan.report.all_warnings():
-        note(f"Warning: {warning}")
-    for failure in plan.report.failures.values():
-        error(failure)
-    if plan.report.failures:
-        raise SystemExit(1)
+    close_with(plan.report)
 
 
 def _summarise(plan: "Plan", output: str) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import click
 
@@ -22,16 +22,52 @@ series = click.option(
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 where = click.option("--where", metavar="SQL", help="Use only the flows that meet this condition.")
-seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
-epochs = click.option(
-    "--epochs",
-    metavar="N|paper",
-    help="Epochs of each stage, or the paper's schedule.  [default: stop early]",
-)
 device = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True
 )
 report = click.option("--report", metavar="FILE.html", help="Also write a page with charts.")
+
+
+label = click.option("--label", metavar="NAME", help="Give every flow this label.")
+labels = click.option(
+    "--labels",
+    metavar="folder|filename|iscx|none|RULES.csv",
+    help="Where captures get their labels.  [default: folder]",
+)
+
+_TRAINING = (
+    click.option("--seed", type=int, default=0, show_default=True),
+    click.option(
+        "--epochs",
+        metavar="N|paper",
+        help="Epochs of each stage, or the paper's schedule.  [default: stop early]",
+    ),
+    device,
+    where,
+    labels,
+    click.option("--max-flows", type=int, help="Sample each class past this.  [default: 20000]"),
+    click.option(
+        "--views", metavar="flow,temporal,...", help="View methods: use only these views."
+    ),
+    click.option("--network", metavar="cnn2|cnn4", help="CNN methods.  [default: cnn2]"),
+    click.option("--tcp-windows", is_flag=True, help="CNNs and the forest: read window sizes too."),
+    click.option(
+        "--augment",
+        metavar="NAME,...",
+        help="Contrastive CNNs: of flip, shuffle, occlude, noise (the default four), loss and rtt.",
+    ),
+    click.option("--supcon-mean", metavar="inside|outside", help="Of SupCon's logarithm."),
+    click.option("--supcon-views", metavar="pooled|each", help="One loss, or one for each view."),
+    click.option("--train-ways", type=int, help="Classes in a training episode."),
+    click.option("--train-shots", type=int, help="Shots in a training episode.  [default: 5]"),
+    click.option("--max-depth", type=int, help="Of the forest's trees.  [default: no limit]"),
+)
+
+
+def training(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_TRAINING):
+        command = option(command)
+    return command
 
 
 @contextlib.contextmanager

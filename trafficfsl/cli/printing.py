@@ -7,7 +7,12 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from typing import TYPE_CHECKING
+
 from trafficfsl import progress
+
+if TYPE_CHECKING:
+    from trafficfsl.extract.report import Report
 
 # Control characters, the marks that reorder text, and bytes of a file name that are no text.
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -30,6 +35,16 @@ def note(text: str) -> None:
 def error(text: str) -> None:
     for line in text.split("\n"):
         note(f"Error: {line}")
+
+
+def close_with(report: "Report") -> None:
+    """Say what went wrong with any capture, and exit with 1 if one failed."""
+    for warning in report.all_warnings():
+        note(f"Warning: {warning}")
+    for failure in report.failures.values():
+        error(failure)
+    if report.failures:
+        raise SystemExit(1)
 
 
 def count(number: int, noun: str) -> str:

@@ -54,7 +54,12 @@ class LiveMeter(Meter):
     def _tracked(self) -> None:
         if count := self._counters["ready"]:
             slots = self.tracker.ready[:count].copy()
-            self._waiting.append((time.monotonic(), slots, self.tracker.flows["serial"][slots]))
+            serials, lengths = (
+                self.tracker.flows[name][slots] for name in ("serial", "series_length")
+            )
+            is_full = lengths >= (self._counters["ready_when_full"] or np.inf)
+            self._waiting.appendleft((-np.inf, slots[is_full], serials[is_full]))
+            self._waiting.append((time.monotonic(), slots[~is_full], serials[~is_full]))
             self._counters["ready"] = 0
 
     def _report_ready(self) -> Rows:

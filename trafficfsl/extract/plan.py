@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from trafficfsl import progress
-from trafficfsl.errors import UsageError
+from trafficfsl.errors import UsageError, suggest
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.reading.chunks import ChunkReader
 from trafficfsl.extract.reading.scapy_packets import scapy_source
@@ -103,6 +103,9 @@ def plan_extraction(
     **settings: Any,
 ) -> Plan:
     """Plan the extraction of paths, URIs and pipes, or of Scapy packets."""
+    known = [*Settings().extraction_options(), "label", "labels", "join", "jobs"]
+    for name in settings.keys() - known:
+        raise UsageError(f"There is no option {name!r}. {suggest(name, known)}")
     given, chosen, labelling = list(inputs), Settings(**settings), Labelling.choose(label, labels)
     if all(isinstance(item, str | os.PathLike) for item in given):
         sources, hidden = find_sources(given)

@@ -24,7 +24,9 @@ def aligned_values(flows: pl.DataFrame, name: str, kind: type[pl.DataType]) -> A
     absent = name not in flows.columns or flows[name].null_count() == len(flows)
     lengths = np.zeros_like(wanted) if absent else list_lengths(flows[name])
     if np.any((lengths != wanted) & (lengths != 0)):
-        raise TrafficError(f"The lists in {name} and sizes differ in length, so the table is damaged.")
+        raise TrafficError(
+            f"The lists in {name} and sizes differ in length, so the table is damaged."
+        )
     values = pl.Series([], dtype=kind).to_numpy() if absent else flat_values(flows[name], kind)
     if np.array_equal(lengths, wanted):
         return values

@@ -87,7 +87,9 @@ def _load(function: Callable[..., Any], word_count: int) -> Callable[..., int]:
 def _compile_missing() -> None:
     """Compile every known entry now, so that no later input causes a second wait."""
     log.info("Compiling for this machine. This happens once, and takes up to half a minute.")
-    missing = [function for function in ENTRIES if not (function in _compiled or cache.read(function))]
+    missing = [
+        function for function in ENTRIES if not (function in _compiled or cache.read(function))
+    ]
     modules = list(dict.fromkeys(function.__module__ for function in missing))
     workers = min(usable_cores(), len(modules))
     shares = [[f for f in missing if f.__module__ in modules[n::workers]] for n in range(workers)]

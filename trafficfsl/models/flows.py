@@ -46,7 +46,9 @@ class Flows:
         lengths = np.diff(self.offsets).clip(max=packets)
         matrix = np.zeros((len(self), packets), np.float32)
         if len(values):
-            matrix[np.arange(packets) < lengths[:, None]] = values[spans(self.offsets[:-1], lengths)[1]]
+            matrix[np.arange(packets) < lengths[:, None]] = values[
+                spans(self.offsets[:-1], lengths)[1]
+            ]
         return matrix
 
     @staticmethod

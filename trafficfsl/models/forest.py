@@ -13,12 +13,13 @@ from trafficfsl.table.settings import Settings
 
 TREES = 100
 THREADED_FROM = 1000  # flows; below this, threads cost more than they save
-FLOWS_AT_ONCE = 4096
+FLOWS_AT_ONCE, VALUES_AT_ONCE = 4096, 30_000_000
 
 
 class Forest(Learner):
     def __init__(self, options: Options, settings: Settings) -> None:
         super().__init__(options, settings, wanted_channels(options))
+        self.first_packets = matrix_shape(self.intake.reads)[0]
 
     def embed(self, flows: Flows) -> Array:
         packets, channels = matrix_shape(self.intake.reads)
@@ -27,13 +28,18 @@ class Forest(Learner):
     def fit_head(self, examples: Examples) -> Tensors:
         from sklearn.ensemble import RandomForestClassifier
 
-        forest = RandomForestClassifier(
-            TREES,
-            max_depth=self.options.max_depth,
-            random_state=self.options.seed,
-            n_jobs=-1 if len(examples) >= THREADED_FROM else None,
-        ).fit(self.embed(examples.flows), examples.labels)
-        trees = [_arrays(estimator.tree_, forest.classes_) for estimator in forest.estimators_]
+        inputs, trees = self.embed(examples.flows), []
+        random = np.random.RandomState(self.options.seed)
+        # scikit-learn keeps a number for every class at every node, so few trees fit in memory.
+        at_once = max(VALUES_AT_ONCE // (len(examples) * examples.class_count), 2)
+        while len(trees) < TREES:
+            forest = RandomForestClassifier(
+                min(at_once, TREES - len(trees)),
+                max_depth=self.options.max_depth,
+                random_state=random,
+                n_jobs=-1 if len(examples) >= THREADED_FROM else None,
+            ).fit(inputs, examples.labels)
+            trees += [_arrays(tree.tree_, forest.classes_) for tree in forest.estimators_]
         head = {name: np.concatenate([tree[name] for tree in trees]) for name in trees[0]}
         head["roots"] = np.cumsum([0] + [len(tree["feature"]) for tree in trees[:-1]])
         head["vote_offsets"] = np.concatenate([[0], np.cumsum(head.pop("vote_counts"))])

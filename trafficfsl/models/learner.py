@@ -18,6 +18,8 @@ class Learner(ABC):
     """An encoder, which is trained once, and a head, which is fitted to the enrolled flows."""
 
     needs_training = False
+    detects_one_class = False
+    first_packets: int | None = None  # if it reads only so many of a series
     # Learners with the same key, other than None, would train the same encoder.
     encoder_key: Hashable = None
 
@@ -26,6 +28,11 @@ class Learner(ABC):
 
     def train(self, examples: Examples, held_out: Array) -> None:  # noqa: B027
         """Train the encoder. The rows in the mask `held_out` may only be used to stop early."""
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether the encoder has learned from any class."""
+        return self.needs_training
 
     def weights(self) -> Tensors:
         return {}
@@ -57,7 +64,7 @@ class Learner(ABC):
         return scores
 
     def prior(self) -> Array | None:
-        """Return a `Calibration.prior` for classes that the encoder has never seen."""
+        """Return rows of shots, sharpness and both thresholds, as `calibration` reads them."""
         return None
 
     def episode_scores(self, flows: Flows, support: Array, queries: Array, ways: int) -> Array:

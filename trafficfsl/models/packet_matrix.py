@@ -21,5 +21,7 @@ def matrix_shape(reads: frozenset[str]) -> tuple[int, int]:
 def packet_matrix(flows: Flows, packets: int, channels: int) -> Array:
     """Return (flows, packets, channels). A channel that is absent is 0."""
     signed = flows.padded(flows.sizes, packets)
-    others = [flows.padded(values, packets) for values in (flows.gaps, flows.windows)[: channels - 2]]
+    others = [
+        flows.padded(values, packets) for values in (flows.gaps, flows.windows)[: channels - 2]
+    ]
     return np.stack([np.abs(signed), np.sign(signed), *others], axis=2)

@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trafficfsl.errors import TrafficError, UsageError, suggest
-from trafficfsl.storage import Location, locate
+from trafficfsl.storage import PARQUET, Location, kind_of, locate
 from trafficfsl.table.schema import FRAME_COUNTS_KEY
 from trafficfsl.table.settings import Settings
-from trafficfsl.table.writing import PARQUET_MAGIC
 
 BATCH_ROWS = 65_536
 ESSENTIAL_COLUMNS = ("settings", "sizes", "directions")
@@ -32,11 +31,9 @@ def table_files(place: Any) -> list[Location]:
         if all(name.endswith(".parquet") for name in visible) or any(map(_is_part, visible)):
             return [location.child(name) for name in visible if name.endswith(".parquet")]
         return []
-    if not location.info().is_file:
-        return []
-    with location.open() as file:
-        has_magic = file.read(min(len(PARQUET_MAGIC), file.size())) == PARQUET_MAGIC
-    return [location] if has_magic or location.path.lower().endswith(".parquet") else []
+    is_named_so = location.path.lower().endswith(".parquet") and location.exists()
+    kind = kind_of(location)
+    return [location] if kind == PARQUET or (kind is None and is_named_so) else []
 
 
 def _is_part(name: str) -> bool:
@@ -106,22 +103,6 @@ def settings_in(flows: pl.DataFrame) -> list[Settings]:
     """Return each of the settings that the flows were made with."""
     texts = flows["settings"].unique().cast(pl.String).sort()
     return [Settings.from_json(text) for text in texts]
-
-
-def apart(tables: Sequence[tuple[str, pl.DataFrame]]) -> list[pl.DataFrame]:
-    """Prefix `capture` with the table's name in the tables whose captures would clash."""
-    if len(tables) == 1 or any("capture" not in frame.columns for _, frame in tables):
-        return [frame for _, frame in tables]
-    captures = [set(frame["capture"].drop_nulls().unique()) for _, frame in tables]
-    uses = collections.Counter(capture for names in captures for capture in names)
-    return [
-        prefixed(frame, name) if any(uses[capture] > 1 for capture in names) else frame
-        for (name, frame), names in zip(tables, captures)
-    ]
-
-
-def prefixed(frame: pl.DataFrame, table_name: str) -> pl.DataFrame:
-    return frame.with_columns(capture=pl.lit(table_name.rstrip("/") + "/") + pl.col("capture"))
 
 
 def frame_counts(files: Iterable[Location]) -> dict[str, Any] | None:

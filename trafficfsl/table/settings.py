@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from trafficfsl.errors import TrafficError, UsageError
 
@@ -59,6 +60,12 @@ class Settings:
             raise TrafficError(
                 "The settings column is damaged. Extract or import these flows again."
             ) from None
+
+    def extraction_options(self) -> dict[str, Any]:
+        """Return the options that extract captures alike, as far as these settings are known."""
+        names = ["packets", "series", "active_timeout", "tunnels"]
+        names += ["idle_timeout"] if self.idle_timeout else []
+        return {name: getattr(self, name) for name in names}
 
     def differences(self, other: "Settings") -> list[str]:
         """Describe each setting that differs, as 'name OURS, not THEIRS'."""

@@ -7,9 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trafficfsl.storage import Location, spare_other_kinds, whole_or_nothing
+from trafficfsl.storage import PARQUET, Location, spare_other_kinds, whole_or_nothing
 
-PARQUET_MAGIC = b"PAR1"
 # Dictionaries and statistics pay only on columns that repeat, and that readers filter by.
 REPETITIVE = ["capture", "label", "end_reason", "alpn", "ja4", "settings", "protocol"]
 FILTERED_BY = ["capture", "label", "start_time"]
@@ -25,7 +24,7 @@ def write_table(
 
     `metadata` is called after the last batch, and each of its values is stored as JSON.
     """
-    spare_other_kinds(place, "Parquet file", lambda start: start.startswith(PARQUET_MAGIC))
+    spare_other_kinds(place, PARQUET, ".parquet")
     with (
         whole_or_nothing(place) as file,
         pq.ParquetWriter(

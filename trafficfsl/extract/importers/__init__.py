@@ -22,7 +22,11 @@ READERS: dict[str, Callable[[Location], Imported]] = {
 
 
 def import_data_set(
-    kind: str, source: PathLike, output: PathLike, packets: int | None = None, series: str = "payload"
+    kind: str,
+    source: PathLike,
+    output: PathLike,
+    packets: int | None = None,
+    series: str = "payload",
 ) -> int:
     """Write the data set at `source` as a flow table, and return the number of flows."""
     if kind not in READERS:

@@ -39,7 +39,9 @@ def _frames(folder: Location) -> Iterator[pl.DataFrame]:
             lists = {"sizes": sizes, "directions": np.where(rows < 0, -1, 1).astype(np.int8)}
             yield pl.DataFrame(lists).with_columns(
                 pl.all().arr.to_list(),
-                label=pl.Series(labels[start : start + BATCH_ROWS].astype(np.int64)).cast(pl.String),
+                label=pl.Series(labels[start : start + BATCH_ROWS].astype(np.int64)).cast(
+                    pl.String
+                ),
                 split=pl.lit(os.path.relpath(stem, folder.path)),
             )
 

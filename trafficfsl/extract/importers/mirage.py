@@ -65,7 +65,9 @@ def _json_files(location: Location) -> Iterator[tuple[str, bytes]]:
                         content = archive.extractfile(member)
                         yield member.name.removeprefix("./"), content.read() if content else b""
         except (tarfile.TarError, EOFError):
-            raise TrafficError(f"{location} is no whole tar archive, folder or .json file.") from None
+            raise TrafficError(
+                f"{location} is no whole tar archive, folder or .json file."
+            ) from None
 
 
 def _is_data(name: str) -> bool:

@@ -50,7 +50,9 @@ def _parquet(location: Location) -> Callable[[], Iterator[pl.DataFrame]]:
 
 def _json_lines(location: Location) -> Callable[[], Iterator[pl.DataFrame]]:
     if location.is_folder():
-        raise TrafficError(f"{location} is a folder with more than Parquet files in it. Name a file.")
+        raise TrafficError(
+            f"{location} is a folder with more than Parquet files in it. Name a file."
+        )
     try:
         lines = location.read().decode("utf-8-sig").replace("\r", "\n").split("\n")
     except UnicodeDecodeError:
@@ -108,7 +110,9 @@ def checked(frame: pl.DataFrame, source: str, rows_before: int) -> pl.DataFrame:
         if name in frame.columns:
             given = frame[name]
             require(given.is_null() | (not given.dtype.is_nested()), f"{name} must be one value")
-            converted = _timestamps(given) if name == "start_time" else given.cast(kind, strict=False)
+            converted = (
+                _timestamps(given) if name == "start_time" else given.cast(kind, strict=False)
+            )
             wanted = "epoch seconds or a timestamp" if name == "start_time" else f"of type {kind}"
             require(given.is_null() | converted.is_not_null(), f"{name} must be {wanted}")
             frame = frame.with_columns(converted)

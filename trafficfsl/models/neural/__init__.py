@@ -31,4 +31,32 @@ from trafficfsl.models.neural.stages import (
     ViewSupCon,
 )
 
-__all__ = ["Adaptation", "Adapter", "AttentionEncoder", "BatchedClassEmbeddings", "BatchedLinear", "ClassEmbeddings", "Cnn", "CosineCrossEntropy", "CosinePrototypes", "CrossEntropy", "Distillation", "Episodic", "FirstPackets", "Linear", "LogisticRegression", "MaskedContrast", "Monolithic", "NearestByL1", "NearestNeighbour", "Prototypes", "Recipe", "Reconstruction", "Relation", "SimClr", "SupCon", "ViewEncoder", "ViewSupCon"]
+__all__ = [
+    "Adaptation",
+    "Adapter",
+    "AttentionEncoder",
+    "BatchedClassEmbeddings",
+    "BatchedLinear",
+    "ClassEmbeddings",
+    "Cnn",
+    "CosineCrossEntropy",
+    "CosinePrototypes",
+    "CrossEntropy",
+    "Distillation",
+    "Episodic",
+    "FirstPackets",
+    "Linear",
+    "LogisticRegression",
+    "MaskedContrast",
+    "Monolithic",
+    "NearestByL1",
+    "NearestNeighbour",
+    "Prototypes",
+    "Recipe",
+    "Reconstruction",
+    "Relation",
+    "SimClr",
+    "SupCon",
+    "ViewEncoder",
+    "ViewSupCon",
+]

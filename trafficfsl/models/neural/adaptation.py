@@ -31,7 +31,9 @@ class Adaptation(Head):
 
     def _logits(self, state: State, inputs: Tensor) -> Tensor:
         own = {name: value for name, value in state.items() if name not in (WEIGHT, BIAS)}
-        return functional.linear(functional_call(self.encoder[0], own, inputs), state[WEIGHT], state[BIAS])
+        return functional.linear(
+            functional_call(self.encoder[0], own, inputs), state[WEIGHT], state[BIAS]
+        )
 
     def fit(self, support: Tensor, labels: Tensor, ways: int) -> State:
         encoder = self.encoder[0].eval()

@@ -23,6 +23,7 @@ class Encoder(nn.Module):
     learning_rate: ClassVar[float]  # as in its paper
     batch_size: ClassVar[int]
     width: int
+    first_packets: int | None = None
     mean: Tensor
     factor: Tensor
 
@@ -64,7 +65,10 @@ class Branches(nn.Module):
         def like_linear(fan_in: int, *shape: int) -> nn.Parameter:
             return nn.Parameter((2 * torch.rand(views, *shape) - 1) / math.sqrt(fan_in))
 
-        self.first, self.first_bias = like_linear(inputs, inputs, hidden), like_linear(inputs, 1, hidden)
+        self.first, self.first_bias = (
+            like_linear(inputs, inputs, hidden),
+            like_linear(inputs, 1, hidden),
+        )
         self.second = like_linear(hidden, hidden, outputs)
         self.second_bias = like_linear(hidden, 1, outputs)
 
@@ -126,11 +130,17 @@ class Cnn(Encoder):
     def __init__(self, options: Options, intake: Intake) -> None:
         self.shape = matrix.matrix_shape(intake.reads)
         super().__init__(options, intake, self.shape[1:])
+        self.first_packets = self.shape[0]
         filters, self.width = self.SHAPES[options.network]
         layers: list[nn.Module] = []
         for before, after in zip((1, *filters), filters):
             same_padding = nn.ZeroPad2d((0, 1, 1, 2))
-            layers += [same_padding, nn.Conv2d(before, after, (4, 2)), nn.BatchNorm2d(after), nn.ReLU()]
+            layers += [
+                same_padding,
+                nn.Conv2d(before, after, (4, 2)),
+                nn.BatchNorm2d(after),
+                nn.ReLU(),
+            ]
         self.blocks = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.dense = nn.Linear(filters[-1] * math.prod(self.shape), self.width)
 
@@ -161,7 +171,7 @@ class FirstPackets(Encoder):
 
     def __init__(self, options: Options, intake: Intake) -> None:
         super().__init__(options, intake, ())
-        self.width = 3 * self.PACKETS
+        self.width, self.first_packets = 3 * self.PACKETS, self.PACKETS
 
     @staticmethod
     def wants(options: Options) -> set[str]:

@@ -39,7 +39,11 @@ def to_tensors(arrays: Tensors, device: torch.device) -> dict[str, Tensor]:
 
 
 def train_stages(
-    stages: tuple[Stage, ...], encoder: Encoder, head: Head | None, examples: Examples, held_out: Array
+    stages: tuple[Stage, ...],
+    encoder: Encoder,
+    head: Head | None,
+    examples: Examples,
+    held_out: Array,
 ) -> Workshop:
     encoder.fit_scaler(examples.flows.take(np.flatnonzero(~held_out)))
     inputs = encoder.inputs(examples.flows)
@@ -63,7 +67,7 @@ class NeuralLearner(Learner):
             self.head = recipe.head(self.encoder)
         self.network = nn.ModuleDict({"encoder": self.encoder, "head": self.head})
         self.network.to(self.device).eval()
-        self.needs_training = bool(recipe.stages)
+        self.needs_training, self.first_packets = bool(recipe.stages), self.encoder.first_packets
         if not any(isinstance(stage, Episodic) for stage in recipe.stages):
             self.encoder_key = (recipe.encoder, recipe.stages)
 

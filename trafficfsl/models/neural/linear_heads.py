@@ -36,7 +36,10 @@ class Linear(Head):
 
     def start(self, support: Tensor, labels: Tensor, ways: int) -> State:
         episodes, _, width = support.shape
-        weight, bias = support.new_zeros(episodes, ways, width), support.new_zeros(episodes, 1, ways)
+        weight, bias = (
+            support.new_zeros(episodes, ways, width),
+            support.new_zeros(episodes, 1, ways),
+        )
         return {"weight": weight, "bias": bias}
 
     def score(self, state: State, queries: Tensor, ways: int) -> Tensor:

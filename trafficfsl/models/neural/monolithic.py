@@ -12,6 +12,7 @@ from trafficfsl.models.neural.encoders import Cnn
 from trafficfsl.models.neural.learner import FLOWS_AT_ONCE, to_arrays, to_tensors, train_stages
 from trafficfsl.models.neural.stages import Classifying, CrossEntropy
 from trafficfsl.models.options import Options
+from trafficfsl.models.packet_matrix import matrix_shape
 from trafficfsl.table.settings import Settings
 
 HELD_OUT_SHARE = 0.1
@@ -20,6 +21,7 @@ HELD_OUT_SHARE = 0.1
 class Monolithic(Learner):
     def __init__(self, options: Options, settings: Settings) -> None:
         super().__init__(options, settings, Cnn.wants(options))
+        self.first_packets = matrix_shape(self.intake.reads)[0]
         self.device = training.choose_device(options.device)
 
     def _new_encoder(self) -> Cnn:

@@ -203,9 +203,17 @@ class Practising(FlowObjective):
             yield torch.from_numpy(np.stack(episode)).to(self.shop.inputs.device)
 
     def loss(self, batch: Tensor) -> Tensor:
-        ways, shots, inputs = len(batch), self.options.train_shots, self.shop.inputs[batch.flatten()]
-        vectors = (inputs if self.head.adapts_encoder else self.embed(inputs)).unflatten(0, batch.shape)
-        support, queries = (part.flatten(0, 1)[None] for part in vectors.split([shots, TRAINING_QUERIES], 1))
+        ways, shots, inputs = (
+            len(batch),
+            self.options.train_shots,
+            self.shop.inputs[batch.flatten()],
+        )
+        vectors = (inputs if self.head.adapts_encoder else self.embed(inputs)).unflatten(
+            0, batch.shape
+        )
+        support, queries = (
+            part.flatten(0, 1)[None] for part in vectors.split([shots, TRAINING_QUERIES], 1)
+        )
         classes = torch.arange(ways, device=batch.device)
         state = self.head.fit(support, classes.repeat_interleave(shots), ways)
         scores = self.head.score(state, queries, ways)[0]

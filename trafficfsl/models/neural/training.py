@@ -81,7 +81,12 @@ def shuffled_batches(
 
 
 def run(
-    objective: Objective, schedule: Schedule, rate: float, held_out: Array, options: Options, title: str
+    objective: Objective,
+    schedule: Schedule,
+    rate: float,
+    held_out: Array,
+    options: Options,
+    title: str,
 ) -> None:
     """Train for the epochs asked for or, by default, until the held-out loss stops falling."""
     epochs = schedule.paper_epochs if options.epochs == "paper" else options.epochs

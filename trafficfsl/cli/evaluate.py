@@ -1,0 +1,93 @@
+import json
+import os
+from typing import Any
+
+import click
+
+from trafficfsl.cli import options
+from trafficfsl.cli.printing import note, say, table
+from trafficfsl.models.methods import DEFAULT_METHOD, METHODS
+
+
+class ManyMethods(click.Command):
+    """Lets `--method a b c` name several, as far as the words look like methods or models."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for word in args:
+            is_name = word in METHODS or not (
+                word.startswith("-") or os.path.exists(word) or "/" in word or "." in word
+            )
+            if spread[-2:-1] == ["--method"] and (is_name or word.endswith(".safetensors")):
+                spread.append("--method")
+            spread.append("--method" if word == "--model" else word)
+        return super().parse_args(ctx, spread)
+
+
+@click.command("evaluate", cls=ManyMethods)
+@click.argument("flows", nargs=-1, required=True)
+@click.option(
+    "--method",
+    "--model",
+    "methods",
+    multiple=True,
+    metavar="NAME|MODEL...",
+    help=f"Methods, or saved models.  [default: {DEFAULT_METHOD}]",
+)
+@click.option("--ways", type=int, default=5, show_default=True, help="Classes in an episode.")
+@click.option("--shots", default="1,5", show_default=True, help="Enrolled flows a class.")
+@click.option("--queries", type=int, default=20, show_default=True, help="Tested flows a class.")
+@click.option("--episodes", type=int, default=1000, show_default=True)
+@click.option(
+    "--split",
+    type=click.Choice(["capture", "flow"]),
+    default="capture",
+    show_default=True,
+    help="Keep support and queries in different captures, or mix them as the papers do.",
+)
+@click.option(
+    "--class-split",
+    type=click.Choice(["popularity", "random"]),
+    default="popularity",
+    show_default=True,
+    help="Test the rarest classes, or random ones.",
+)
+@click.option("--class-splits", type=int, metavar="N", help="Average over N random class splits.")
+@click.option("--class-counts", metavar="BASE,VALIDATION,TEST", help="[default: 60%, 20%, 20%]")
+@click.option("--test-classes", metavar="NAME,...", help="Test these, and train on the others.")
+@click.option("--on", type=click.Choice(["test", "validation"]), help="Tune on validation.")
+@click.option("--closed-set", is_flag=True, help="Train on all classes, and hold out captures.")
+@options.report
+@options.as_json
+@options.training
+def command(
+    flows: tuple[str, ...],
+    methods: tuple[str, ...],
+    report: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Compare methods on the same few-shot episodes of classes that they never trained on.
+
+    \b
+    Example:
+      trafficfsl evaluate flows.parquet --method fingerprint cl-metaflow --shots 1,5
+    """
+    from trafficfsl.api import evaluate
+    from trafficfsl.evaluation.reports import check_report_output
+
+    target = check_report_output(report) if report else None
+    names = [name for listed in methods for name in listed.split(",")] or [DEFAULT_METHOD]
+    result = evaluate(flows, names, details=bool(target), **given)
+    if as_json:
+        print(json.dumps(result.to_dict()))
+    else:
+        table(*result.rows(), title=f"{result.describe()}.")
+        say("± is the 95% interval. Repeated: queries whose exact series is also enrolled.")
+    for text in result.notes:
+        note(text)
+    if target:
+        from trafficfsl.evaluation.reports.pages import write_evaluation_page
+
+        write_evaluation_page(result, target)
+        note(f"Wrote {target}.")

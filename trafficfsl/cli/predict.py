@@ -1,0 +1,100 @@
+import json
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from trafficfsl.cli import options
+from trafficfsl.cli.printing import close_with, count, note, say, table
+
+if TYPE_CHECKING:
+    import polars as pl
+
+ROWS_SHOWN = 200
+NOT_SHOWN = ("label", "client_port", "protocol", "start_time")
+
+
+@click.command("predict")
+@click.argument("model_path", metavar="MODEL")
+@options.inputs
+@click.option("-o", "--output", metavar="FILE.parquet|.csv|.jsonl")
+@click.option("--by", type=click.Choice(["capture", "client"]), help="Pool the flows' evidence.")
+@click.option("--explain", is_flag=True, help="Add the nearest enrolled flows and deciding sizes.")
+@options.where
+@options.device
+@options.scheduler
+@click.option("--json", "as_json", is_flag=True, help="With -o, print the summary as JSON.")
+def command(
+    model_path: str,
+    inputs: tuple[str, ...],
+    output: str | None,
+    by: str | None,
+    explain: bool,
+    where: str | None,
+    device: str,
+    scheduler: str | None,
+    as_json: bool,
+) -> None:
+    """Name the class of each flow in captures or flow tables.
+
+    Without -o, it prints a table on a terminal, and otherwise a JSON line for each row.
+
+    \b
+    Examples:
+      trafficfsl predict model.safetensors new.pcap --by capture
+      tcpdump -U -w - | trafficfsl predict model.safetensors -
+    """
+    from trafficfsl import progress
+    from trafficfsl.api import predictions_of
+    from trafficfsl.inputs import Inputs
+    from trafficfsl.models import prediction_files
+    from trafficfsl.models.files import load_model
+
+    target = prediction_files.check_prediction_output(output) if output else None
+    model = load_model(model_path, device)
+    source, tally = Inputs(inputs, **model.extraction_options), {"rows": 0, "recognised": 0}
+    frames = _counted(predictions_of(model, source, by, explain, where, scheduler), tally)
+    with options.interrupt_ends_pipe(source.has_pipe):
+        if target:
+            prediction_files.write_predictions(frames, target)
+        elif sys.stdout.isatty() and not (source.has_pipe or as_json):
+            _show(frames)
+        else:
+            progress.display.set(None)  # a bar would run through the lines
+            for frame in frames:
+                sys.stdout.buffer.write(prediction_files.as_json_lines(frame).encode())
+                sys.stdout.flush()
+    if target and as_json:
+        print(
+            json.dumps(source.report.to_dict() | tally | ({} if by else {"flows": tally["rows"]}))
+        )
+    elif target:
+        say(
+            f"Wrote {count(tally['rows'], 'row')} to {target}; {tally['recognised']:,} have a class."
+        )
+    close_with(source.report)
+
+
+def _counted(frames: Iterator["pl.DataFrame"], tally: dict[str, int]) -> Iterator["pl.DataFrame"]:
+    for frame in frames:
+        tally["rows"] += len(frame)
+        tally["recognised"] += frame["prediction"].count()
+        yield frame
+
+
+def _show(frames: Iterator["pl.DataFrame"]) -> None:
+    import polars as pl
+
+    shown, total = pl.DataFrame(), 0
+    for frame in frames:
+        shown, total = (
+            pl.concat([shown, frame], how="diagonal_relaxed").head(ROWS_SHOWN),
+            total + len(frame),
+        )
+    shown = shown.drop(NOT_SHOWN, strict=False)
+    table(shown.columns, shown.rows())
+    if total > len(shown):
+        note(
+            f"These are the first {len(shown)} of {total:,} rows. Write them all with -o FILE.csv."
+        )

@@ -1,0 +1,1 @@
+"""Compares methods without fooling their user: splits, episodes, metrics and reports."""

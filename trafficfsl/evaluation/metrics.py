@@ -1,0 +1,45 @@
+"""Scores, and how sure they are."""
+
+import numpy as np
+from scipy import special
+
+from trafficfsl.kernels import Array
+
+CALIBRATION_BINS = 10
+
+
+def confusions(truth: Array, predicted: Array, classes: int) -> Array:
+    """Count (..., true class, predicted class) over the last axis."""
+    cells = (truth * classes + predicted).reshape(-1, predicted.shape[-1])
+    cells = cells + np.arange(len(cells))[:, None] * classes**2
+    counts = np.bincount(cells.ravel(), minlength=len(cells) * classes**2)
+    return counts.reshape(*predicted.shape[:-1], classes, classes)
+
+
+def class_scores(hits: Array, actual: Array, predicted: Array) -> tuple[Array, Array]:
+    """Return the F1 and the recall of each class; NaN for one that has no flows."""
+    actual = np.where(actual > 0, actual, np.nan)
+    return 2 * hits / (actual + predicted), hits / actual
+
+
+def scores_of(confusion: Array) -> tuple[Array, Array]:
+    return class_scores(confusion.diagonal(0, -2, -1), confusion.sum(-1), confusion.sum(-2))
+
+
+def margin(values: Array) -> float:
+    """Return half the width of the 95% interval of the mean, by Student's t."""
+    quantile = special.stdtrit(len(values) - 1, 0.975)
+    return float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
+
+
+def reliability(confidence: Array, is_right: Array) -> Array:
+    """Return the flows, mean confidence and accuracy of each bin of confidence that has flows."""
+    bins = (confidence * CALIBRATION_BINS).astype(int).clip(max=CALIBRATION_BINS - 1)
+    counts = np.bincount(bins)
+    means = [np.bincount(bins, values) / counts.clip(min=1) for values in (confidence, is_right)]
+    return np.stack([counts, *means], axis=1)[counts > 0]
+
+
+def calibration_error(confidence: Array, is_right: Array) -> float:
+    counts, stated, actual = reliability(confidence, is_right).T
+    return float(np.average(np.abs(stated - actual), weights=counts))

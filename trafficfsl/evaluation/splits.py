@@ -1,0 +1,108 @@
+"""Which classes are trained on and which are tested, and which flows a closed set holds out."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trafficfsl.errors import TrafficError, UsageError, list_some, suggest
+from trafficfsl.evaluation.protocol import Protocol
+from trafficfsl.kernels import Array
+from trafficfsl.models.flows import Examples
+
+LEAST_BASE_CLASSES = 2
+HELD_OUT_SHARE = 0.2
+
+
+class ClassSplit(NamedTuple):
+    base: list[str]
+    tested: list[str]
+
+
+def class_splits(
+    counts: Mapping[str, int], seen: Collection[str], trains: bool, protocol: Protocol, seed: int
+) -> list[ClassSplit]:
+    """Split the classes. A saved model has `seen` some, and `trains` says if any is to be trained."""
+    by_popularity = sorted(counts, key=lambda name: (-counts[name], name))
+    needed = max(protocol.shots) + protocol.queries
+    large = [name for name in by_popularity if counts[name] >= needed]
+    candidates = [name for name in large if name not in seen]
+    for name in protocol.test_classes:
+        if name not in counts:
+            raise UsageError(f"There is no class {name!r}. {suggest(name, counts)}")
+    if named := [name for name in protocol.test_classes if name in seen]:
+        raise TrafficError(f"The model was trained on {list_some(named)}, so they are not unseen.")
+    if protocol.test_classes:
+        candidates = [name for name in candidates if name in protocol.test_classes]
+    _check_enough(candidates, large, needed, protocol)
+    if protocol.test_classes or not (trains or protocol.class_counts):
+        return [ClassSplit([name for name in by_popularity if name not in candidates], candidates)]
+
+    base, validation, test = protocol.class_counts or _default_counts(len(counts), protocol.ways)
+    if base + validation + test > len(counts) and protocol.class_counts:
+        raise UsageError(f"class_counts add up to more than the {len(counts)} classes.")
+    if base < LEAST_BASE_CLASSES:
+        return [ClassSplit([], candidates)]
+    random, splits = np.random.default_rng(seed), []
+    for _ in range(protocol.class_splits):
+        order = candidates[::-1]
+        if protocol.class_split == "random" or protocol.class_splits > 1:
+            order = [order[index] for index in random.permutation(len(order))]
+        unseen = {"test": order[:test], "validation": order[test : test + validation]}
+        if len(unseen[protocol.on]) < protocol.ways:
+            raise TrafficError(
+                f"That leaves {len(unseen[protocol.on])} {protocol.on} classes, fewer than the "
+                f"{protocol.ways} ways. Change --class-counts or --ways."
+            )
+        rest = [name for name in by_popularity if name not in order[: test + validation]]
+        splits.append(ClassSplit(rest[:base], sorted(unseen[protocol.on])))
+    return splits
+
+
+def _default_counts(classes: int, ways: int) -> tuple[int, int, int]:
+    """A fifth to test; and a fifth left alone for tuning, if that makes an episode."""
+    fifth = round(classes / 5)
+    validation, test = fifth if fifth >= ways else 0, max(fifth, ways)
+    return classes - validation - test, validation, test
+
+
+def _check_enough(
+    candidates: Sequence[str], large: Sequence[str], needed: int, protocol: Protocol
+) -> None:
+    if len(candidates) >= protocol.ways:
+        return
+    if len(large) >= protocol.ways and not protocol.test_classes:
+        raise TrafficError(
+            f"The model was trained on all but {len(candidates)} of these classes, so they are not "
+            "unseen. Evaluate it on other classes, or name its method to train afresh."
+        )
+    raise TrafficError(
+        f"Only {len(candidates)} classes have the {needed} flows that an episode needs, fewer than "
+        f"the {protocol.ways} ways. Lower --ways, --shots or --queries."
+    )
+
+
+def closed_split(examples: Examples, by_capture: bool, seed: int) -> tuple[Array, list[int]]:
+    """Return a mask of a fifth of the flows, and the classes that had to be split by time.
+
+    The examples are in order of time.
+    """
+    random, held = np.random.default_rng(seed), np.zeros(len(examples), bool)
+    place = np.zeros(examples.captures.max() + 1, np.int8)  # 1: held out; -1: trained on
+    by_time = []
+    for label, rows in enumerate(examples.rows_by_class()):
+        last_fifth = slice(len(rows) - round(len(rows) * HELD_OUT_SHARE), None)
+        if not by_capture:
+            held[random.permutation(rows)[last_fifth]] = True
+            continue
+        captures = random.permutation(np.unique(examples.captures[rows]))
+        if len(captures) > 1:
+            wanted = max(round(len(captures) * HELD_OUT_SHARE), 1) - (place[captures] > 0).sum()
+            undecided = captures[place[captures] == 0]
+            place[undecided] = np.where(np.arange(len(undecided)) < wanted, 1, -1)
+            held[rows] = place[examples.captures[rows]] > 0
+        if held[rows].all() or not held[rows].any():
+            held[rows] = False
+            held[rows[last_fifth]] = True
+            by_time.append(label)
+    return held, by_time

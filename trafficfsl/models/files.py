@@ -1,0 +1,132 @@
+"""A model as one safetensors file with JSON metadata. Loading one runs nothing that is in it."""
+
+import dataclasses
+import json
+import zlib
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from trafficfsl import __version__
+from trafficfsl.errors import TrafficError
+from trafficfsl.models.calibration import Calibration
+from trafficfsl.models.flows import Examples, Flows, Tensors
+from trafficfsl.models.methods import new_learner
+from trafficfsl.models.model import Model
+from trafficfsl.models.options import Options
+from trafficfsl.storage import (
+    MODEL,
+    kind_of,
+    Location,
+    PathLike,
+    locate,
+    spare_other_kinds,
+    whole_or_nothing,
+)
+from trafficfsl.table.settings import Settings
+
+FORMAT_VERSION = 1
+METADATA_KEY = "trafficfsl"
+LENGTH_BYTES = 8  # of the JSON header's length, with which a safetensors file starts
+
+
+def check_model_output(path: PathLike) -> Location:
+    spare_other_kinds(target := locate(path), MODEL, ".safetensors")
+    return target
+
+
+def save_model(model: Model, path: PathLike) -> None:
+    target, enrolled = check_model_output(path), model.enrolled
+    groups = {
+        "encoder": model.learner.weights(),
+        "head": model.head,
+        "calibration": model.calibration._asdict(),
+        "flows": vars(enrolled.flows),
+        "enrolled": {"labels": enrolled.labels, "captures": enrolled.captures},
+    }
+    tensors = {
+        f"{group}/{name}": np.require(array, requirements="C")
+        for group, arrays in groups.items()
+        for name, array in arrays.items()
+    }
+    described = {
+        "format_version": FORMAT_VERSION,
+        "written_by": __version__,
+        "method": model.method,
+        "options": dataclasses.asdict(model.learner.options) | {"device": "auto"},
+        "settings": json.loads(model.settings.to_json()),
+        "classes": model.classes,
+        "trained_on": model.trained_on,
+    }
+    described["checksum"] = _checksum(described, tensors)
+    with whole_or_nothing(target) as file:
+        file.write(safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(described)}))
+
+
+def _checksum(described: dict[str, Any], tensors: Tensors) -> int:
+    checksum = zlib.crc32(json.dumps(described).encode())
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].reshape(-1).view(np.uint8), checksum)
+    return checksum
+
+
+def load_model(path: PathLike, device: str = "auto") -> Model:
+    """Open a model that `Model.save` or the command line wrote."""
+    source = locate(path)
+    if not source.exists():
+        raise TrafficError(f"{source} does not exist. Make a model with `trafficfsl fit`.")
+    if kind_of(source) != MODEL:
+        raise TrafficError(f"{source} is no model. Make one with `trafficfsl fit`.")
+    content = source.read()
+    try:
+        length = int.from_bytes(content[:LENGTH_BYTES], "little")
+        metadata = json.loads(content[LENGTH_BYTES : LENGTH_BYTES + length]).get("__metadata__", {})
+        if METADATA_KEY not in metadata:
+            raise TrafficError(f"{source} is a safetensors file, but no model of trafficfsl.")
+        described = json.loads(metadata[METADATA_KEY])
+        if described["format_version"] > FORMAT_VERSION:
+            raise TrafficError(
+                f"{source} has format version {described['format_version']}, and this trafficfsl "
+                f"reads up to {FORMAT_VERSION}. Upgrade trafficfsl: a newer one wrote it."
+            )
+        tensors = safetensors.numpy.load(content)
+        if described.pop("checksum") != _checksum(described, tensors):
+            raise ValueError("its checksum is wrong")
+        return _assemble(described, tensors, device)
+    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        cause = str(error)
+    except safetensors.SafetensorError as error:
+        cause = str(error)
+    raise TrafficError(f"{source} is damaged ({cause[:100]}). Copy or fit it again.")
+
+
+def _assemble(described: dict[str, Any], tensors: Tensors, device: str) -> Model:
+    def group(name: str) -> Tensors:
+        return {k.partition("/")[2]: v for k, v in tensors.items() if k.startswith(f"{name}/")}
+
+    classes = [str(name) for name in described["classes"]]
+    options = Options(**described["options"] | {"device": device})
+    settings = Settings.from_json(json.dumps(described["settings"]))
+    learner = new_learner(described["method"], options, settings)
+    learner.restore(group("encoder"))
+    flows, head = Flows(**group("flows")), group("head")
+    enrolled = Examples(flows, **group("enrolled"), class_count=len(classes))
+    calibration = Calibration(**group("calibration"))
+    # Compiled code checks no bounds, and anyone can write a file with a right checksum.
+    lengths = np.diff(flows.offsets)
+    if not (
+        len(lengths) == len(flows) == len(enrolled) > 0
+        and flows.offsets[0] == 0
+        and flows.offsets[-1] == len(flows.sizes) == len(flows.gaps)
+        and 0 <= lengths.min() <= lengths.max() <= settings.packets
+        and 0 <= enrolled.labels.min() <= enrolled.labels.max() < len(classes)
+        and len(calibration.thresholds) == len(classes)
+    ):
+        raise ValueError("its enrolled flows are inconsistent")
+    learner.check_head(head, len(classes))
+    if learner.scores(head, flows.take(slice(1)), len(classes)).shape != (1, len(classes)):
+        raise ValueError("its head does not fit its classes")
+    trained_on = {str(name): int(count) for name, count in described["trained_on"].items()}
+    return Model(described["method"], classes, trained_on, learner, enrolled, head, calibration)
