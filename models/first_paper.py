@@ -28,7 +28,7 @@ def main() -> None:
     def run(method: str, note: str = "", **options: object) -> list[dict[str, float]]:
         if given.paper:
             options |= {"epochs": "paper"}
-        else:
+        elif method != "fingerprint":
             options |= {"epochs": 4, "max_flows": 2000, "episodes": 40 if method == "maml" else 200}
         protocol = {"split": "flow", "class_splits": 5, "class_counts": (12, 0, 5), "shots": SHOTS}
         name = f"{given.flows.stem} {method}{note}"
@@ -40,6 +40,10 @@ def main() -> None:
             found = run(method)
             cells = [f"{own['macro_f1']:.3f} ({paper:.3f})" for own, paper in zip(found, published)]
             rows.append([f"`{method}`", *cells, found[1]["macro_f1_margin"]])
+        found = run("fingerprint")
+        rows.append(
+            ["`fingerprint`", *(own["macro_f1"] for own in found), found[1]["macro_f1_margin"]]
+        )
         header = ["Method", *(f"{shots}-shot" for shots in SHOTS), "± at 5"]
         print_table("Table 2: macro-F1 (and the paper's)", header, rows)
     if "tables3to5" in given.only:

@@ -55,6 +55,7 @@ RUN_TOGETHER = (
     ("protonet-cnn",),
     ("relationnet",),
     ("maml-cnn",),
+    ("fingerprint",),
 )
 
 
@@ -77,7 +78,9 @@ class DataSet:
     def few_shot(self, method: str) -> list[float]:
         together = next(group for group in RUN_TOGETHER if method in group)
         options = self.options | self.protocol
-        if method == "maml-cnn" and not self.paper:
+        if method == "fingerprint":
+            options |= {"epochs": None}
+        elif method == "maml-cnn" and not self.paper:
             options |= {"episodes": 30, "epochs": 3}
         elif method != "maml-cnn" and self.paper:
             options |= {"train_ways": 16 if len(self.base) < 100 else 64}
@@ -144,6 +147,9 @@ def main() -> None:
         rows = [
             [f"`{m}`", *map(beside, own.few_shot(m), paper[number])] for m, paper in TABLE_V.items()
         ]
+        rows.append(
+            ["`fingerprint`", *(f"{100 * value:.1f}" for value in own.few_shot("fingerprint"))]
+        )
         header = ["Method", *(f"{shots}-shot" for shots in own.shots)]
         print_table(f"Table V on {own.name} (and the paper's)", header, rows)
     if "table6" in only:

@@ -53,7 +53,9 @@ def evaluate_closed_set(
         f1, recall = (float(np.nanmean(values)) for values in metrics.scores_of(confusion))
         units = groups if by_capture and not by_time else np.arange(len(truth))
         f1_margin, recall_margin = _margins(truth, judgement.nearest, units, len(classes))
-        pooled = _counts(groups, np.arange(len(truth)), len(truth)) @ judgement.scores
+        pooled = _counts(groups, np.arange(len(truth)), len(truth)) @ learner.pooling_weights(
+            judgement.scores
+        )
         captures_right = (pooled.argmax(axis=1) == truth[np.unique(groups, True)[1]]).mean()
         figures = f1, f1_margin, recall, recall_margin, repeats, float(captures_right)
         result.scores.append(Score(name, None, *figures))

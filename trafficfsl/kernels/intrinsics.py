@@ -31,16 +31,32 @@ def _prefetch(builder: Any, size: int, record: Any) -> None:
         builder.call(function, [line, for_writing, keep_close, is_data])
 
 
+def _add_scaled(builder: Any, size: int, source: Any, factor: Any, target: Any) -> None:
+    lanes = ir.VectorType(ir.FloatType(), size // 4)
+    source, target = (builder.bitcast(record, lanes.as_pointer()) for record in (source, target))
+    first = builder.insert_element(lanes(None), factor, INT32(0))
+    factors = builder.shuffle_vector(first, first, ir.VectorType(INT32, lanes.count)(None))
+    scaled = builder.fmul(builder.load(source, align=4), factors)
+    builder.store(builder.fadd(builder.load(target, align=4), scaled), target, align=4)
+
+
 def _define(name: Callable[..., None], emit: Callable[..., None]) -> None:
-    def lower(context: Any, builder: Any, signature: Any, records: Any) -> Any:
-        emit(builder, signature.args[0].size, *(builder.bitcast(r, BYTE_POINTER) for r in records))
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = [
+            builder.bitcast(value, BYTE_POINTER)
+            if isinstance(kind, types.Record)
+            else context.cast(builder, value, kind, types.float32)
+            for kind, value in zip(signature.args, arguments)
+        ]
+        emit(builder, signature.args[0].size, *values)
         return context.get_dummy_value()
 
-    type_callable(name)(lambda context: lambda record, other=None: types.none)
-    lower_builtin(name, types.VarArg(types.Record))(lower)
+    type_callable(name)(lambda context: lambda record, second=None, third=None: types.none)
+    lower_builtin(name, types.Record, types.VarArg(types.Any))(lower)
 
 
 def define_all() -> None:
     _define(memory.copy_record, _copy)
     _define(memory.clear_record, _clear)
+    _define(memory.add_scaled, _add_scaled)
     _define(memory.prefetch, _prefetch)

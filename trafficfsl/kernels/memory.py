@@ -16,3 +16,7 @@ def clear_record(record: Record) -> None:
 
 def prefetch(record: Record) -> None:
     """Start to bring the record into the processor's cache."""
+
+
+def add_scaled(source: Record, factor: float, target: Record) -> None:
+    """Add `factor` times a record of nothing but float32 to another, as one vector operation."""

@@ -16,6 +16,7 @@ REJECTED_SHARE = 0.05  # of known traffic
 MANY_FLOWS, ENOUGH_HELD_OUT, MOST_HELD_OUT = 5000, 500, 10_000
 PRIOR_FLOWS, PRIOR_CAPTURES = 100, 10  # what a prior is worth
 PRIOR_STIFFNESS = 10.0
+LEAST_POOLED = 4  # flows
 SHARPNESS_GRID = np.linspace(-5, 5, 41)
 SHOTS, SHARPNESS, THRESHOLD, POOLED_THRESHOLD = range(4)  # the columns of a prior
 
@@ -83,63 +84,61 @@ def fit_sharpness(logits: Array, labels: Array, expected: float | None = None) -
     return float(np.exp(min(coarse + SHARPNESS_GRID[::4] / 25, key=cost)))
 
 
-def from_prior(prior: Array, counts: Array) -> Calibration:
+def from_prior(learner: Learner, counts: Array) -> Calibration:
+    if (prior := learner.prior()) is None:
+        return Calibration(np.ones(1), np.full(len(counts), np.nan), np.full(len(counts), np.nan))
+
     def at(shots: Array, column: int) -> Array:
         return np.asarray(np.interp(np.log(shots), np.log(prior[:, SHOTS]), prior[:, column]))
 
-    sharpness = at(np.median(counts, keepdims=True), SHARPNESS)
-    return Calibration(sharpness, at(counts, THRESHOLD), at(counts, POOLED_THRESHOLD))
+    thresholds = (
+        at(counts, column) * learner.scales(counts) for column in (THRESHOLD, POOLED_THRESHOLD)
+    )
+    return Calibration(at(np.median(counts, keepdims=True), SHARPNESS), *thresholds)
 
 
 def calibrate(learner: Learner, examples: Examples, folds: Array) -> Calibration:
-    trial, counts, prior = (
-        cross_validate(learner, examples, folds),
-        examples.counts,
-        learner.prior(),
+    trial, counts = cross_validate(learner, examples, folds), examples.counts
+    expected, thresholds, pooled = from_prior(learner, counts)
+    has_prior = learner.prior() is not None
+    sharpness = fit_sharpness(
+        learner.logits(trial.scores), trial.labels, expected[0] if has_prior else None
     )
-    unset = np.full(len(counts), np.nan)
-    start = (
-        Calibration(np.ones(1), unset, unset.copy()) if prior is None else from_prior(prior, counts)
-    )
-    expected = None if prior is None else float(start.sharpness[0])
-    sharpness = fit_sharpness(learner.logits(trial.scores), trial.labels, expected)
-    thresholds, pooled = start.thresholds, start.pooled_thresholds
+    # Flows of one capture are more alike than they will be in the next.
+    is_apart = np.array([len({*examples.captures[rows]}) > 1 for rows in examples.rows_by_class()])
     # A class of five flows scores lower than one of thousands, so like sizes go together.
     sizes = np.log(counts) // np.log(20)
     for size in np.unique(sizes[trial.labels]):
         classes = sizes == size
         part = Trial(*(values[classes[trial.labels]] for values in trial))
-        top, means = part.scores.max(axis=1), capture_means(part)
-        thresholds[classes] = _blend(thresholds[classes], top, PRIOR_FLOWS, len(means))
-        pooled[classes] = _blend(pooled[classes], means, PRIOR_CAPTURES, len(means))
-        if len(means) < 2 * PRIOR_CAPTURES and prior is None:
+        top, credit = part.scores.max(axis=1), 0.5 + is_apart[part.labels].mean() / 2
+        thresholds[classes] = _blend(thresholds[classes], top, PRIOR_FLOWS / credit**2)
+        if len(top) >= LEAST_POOLED:
+            # Classes that are evidently tight need no allowance for the prior's looser ones.
+            evident = min(top.mean() - 3 * top.std(ddof=1), top.min())
+            thresholds[classes] += (evident - thresholds[classes]).clip(min=0) * credit * 0.8
+        means = _capture_means(Trial(*(values[is_apart[part.labels]] for values in part)))
+        if len(means) >= (1 if has_prior else PRIOR_CAPTURES):
+            pooled[classes] = _blend(pooled[classes], means, PRIOR_CAPTURES)
+        else:
             own = part.scores[np.arange(len(top)), part.labels]
-            pooled[classes] = min(means.min(), own.mean() - own.std())
-        pooled[classes] = np.maximum(pooled[classes], min(thresholds[classes].min(), means.min()))
-    if prior is None and len(trial.labels):  # classes of one flow take the most lenient
+            floor = np.minimum(thresholds[classes], own.mean() - own.std())
+            pooled[classes] = np.fmax(pooled[classes], floor)
+    if not has_prior and len(trial.labels):  # classes of one flow take the most lenient
         thresholds, pooled = (np.nan_to_num(t, nan=np.nanmin(t)) for t in (thresholds, pooled))
     return Calibration(np.array([sharpness]), thresholds, pooled)
 
 
-def capture_means(trial: Trial) -> Array:
-    """Return the mean score for their own class of the flows of each capture and class."""
-    groups = np.unique(trial.captures * trial.scores.shape[1] + trial.labels, return_inverse=True)[
-        1
-    ]
+def _capture_means(trial: Trial) -> Array:
+    """Return the mean score for their own class of the flows of each capture that has several."""
+    keys = trial.captures * trial.scores.shape[1] + trial.labels
+    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     own = trial.scores[np.arange(len(groups)), trial.labels]
-    return np.asarray(np.bincount(groups, own) / np.bincount(groups))
+    return np.asarray((np.bincount(groups, own) / sizes)[sizes >= LEAST_POOLED])
 
 
-def _blend(prior: Array, scores: Array, prior_worth: int, captures: int) -> Array:
-    """Return the score that few known flows fall below."""
+def _blend(prior: Array, scores: Array, prior_worth: float) -> Array:
+    """Return the score that few known flows, or captures, fall below."""
     measured = np.quantile(scores, REJECTED_SHARE, method="weibull")
     trust = len(scores) / (len(scores) + prior_worth)
-    blended = np.where(np.isnan(prior), measured, trust * measured + (1 - trust) * prior)
-    if len(scores) < 5:
-        return blended
-    # Classes that are evidently tight need no allowance for the prior's looser ones. Flows of
-    # one capture are more alike than they will be in the next, so they earn half of that.
-    evident = min(scores.mean() - 3 * scores.std(ddof=1), measured)
-    return np.asarray(
-        blended + (evident - blended).clip(min=0) * (0.8 if captures > len(prior) else 0.5)
-    )
+    return np.where(np.isnan(prior), measured, trust * measured + (1 - trust) * prior)

@@ -6,6 +6,7 @@ import zlib
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import safetensors
 import safetensors.numpy
 
@@ -29,6 +30,11 @@ from trafficfsl.table.settings import Settings
 
 FORMAT_VERSION = 1
 METADATA_KEY = "trafficfsl"
+STORED_TYPES = {
+    **dict.fromkeys(("offsets", "captures"), "<i8"),
+    **dict.fromkeys(("sizes", "windows", "protocols", "labels"), "<i4"),
+    **dict.fromkeys(("gaps", "views"), "<f4"),
+}
 LENGTH_BYTES = 8  # of the JSON header's length, with which a safetensors file starts
 
 
@@ -43,8 +49,8 @@ def save_model(model: Model, path: PathLike) -> None:
         "encoder": model.learner.weights(),
         "head": model.head,
         "calibration": model.calibration._asdict(),
-        "flows": vars(enrolled.flows),
-        "enrolled": {"labels": enrolled.labels, "captures": enrolled.captures},
+        "flows": _packed(vars(enrolled.flows)),
+        "enrolled": _packed({"labels": enrolled.labels, "captures": enrolled.captures}),
     }
     tensors = {
         f"{group}/{name}": np.require(array, requirements="C")
@@ -63,6 +69,29 @@ def save_model(model: Model, path: PathLike) -> None:
     described["checksum"] = _checksum(described, tensors)
     with whole_or_nothing(target) as file:
         file.write(safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(described)}))
+
+
+def _packed(arrays: Tensors) -> Tensors:
+    """Compress the enrolled flows, most of a large model, which keep their shapes beside them."""
+    packed = {}
+    for name, array in arrays.items():
+        values = np.ascontiguousarray(array, STORED_TYPES[name])
+        planes = (
+            values.reshape(-1).view(np.uint8).reshape(-1, values.itemsize).T
+        )  # like bytes together
+        packed[name] = np.frombuffer(pa.compress(planes.tobytes(), "zstd", asbytes=True), np.uint8)
+        packed[f"{name}.shape"] = np.array(array.shape, np.int64)
+    return packed
+
+
+def _unpacked(packed: Tensors) -> Tensors:
+    arrays = {}
+    for name in packed.keys() & STORED_TYPES:
+        shape, kind = packed[f"{name}.shape"].tolist(), np.dtype(STORED_TYPES[name])
+        with pa.CompressedInputStream(pa.py_buffer(packed[name]), "zstd") as stream:
+            planes = np.frombuffer(stream.read(), np.uint8).reshape(kind.itemsize, -1)
+        arrays[name] = planes.T.copy().view(kind).reshape(shape)
+    return arrays
 
 
 def _checksum(described: dict[str, Any], tensors: Tensors) -> int:
@@ -95,7 +124,7 @@ def load_model(path: PathLike, device: str = "auto") -> Model:
         if described.pop("checksum") != _checksum(described, tensors):
             raise ValueError("its checksum is wrong")
         return _assemble(described, tensors, device)
-    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError, OSError) as error:
         cause = str(error)
     except safetensors.SafetensorError as error:
         cause = str(error)
@@ -111,8 +140,8 @@ def _assemble(described: dict[str, Any], tensors: Tensors, device: str) -> Model
     settings = Settings.from_json(json.dumps(described["settings"]))
     learner = new_learner(described["method"], options, settings)
     learner.restore(group("encoder"))
-    flows, head = Flows(**group("flows")), group("head")
-    enrolled = Examples(flows, **group("enrolled"), class_count=len(classes))
+    flows, head = Flows(**_unpacked(group("flows"))), group("head")
+    enrolled = Examples(flows, **_unpacked(group("enrolled")), class_count=len(classes))
     calibration = Calibration(**group("calibration"))
     # Compiled code checks no bounds, and anyone can write a file with a right checksum.
     lengths = np.diff(flows.offsets)

@@ -83,9 +83,9 @@ class Intake:
             return frozenset({STORED_VIEWS})
         return self.wanted - {STORED_VIEWS, *self.settings.unknown}
 
-    def check(self, frame: pl.DataFrame) -> int:
-        """Refuse flows that do not match, and return the series length that all of them allow."""
-        packets = self.settings.packets
+    def check(self, frame: pl.DataFrame, optional: frozenset[str]) -> Settings:
+        """Refuse flows that do not match, and return the settings that all of them allow."""
+        packets, unknown = self.settings.packets, {*self.settings.unknown}
         for table in settings_in(frame):
             conflicts = _conflicts(table, self.settings)
             # Past the default length packets add so little that a model can do without them.
@@ -93,14 +93,15 @@ class Intake:
                 conflicts.append(f"packets {table.packets}, not {self.settings.packets}")
             if STORED_VIEWS in self.reads and table.view_scope != "flow":
                 conflicts.append("views of the series only, not of the whole flow")
-            conflicts += [f"no {what}" for what in sorted(self.reads & {*table.unknown})]
+            conflicts += [f"no {what}" for what in sorted(self.reads & {*table.unknown} - optional)]
             if conflicts:
                 raise TrafficError(
                     f"These flows do not match the model: they have {'; '.join(conflicts)}. Give "
                     "the model the captures themselves, or fit one on flows like these."
                 )
             packets = min(packets, table.packets)
-        return packets
+            unknown |= self.reads & {*table.unknown}
+        return dataclasses.replace(self.settings, packets=packets, unknown=tuple(unknown))
 
     def read(self, frame: pl.DataFrame) -> Flows:
         reads, count = self.reads, len(frame)

@@ -19,6 +19,7 @@ class Learner(ABC):
 
     needs_training = False
     detects_one_class = False
+    can_do_without: frozenset[str] = frozenset()  # what a table may lack, though training had it
     first_packets: int | None = None  # if it reads only so many of a series
     # Learners with the same key, other than None, would train the same encoder.
     encoder_key: Hashable = None
@@ -48,8 +49,8 @@ class Learner(ABC):
     def fit_head(self, examples: Examples) -> Tensors:
         pass
 
-    def extend_head(self, head: Tensors, examples: Examples, known: int) -> Tensors | None:
-        """Update a head of the first `known` examples for the rest, if that beats a new fit."""
+    def extend_head(self, head: Tensors, examples: Examples) -> Tensors | None:
+        """Update a head for examples that were added at the end, if that beats a new fit."""
         return None
 
     def check_head(self, head: Tensors, class_count: int) -> None:  # noqa: B027
@@ -62,6 +63,17 @@ class Learner(ABC):
     def logits(self, scores: Array) -> Array:
         """Map scores to where a softmax, with the right sharpness, gives probabilities."""
         return scores
+
+    def pooling_weights(self, scores: Array) -> Array:
+        """Return what to average over a capture's flows. `pooled` turns the mean into a score."""
+        return scores
+
+    def pooled(self, means: Array) -> Array:
+        return means
+
+    def scales(self, counts: Array) -> Array:
+        """Return the factor in each class's scores that makes up for having few flows."""
+        return np.ones(len(counts), np.float32)
 
     def prior(self) -> Array | None:
         """Return rows of shots, sharpness and both thresholds, as `calibration` reads them."""

@@ -34,7 +34,7 @@ class Model:
     enrolled: Examples
     head: Tensors
     calibration: Calibration
-    _shortened: dict[int, "Model"] = dataclasses.field(default_factory=dict, init=False)
+    _cut_down: dict[Settings, "Model"] = dataclasses.field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return f"Model({self.method!r}, {len(self.classes)} classes, {len(self.enrolled)} flows)"
@@ -68,10 +68,9 @@ class Model:
             np.concatenate([old.captures, new.captures + old.captures.max() + 1]),
             len(classes),
         )
-        head, prior = learner.extend_head(model.head, examples, len(old)), learner.prior()
-        if head is None or prior is None:
+        if (head := learner.extend_head(model.head, examples)) is None:
             return enrolled_in(learner, self.method, self.trained_on, classes, examples)
-        calibration = calibrating.from_prior(prior, examples.counts)
+        calibration = calibrating.from_prior(learner, examples.counts)
         for fresh, measured in zip(calibration, model.calibration):
             fresh[: len(measured)] = measured
         return Model(self.method, classes, self.trained_on, learner, examples, head, calibration)
@@ -99,20 +98,22 @@ class Model:
         save_model(self, path)
 
     def fitting(self, frame: pl.DataFrame) -> "Model":
-        """Return this model, with its series cut if the frame's are shorter, or refuse them."""
-        packets = self.learner.intake.check(frame)
-        if packets == self.settings.packets:
+        """Return this model, cut down to what the frame's flows tell, or refuse them."""
+        settings = self.learner.intake.check(frame, self.learner.can_do_without)
+        if settings == self.settings:
             return self
-        if packets not in self._shortened:
-            settings = dataclasses.replace(self.settings, packets=packets)
+        if settings not in self._cut_down:
             learner = new_learner(self.method, self.learner.options, settings)
             learner.restore(self.learner.weights())
-            flows = self.enrolled.flows.take(slice(None), packets)
+            flows = self.enrolled.flows.take(slice(None), settings.packets)
+            if "protocol" in settings.unknown:
+                flows = dataclasses.replace(flows, protocols=np.zeros_like(flows.protocols))
             examples = dataclasses.replace(self.enrolled, flows=flows)
-            head = self.head if learner.first_packets else learner.fit_head(examples)
-            changed = {"learner": learner, "enrolled": examples, "head": head}
-            self._shortened[packets] = dataclasses.replace(self, **changed)  # type: ignore[arg-type]
-        return self._shortened[packets]
+            head = learner.fit_head(examples)
+            self._cut_down[settings] = dataclasses.replace(
+                self, learner=learner, enrolled=examples, head=head
+            )
+        return self._cut_down[settings]
 
 
 def in_slices(frame: pl.DataFrame) -> list[pl.DataFrame]:

@@ -12,6 +12,7 @@ from trafficfsl.models.model import Model
 from trafficfsl.models.verdicts import Judgement, class_names, judge, verdict_columns
 
 PIECES_AT_ONCE = 32
+POOLED_SHARPENING = 1.5
 SURE = 0.8  # a flow's confidence
 LEAST_SURE_FLOWS, LEAST_SURE_SHARE = 2, 0.04  # of a client's flows, for a class to be present
 
@@ -25,7 +26,9 @@ class Pool(ABC):
         return frame[self.key]
 
     @abstractmethod
-    def evidence(self, frame: pl.DataFrame, present: Array, judgement: Judgement) -> pl.DataFrame:
+    def evidence(
+        self, frame: pl.DataFrame, present: Array, judgement: Judgement, model: Model
+    ) -> pl.DataFrame:
         """Sum up a frame, given the judgement of its flows that have a payload."""
 
     @abstractmethod
@@ -50,9 +53,13 @@ class ByCapture(Pool):
 
     key = "capture"
 
-    def evidence(self, frame: pl.DataFrame, present: Array, judgement: Judgement) -> pl.DataFrame:
-        sums = np.zeros((len(frame), judgement.scores.shape[1]), np.float32)
-        sums[present] = judgement.scores
+    def evidence(
+        self, frame: pl.DataFrame, present: Array, judgement: Judgement, model: Model
+    ) -> pl.DataFrame:
+        sums = np.zeros((len(frame), 2 * len(model.classes)), np.float32)
+        sums[present] = np.hstack(
+            [judgement.scores, model.learner.pooling_weights(judgement.scores)]
+        )
         label = frame.get_column("label", default=pl.Series([None] * len(frame), dtype=pl.String))
         columns = {self.key: self._keys(frame), "label": label, "flows": present.astype(np.int64)}
         return self.added(pl.DataFrame(columns | {"scores": sums}))
@@ -68,12 +75,13 @@ class ByCapture(Pool):
 
     def concluded(self, model: Model, evidence: pl.DataFrame) -> pl.DataFrame:
         flows = evidence["flows"].to_numpy().clip(min=1)[:, None]
-        scores, calibration = evidence["scores"].to_numpy() / flows, model.calibration
-        # A capture's flows are far from independent: a hundred tell little more than ten.
-        weight = np.minimum(np.sqrt(flows), 3) * calibration.sharpness
+        scores, means = np.hsplit(evidence["scores"].to_numpy() / flows, 2)
+        learner, calibration = model.learner, model.calibration
+        # A capture's flows are far from independent: many tell little more than a few.
+        weight = np.minimum(np.sqrt(flows), POOLED_SHARPENING) * calibration.sharpness
         loosening = (calibration.thresholds - calibration.pooled_thresholds) / np.sqrt(flows)
         thresholds = calibration.pooled_thresholds + loosening
-        judgement = judge(scores, model.learner.logits(scores) * weight, thresholds)
+        judgement = judge(scores, learner.logits(learner.pooled(means)) * weight, thresholds)
         verdicts = verdict_columns(model.classes, judgement)
         known = pl.when(pl.col("flows") > 0).then(pl.col(verdicts.columns))
         return evidence.drop("scores").hstack(verdicts).with_columns(known)
@@ -84,7 +92,9 @@ class ByClient(Pool):
 
     key = "client_ip"
 
-    def evidence(self, frame: pl.DataFrame, present: Array, judgement: Judgement) -> pl.DataFrame:
+    def evidence(
+        self, frame: pl.DataFrame, present: Array, judgement: Judgement, model: Model
+    ) -> pl.DataFrame:
         flows = {
             self.key: self._keys(frame).filter(present),
             "nearest": judgement.nearest,

@@ -45,7 +45,7 @@ def predict_piece(frame: pl.DataFrame, model: Model, by: str | None, explain: bo
     flows = model.learner.intake.read(frame if present.all() else frame.filter(present))
     judgement = judge_flows(model, model.learner.scores(model.head, flows, len(model.classes)))
     if by is not None:
-        return POOLS[by].evidence(frame, present, judgement)
+        return POOLS[by].evidence(frame, present, judgement, model)
     found = verdict_columns(model.classes, judgement)
     if explain:
         found = found.hstack(_explanations(model, flows, judgement))
