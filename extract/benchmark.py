@@ -113,16 +113,17 @@ def measure(tool: str, capture: Path, repeats: int) -> Run:
     return first._replace(seconds=seconds)
 
 
-def compare(name: str, capture: Path, repeats: int, skipped: list[str]) -> Iterator[str]:
+def compare(name: str, capture: Path, repeats: int, skipped: list[str]) -> Iterator[list[str]]:
     ours = measure("trafficfsl", capture, repeats)
-    yield f"| {name} | trafficfsl | {ours.seconds:.2f} | | {ours.megabytes:.0f} | {ours.packets:,} |"
+    figures = f"{ours.seconds:.2f}", "", f"{ours.megabytes:.0f}", f"{ours.packets:,}"
+    yield [name, "trafficfsl", *figures]
     for tool in WORKLOADS[name]:
         if tool not in skipped and command_for(tool, capture, Path()):
             run = measure(tool, capture, repeats)
             off = (run.packets or ours.packets) / ours.packets - 1
-            packets = "" if run.packets is None else f"{off:+.2%}" if off else "the same"
-            ratio = run.seconds / ours.seconds
-            yield f"| | {tool} | {run.seconds:.2f} | {ratio:.2f}× | {run.megabytes:.0f} | {packets} |"
+            packets = "" if run.packets is None else f"DIFFER: {off:+.2%}" if off else "the same"
+            ratio = f"{run.seconds / ours.seconds:.2f}×"
+            yield ["", tool, f"{run.seconds:.2f}", ratio, f"{run.megabytes:.0f}", packets]
 
 
 def main() -> None:
@@ -143,8 +144,8 @@ def main() -> None:
     for name in given.only:
         capture = workloads.path(name)
         os.sync()
-        for line in compare(name, capture, given.repeats, given.without):
-            print(line, flush=True)
+        for cells in compare(name, capture, given.repeats, given.without):
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def resegmented(flows: pl.DataFrame, segment: int, joined_from: int) -> pl.DataF
 def other_networks(
     model: trafficfsl.Model, flows: pl.DataFrame, count: int = 100
 ) -> dict[str, float]:
-    """Return the 5-way 5-shot macro-F1 with the queries as captured, and as other links cut them."""
+    """Return the 5-shot macro-F1 with the queries as captured, and as other links cut them."""
     flows = flows.with_row_index("row")
     networks = {
         "as captured": flows,

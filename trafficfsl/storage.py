@@ -32,7 +32,8 @@ class Location(NamedTuple):
     def __str__(self) -> str:
         return self.shown
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return self.shown
 
     @property
     def is_local(self) -> bool:

@@ -30,7 +30,7 @@ def command(
     Example:
       trafficfsl enroll model.safetensors camera.pcap --label camera -o model2.safetensors
     """
-    from trafficfsl.api import training_flows
+    from trafficfsl.api.inputs import training_flows
     from trafficfsl.models.files import check_model_output, load_model
     from trafficfsl.models.intake import columns_for
 

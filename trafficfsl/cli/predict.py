@@ -46,8 +46,8 @@ def command(
       tcpdump -U -w - | trafficfsl predict model.safetensors -
     """
     from trafficfsl import progress
-    from trafficfsl.api import predictions_of
-    from trafficfsl.inputs import Inputs
+    from trafficfsl.api.inputs import Inputs
+    from trafficfsl.api.predicting import predictions_of
     from trafficfsl.models import prediction_files
     from trafficfsl.models.files import load_model
 
@@ -70,9 +70,8 @@ def command(
             json.dumps(source.report.to_dict() | tally | ({} if by else {"flows": tally["rows"]}))
         )
     elif target:
-        say(
-            f"Wrote {count(tally['rows'], 'row')} to {target}; {tally['recognised']:,} have a class."
-        )
+        rows = count(tally["rows"], "row")
+        say(f"Wrote {rows} to {target}; {tally['recognised']:,} have a class.")
     close_with(source.report)
 
 

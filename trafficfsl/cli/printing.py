@@ -2,24 +2,16 @@
 
 import contextlib
 import logging
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-
 from typing import TYPE_CHECKING
 
 from trafficfsl import progress
+from trafficfsl.text import cell, plain
 
 if TYPE_CHECKING:
     from trafficfsl.extract.report import Report
-
-# Control characters, the marks that reorder text, and bytes of a file name that are no text.
-UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(value: object) -> str:
-    return UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
 def say(text: str) -> None:
@@ -66,15 +58,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = 
             Text(plain(name)), justify="right" if is_number else "left", overflow="fold"
         )
     for row in rows:
-        shown.add_row(*(Text(_cell(value)) for value in row))
+        shown.add_row(*(Text(cell(value)) for value in row))
     if title:
         say(title)
     Console(width=None if sys.stdout.isatty() else 10_000).print(shown)
     print()
-
-
-def _cell(value: object) -> str:
-    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else plain(value)
 
 
 class _Notes(logging.Handler):

@@ -59,17 +59,15 @@ class Evaluation:
         }
 
     def describe(self) -> str:
-        protocol = self.protocol
+        protocol, classes = self.protocol, len(self.splits[0].tested)
         if protocol.closed_set:
-            held = "captures" if protocol.split == "capture" else "flows"
-            return f"Closed set of {len(self.splits[0].tested)} classes, a fifth of the {held} held out"
-        apart = (
-            "from different captures" if protocol.split == "capture" else "mixed, as in the papers"
-        )
+            return f"Closed set of {classes} classes, a fifth of the {protocol.split}s held out"
+        apart = {"capture": "from different captures", "flow": "mixed, as in the papers"}
         splits = f" on each of {len(self.splits)} class splits" if len(self.splits) > 1 else ""
         return (
-            f"{protocol.ways}-way, {protocol.queries} queries a class, {protocol.episodes:,} episodes"
-            f"{splits}, {len(self.splits[0].tested)} unseen classes; support and queries {apart}"
+            f"{protocol.ways}-way, {protocol.queries} queries a class, {protocol.episodes:,} "
+            f"episodes{splits}, {classes} unseen classes; support and queries "
+            + apart[protocol.split]
         )
 
     def rows(self) -> tuple[list[str], list[list[Any]]]:

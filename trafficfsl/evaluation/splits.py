@@ -22,7 +22,7 @@ class ClassSplit(NamedTuple):
 def class_splits(
     counts: Mapping[str, int], seen: Collection[str], trains: bool, protocol: Protocol, seed: int
 ) -> list[ClassSplit]:
-    """Split the classes. A saved model has `seen` some, and `trains` says if any is to be trained."""
+    """Split the classes. Saved models have `seen` some; `trains` says if a method is to train."""
     by_popularity = sorted(counts, key=lambda name: (-counts[name], name))
     needed = max(protocol.shots) + protocol.queries
     large = [name for name in by_popularity if counts[name] >= needed]

@@ -1,7 +1,5 @@
 """Trains several methods on the same flows, and each encoder only once."""
 
-from collections.abc import Hashable
-
 import polars as pl
 
 from trafficfsl.models.examples import examples_of
@@ -16,7 +14,7 @@ from trafficfsl.models.options import Options
 class Trainer:
     def __init__(self, base: pl.DataFrame, everything: pl.DataFrame, options: Options) -> None:
         self._base, self._settings, self._options = base, common_settings(everything), options
-        self._encoders: dict[Hashable, Tensors] = {}
+        self._encoders: dict[object, Tensors] = {}
 
     def untrained(self, method: str) -> Learner:
         return new_learner(method, self._options, self._settings)

@@ -1,8 +1,11 @@
 """What an extraction read, used and skipped."""
 
 import collections
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
+
+from trafficfsl.errors import TrafficError, TrafficWarning
 
 USED = "used"
 
@@ -36,6 +39,13 @@ class Report:
         if encrypted := self.frames["encrypted_wifi"]:
             found.append(f"{encrypted:,} Wi-Fi frames are encrypted. Decrypt the capture first.")
         return found
+
+    def tell(self, keep_going: bool) -> None:
+        """Raise for the captures that failed, unless `keep_going`, and warn of the rest."""
+        if self.failures and not keep_going:
+            raise TrafficError("\n".join(self.failures.values()))
+        for message in (*self.all_warnings(), *self.failures.values()):
+            warnings.warn(message, TrafficWarning, stacklevel=3)
 
     def frame_counts(self) -> dict[str, Any]:
         skipped = {reason: n for reason, n in sorted(self.frames.items()) if n and reason != USED}

@@ -141,4 +141,4 @@ def _blend(prior: Array, scores: Array, prior_worth: float) -> Array:
     """Return the score that few known flows, or captures, fall below."""
     measured = np.quantile(scores, REJECTED_SHARE, method="weibull")
     trust = len(scores) / (len(scores) + prior_worth)
-    return np.where(np.isnan(prior), measured, trust * measured + (1 - trust) * prior)
+    return np.asarray(np.where(np.isnan(prior), measured, trust * measured + (1 - trust) * prior))

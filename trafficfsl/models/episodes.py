@@ -68,5 +68,5 @@ def draw_episodes(
     samplers: Sequence[ClassSampler], ways: int, count: int, random: np.random.Generator
 ) -> Episodes:
     classes = np.stack([random.choice(len(samplers), ways, replace=False) for _ in range(count)])
-    support, queries = zip(*(samplers[chosen].draw() for chosen in classes.flat))
+    support, queries = zip(*(samplers[chosen].draw() for chosen in classes.ravel().tolist()))
     return Episodes(classes, np.reshape(support, (count, -1)), np.reshape(queries, (count, -1)))

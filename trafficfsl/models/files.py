@@ -19,9 +19,9 @@ from trafficfsl.models.model import Model
 from trafficfsl.models.options import Options
 from trafficfsl.storage import (
     MODEL,
-    kind_of,
     Location,
     PathLike,
+    kind_of,
     locate,
     spare_other_kinds,
     whole_or_nothing,
@@ -97,7 +97,7 @@ def _unpacked(packed: Tensors) -> Tensors:
 def _checksum(described: dict[str, Any], tensors: Tensors) -> int:
     checksum = zlib.crc32(json.dumps(described).encode())
     for name in sorted(tensors):
-        checksum = zlib.crc32(tensors[name].reshape(-1).view(np.uint8), checksum)
+        checksum = zlib.crc32(tensors[name].reshape(-1).view(np.uint8).data, checksum)
     return checksum
 
 

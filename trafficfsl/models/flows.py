@@ -7,6 +7,7 @@ import numpy as np
 
 from trafficfsl.features.series import Series
 from trafficfsl.kernels import Array
+from trafficfsl.table.settings import MAX_PACKETS
 
 Tensors = dict[str, Array]
 
@@ -33,7 +34,7 @@ class Flows:
     def series(self) -> Series:
         return Series(self.offsets, self.sizes, self.gaps)
 
-    def take(self, rows: Array | slice, packets: int | None = None) -> "Flows":
+    def take(self, rows: Array | slice, packets: int = MAX_PACKETS) -> "Flows":
         """Return the flows in `rows`, each cut to its first `packets`."""
         starts = self.offsets[:-1][rows]
         offsets, at = spans(starts, (self.offsets[1:][rows] - starts).clip(max=packets))

@@ -28,7 +28,7 @@ class Forest(Learner):
     def fit_head(self, examples: Examples) -> Tensors:
         from sklearn.ensemble import RandomForestClassifier
 
-        inputs, trees = self.embed(examples.flows), []
+        inputs, trees = self.embed(examples.flows), list[Tensors]()
         random = np.random.RandomState(self.options.seed)
         # scikit-learn keeps a number for every class at every node, so few trees fit in memory.
         at_once = max(VALUES_AT_ONCE // (len(examples) * examples.class_count), 2)

@@ -58,7 +58,7 @@ def common_settings(frame: pl.DataFrame) -> Settings:
     for settings in found:
         if conflicts := _conflicts(settings, common):
             raise TrafficError(
-                f"Some of these flows were made with {'; '.join(conflicts)}. Extract them all alike."
+                f"Some flows were made with {'; '.join(conflicts)}. Extract them all alike."
             )
     return common
 

@@ -1,7 +1,6 @@
 """What every method offers to `Model` and to evaluation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
 
 import numpy as np
 
@@ -22,7 +21,7 @@ class Learner(ABC):
     can_do_without: frozenset[str] = frozenset()  # what a table may lack, though training had it
     first_packets: int | None = None  # if it reads only so many of a series
     # Learners with the same key, other than None, would train the same encoder.
-    encoder_key: Hashable = None
+    encoder_key: object = None
 
     def __init__(self, options: Options, settings: Settings, wanted: set[str]) -> None:
         self.options, self.intake = options, Intake(settings, frozenset(wanted))

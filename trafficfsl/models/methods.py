@@ -75,7 +75,8 @@ METHODS = {
         lambda n: n.Recipe(n.Cnn, (n.CrossEntropy(200),), n.NearestNeighbour)),
     "rfs-distill-lr": Method(
         "CNN: baseline-lr with self-distillation",
-        lambda n: n.Recipe(n.Cnn, (n.CrossEntropy(200), n.Distillation(200)), n.LogisticRegression)),
+        lambda n: n.Recipe(
+            n.Cnn, (n.CrossEntropy(200), n.Distillation(200)), n.LogisticRegression)),
     "rfs-distill-nn": Method(
         "CNN: baseline-nn with self-distillation",
         lambda n: n.Recipe(n.Cnn, (n.CrossEntropy(200), n.Distillation(200)), n.NearestNeighbour)),

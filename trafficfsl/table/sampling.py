@@ -10,7 +10,9 @@ log = logging.getLogger(__name__)
 LOT = "__lot"
 
 
-def sample_classes(frames: Iterable[pl.DataFrame], most: int, seed: int) -> pl.DataFrame:
+def sample_classes(
+    frames: Iterable[pl.DataFrame], most: int, seed: int, quietly: bool = False
+) -> pl.DataFrame:
     """Return at most `most` rows of each label, evenly drawn, in their order."""
     random = np.random.default_rng(seed)
     held: list[pl.DataFrame] = []
@@ -30,7 +32,7 @@ def sample_classes(frames: Iterable[pl.DataFrame], most: int, seed: int) -> pl.D
             held = [thinned()]
             rows_held = rows_kept = len(held[0])
     sample = thinned().drop(LOT)
-    if len(sample) < rows_seen:
+    if len(sample) < rows_seen and not quietly:
         log.info(
             f"Sampled {len(sample):,} of {rows_seen:,} flows: at most {most:,} a class "
             "(see --max-flows)."

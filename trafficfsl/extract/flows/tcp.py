@@ -57,7 +57,7 @@ def follow(flow: Record, holes: Record, packet: Record) -> bool:
     if packet.size == 0:
         return False
     end, lead = start + packet.size, ahead_of(start, flow.next_sequence[side])
-    packet.out_of_order = lead > 0 or not flow.sent_syn[side]
+    packet.out_of_order = lead > 0 or flow.hole_count[side] > 0
     if lead > 0:
         _add_hole(flow, holes, side, flow.next_sequence[side] + 0, start)
     fills_hole = lead < 0 and _fill_holes(flow, holes, side, start, end)

@@ -14,7 +14,7 @@ from trafficfsl.table.schema import SCHEMA, VIEW_COLUMNS
 from trafficfsl.table.settings import DEFAULT_PACKETS, MAX_PACKETS
 
 ELEMENT = pl.element()
-WHOLE_NUMBER = (ELEMENT >= 0) & (ELEMENT < 2**31) & (ELEMENT == ELEMENT.floor())
+WHOLE_NUMBER = (ELEMENT >= 0) & (ELEMENT < 2**31) & (ELEMENT.floor() == ELEMENT)
 LISTS = {
     "sizes": (WHOLE_NUMBER, "whole numbers from 0; the sign belongs in directions"),
     "directions": (ELEMENT.abs() == 1, "only 1 (from the client) and -1 (from the server)"),

@@ -1,38 +1,25 @@
 """Opens any source as a stream of plain bytes."""
 
 import contextlib
-import importlib
 import io
 import os
 import select
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from trafficfsl.extract.reading.codecs import MAGIC_BYTES, ReadInto, decompressing
 from trafficfsl.extract.reading.sources import Source
 
-ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-# Each of these modules has `open`, and hands over all that precedes a cut before it complains.
-CODECS = {
-    b"\x1f\x8b": "isal.igzip",
-    b"\x28\xb5\x2f\xfd": ZSTD,
-    b"\x50\x2a\x4d\x18": ZSTD,  # the skippable frame with which pzstd starts
-    b"\x04\x22\x4d\x18": "lz4.frame",
-    b"BZh": "bz2",
-    b"\xfd7zXZ\x00": "lzma",
-}
-MAGIC_BYTES = 6
 REMOTE_BUFFER_BYTES = 16 << 20  # each read of an object is a request
 READ_ATTEMPTS = 4
 QUIET_SECONDS, DRAIN_SECONDS = 0.2, 1.0
 
-ReadInto = Callable[[Any], int]
 stop_reading_pipes = threading.Event()  # once set, pipes end as soon as they are drained
 
 
-class _Rewound(io.RawIOBase):
+class _Rewound:
     """A stream whose first bytes have been looked at, and are served again."""
 
     def __init__(self, read_into: ReadInto, on_read: Callable[[int], None]) -> None:
@@ -41,9 +28,6 @@ class _Rewound(io.RawIOBase):
         while have < MAGIC_BYTES and (count := read_into(head[have:])):
             have += count
         self.head = bytes(head[:have])
-
-    def readable(self) -> bool:
-        return True
 
     def readinto(self, buffer: Any) -> int:
         if self.head:
@@ -63,12 +47,7 @@ def open_plain(source: Source, on_read: Callable[[int], None]) -> Iterator[ReadI
     """
     with _open_raw(source) as read_into:
         raw = _Rewound(read_into, on_read)
-        for magic, codec in CODECS.items():
-            if raw.head.startswith(magic):
-                with importlib.import_module(codec).open(raw, "rb") as plain:
-                    yield plain.readinto1
-                return
-        yield raw.readinto
+        yield decompressing(raw.head, raw.readinto)
 
 
 @contextlib.contextmanager

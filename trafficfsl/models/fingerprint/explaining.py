@@ -1,4 +1,4 @@
-"""Why a flow got its class: the enrolled flows that are most like it, and the sizes that counted."""
+"""Why a flow got its class: the enrolled flows most like it, and the sizes that counted."""
 
 from collections.abc import Callable, Sequence
 

@@ -1,8 +1,8 @@
 """The method as a whole: its vectors, its head, and how the head grows."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 

@@ -42,8 +42,12 @@ def solve(
     is_kept = is_few | (np.bincount(labels)[labels] <= SMALL_CLASS)
     keys, columns, uses = _vocabulary(vectors, is_kept)
     problem = Problem(
-        vectors.offsets, columns, vectors.values, labels.astype(np.int32), np.float32([ridge])
-    )  # type: ignore[arg-type]
+        vectors.offsets,
+        columns,
+        vectors.values,
+        labels.astype(np.int32),
+        np.array([ridge], np.float32),
+    )
     blocks = range(0, class_count, BLOCK)
     most = max(LEAST_WEIGHTS, WEIGHTS_A_FLOW * len(labels)) // class_count
 

@@ -88,7 +88,7 @@ def _tokenise(
         full = _full_segment(sizes) if protocols[flow] != UDP else 1 << 32
         messages = bursts = previous = 0
         for index in range(len(sizes)):
-            size = np.int64(sizes[index])
+            size = sizes[index] + 0
             if size == 0:
                 continue
             goes_on = size * previous > 0
@@ -108,7 +108,7 @@ def _tokenise(
             previous = size
         _add_messages(work, out.items, messages)
         _add_bursts(work, out.items, bursts, has_times != 0)
-        _add(work, out.items, Kind.TOTALS, 0, 0, np.int64(protocols[flow]), 0)
+        _add(work, out.items, Kind.TOTALS, 0, 0, protocols[flow] + 0, 0)
         out.offsets[flow + 1] = work.count
     return int(work.count)
 

@@ -70,7 +70,7 @@ class Episode(NamedTuple):
 
 
 class Weighting(training.Objective):
-    """A token's log-weight is a sum of small tables. The head is ridge regression, in closed form."""
+    """A token's log-weight is a sum of small tables. The head is solved in closed form."""
 
     def __init__(self, census: Census, examples: Examples, dense: Tensor, spared: Array) -> None:
         """`spared` are the classes that the dense view was not trained on."""

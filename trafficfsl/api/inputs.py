@@ -14,8 +14,19 @@ from trafficfsl.errors import UsageError
 from trafficfsl.extract.output import check_something_read
 from trafficfsl.extract.plan import Plan, plan_extraction
 from trafficfsl.extract.report import Report
-from trafficfsl.storage import Location, shown
-from trafficfsl.table.reading import frames_of, matching, open_parquet, table_files, to_frame
+from trafficfsl.models.intake import as_frame
+from trafficfsl.models.options import Options
+from trafficfsl.storage import Location, PathLike, shown
+from trafficfsl.table.reading import (
+    frames_of,
+    matching,
+    open_parquet,
+    settings_in,
+    table_files,
+    to_frame,
+)
+from trafficfsl.table.sampling import sample_classes
+from trafficfsl.table.settings import Settings
 
 
 def as_list(inputs: Any) -> list[Any]:
@@ -112,3 +123,36 @@ class Inputs:
                     yield frame.select(n for n in frame.columns if columns is None or n in columns)
             if len(self.parts) == 1:
                 check_something_read(part.report)
+
+
+def training_flows(
+    flows: Any,
+    columns: Collection[str],
+    options: Options,
+    where: str | None = None,
+    label: str | None = None,
+    labels: PathLike | None = None,
+    extraction: dict[str, Any] | None = None,
+) -> pl.DataFrame:
+    """Read the needed columns of a frame, tables or captures, up to the limit for a class."""
+
+    def named(frame: pl.DataFrame) -> pl.DataFrame:
+        return frame if label is None else frame.with_columns(label=pl.lit(label))
+
+    if isinstance(flows, pl.DataFrame | pl.LazyFrame) or hasattr(flows, "columns"):
+        return named(matching(as_frame(flows), where))
+    source = Inputs(flows, label=label, labels=labels, **extraction or _like_tables(flows))
+    if labels is not None and not source.plans:
+        raise UsageError("--labels applies to captures. A flow table has its labels already.")
+    frames = map(named, source.frames(columns, where))
+    sample = sample_classes(frames, options.max_flows, options.seed)
+    source.report.tell(keep_going=False)
+    return sample
+
+
+def _like_tables(inputs: Any) -> dict[str, Any]:
+    """Return the options that extract any captures among `inputs` as their tables were."""
+    paths = [item for item in as_list(inputs) if isinstance(item, str | os.PathLike)]
+    files = [file for item in paths for file in table_files(item)]
+    found = settings_in(next(frames_of(files, ["settings"]))) if files and len(paths) > 1 else []
+    return (found[0] if found else Settings()).extraction_options()

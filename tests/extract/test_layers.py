@@ -1,0 +1,150 @@
+import ipaddress
+
+import pytest
+from scapy.layers import inet, inet6
+from scapy.layers.l2 import ARP, Dot1Q
+from scapy.layers.sctp import SCTP
+from scapy.layers.vxlan import VXLAN
+
+from tests.support import framings
+from tests.support.captures import (
+    CLIENT,
+    CLIENT6,
+    SERVER,
+    SERVER6,
+    Connection,
+    ether,
+    ip,
+    pcap,
+    udp,
+)
+from trafficfsl.extract.plan import plan_extraction
+
+BOTH_VERSIONS = pytest.mark.parametrize(
+    "ends", [(CLIENT, SERVER), (CLIENT6, SERVER6)], ids=["v4", "v6"]
+)
+
+
+@BOTH_VERSIONS
+@pytest.mark.parametrize("name", framings.LINKS)
+def test_a_link_layer_changes_nothing(extract, name, ends):
+    (link_type, wrap), packets = framings.LINKS[name], Connection(ends).whole()
+    (flow,) = extract(pcap(list(map(wrap, packets)), link_type=link_type))
+    assert [flow] == extract(packets) and (flow["client_ip"], flow["sizes"]) == (
+        ends[0],
+        [100, 1000],
+    )
+
+
+@BOTH_VERSIONS
+@pytest.mark.parametrize("name", framings.TUNNELS)
+def test_a_tunnel_changes_nothing_unless_the_outer_flow_is_wanted(extract, name, ends):
+    packets = Connection(ends).whole()
+    wrapped = list(map(framings.TUNNELS[name], packets))
+    assert extract(wrapped) == extract(packets)
+    (flow,) = extract(wrapped, tunnels="outer")
+    assert flow["client_ip"] in ("203.0.113.1", "2001:db8:ffff::1") and flow["packets_up"] == 8
+
+
+def test_a_tunnel_with_no_ip_inside_is_its_own_flow(extract):
+    arp = ARP(hwsrc=ether().src, psrc=CLIENT, pdst=SERVER)
+    (flow,) = extract([framings.over_udp(4789) / VXLAN(flags=8) / ether() / arp])
+    assert (flow["server_port"], flow["sizes"]) == (4789, [50])
+
+
+def test_every_packet_of_a_wifi_aggregate_counts(extract):
+    frame = framings.aggregate(udp(b"a" * 7), udp(b"b" * 30), udp(b"c" * 100))
+    assert extract(pcap([frame], link_type=105))[0]["sizes"] == [7, 30, 100]
+
+
+def test_options_and_extension_headers_are_passed(extract):
+    datagram = inet.UDP(sport=40000, dport=53) / (b"x" * 33)
+    extensions = inet6.IPv6ExtHdrHopByHop() / inet6.IPv6ExtHdrRouting() / inet6.IPv6ExtHdrDestOpt()
+    packets = [
+        ip(options=inet.IPOption_Router_Alert()),
+        ip(CLIENT6, SERVER6) / extensions / inet6.IPv6ExtHdrFragment(),
+    ]
+    flows = extract([packet / datagram for packet in packets])
+    assert [(flow["protocol"], flow["sizes"]) for flow in flows] == [(17, [33])] * 2
+
+
+@BOTH_VERSIONS
+def test_an_offloaded_segment_has_the_size_of_its_frame(extract, ends):
+    packet = Connection(ends).send(0, payload=70_000)
+    setattr(packet, "len" if packet.version == 4 else "plen", 0)
+    packet.payload.chksum = 0
+    assert extract(pcap([packet], snap=128))[0]["sizes"] == [70_000]
+
+
+def test_a_snap_length_changes_no_size(extract):
+    packets = Connection().whole()
+    assert extract(pcap(packets, snap=96)) == extract(packets)
+    assert extract(pcap(packets, snap=34))[0]["sizes"] == [100, 1000]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2), (2, 0, 1)])
+@pytest.mark.parametrize("kind", ["udp", "tcp", "icmp", "tcp6"])
+def test_a_fragmented_datagram_is_one_packet_of_its_whole_size(extract, kind, order):
+    header = {"udp": inet.UDP(), "icmp": inet.ICMP()}.get(kind, inet.TCP(flags="A"))
+    if kind == "tcp6":
+        whole = ip(CLIENT6, SERVER6) / inet6.IPv6ExtHdrFragment(id=7) / header / (b"x" * 3000)
+        pieces = inet6.fragment6(whole, 1280)
+    else:
+        pieces = inet.fragment(ip(id=7) / header / (b"x" * 3000), 1200)
+    (flow,) = extract([pieces[index] for index in order])
+    assert (flow["packets_up"], flow["payload_bytes_up"], flow["sizes"]) == (1, 3000, [3000])
+
+
+def test_a_first_fragment_counts_even_if_repeated_or_never_completed(extract):
+    first = inet.fragment(ip(id=7) / inet.ICMP() / (b"x" * 3000), 1200)[0]
+    assert extract([first, first])[0]["sizes"] == [1192, 1192]
+
+
+def test_icmp_esp_and_sctp_give_flows(extract):
+    quoting = ip() / inet.ICMP(type=3) / udp(b"")
+    flows = extract(
+        [quoting, ip(proto=50) / bytes(108), ip() / SCTP(sport=5000, dport=7) / bytes(20)]
+    )
+    found = [(flow["protocol"], flow["server_port"], flow["sizes"]) for flow in flows]
+    assert found == [(1, 0, [28]), (50, 0, [100]), (132, 7, [20])]
+
+
+def test_addresses_are_in_standard_form(extract):
+    texts = [
+        "::",
+        "::1",
+        "1::",
+        "1:0:0:2:0:0:0:3",
+        "1:0:0:2:0:0:3:4",
+        "1:0:2:3:4:5:6:7",
+        "ffff:abc:de:f::",
+    ]
+    flows = extract(
+        [udp(ends=(text, SERVER6)) for text in texts] + [udp(ends=("0.10.100.255", SERVER))]
+    )
+    assert [flow["client_ip"] for flow in flows] == [
+        *(str(ipaddress.ip_address(t)) for t in texts),
+        "0.10.100.255",
+    ]
+
+
+def test_every_frame_is_used_or_counted_under_a_reason(tmp_path):
+    deep = bytes(ether(type=0x8100)) + bytes(Dot1Q(type=0x8100)) * 100
+    frames = [ether() / udp(), ether(type=0x806) / bytes(28), bytes(ether() / udp())[:30], deep]
+    frames += [ether() / ip(ihl=2) / bytes(30), ether() / ip(frag=9) / bytes(30)]
+    (tmp_path / "a.pcap").write_bytes(pcap(frames, link_type=1))
+    (tmp_path / "b.pcap").write_bytes(pcap([framings.wifi(udp(), flags=0x41)], link_type=105))
+    list((plan := plan_extraction([tmp_path])).batches())
+    reasons = (
+        "not_ip",
+        "header_cut_short",
+        "nested_too_deep",
+        "malformed",
+        "later_fragment",
+        "encrypted_wifi",
+    )
+    assert plan.report.frame_counts() == {
+        "read": 7,
+        "used": 1,
+        "skipped": dict.fromkeys(reasons, 1),
+    }

@@ -1,0 +1,181 @@
+"""Finds what in a flow table would spoil a model, and says how to mend it."""
+
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+from trafficfsl.errors import list_some
+from trafficfsl.features.summary import TCP
+from trafficfsl.table.reading import to_frame
+from trafficfsl.table.schema import SCHEMA
+
+# DNS, DHCP, NTP, NetBIOS, SSDP, WS-Discovery, mDNS and LLMNR; and multicast and broadcast.
+NOT_CHATTER = (
+    "NOT COALESCE(server_port IN (53,67,68,123,137,138,546,547,1900,3702,5353,5355) "
+    "OR server_ip ~ '^(22[4-9]|23[0-9])[.]|^ff..:|^255[.]', FALSE)"
+)
+# These are made null where a table lacks them.
+KEPT = (
+    "label",
+    "capture",
+    "start_time",
+    "protocol",
+    "server_name",
+    "server_ip",
+    "server_port",
+    "gaps",
+)
+WORTH_A_REMARK = 0.05  # of the flows
+ETHERNET_PAYLOAD, TUNNEL_PAYLOAD, LARGE_SEGMENT = 1460, 1380, 1000
+LEAST_FLOWS = 10  # to judge how a class was captured
+
+
+class Pitfall(NamedTuple):
+    finding: str
+    remedy: str
+    where: str | None = None
+
+    @property
+    def option(self) -> str:
+        """The condition as it would be typed in a shell."""
+        if self.where is None:
+            return ""
+        needs_care = {*self.where} & {*'"$`\\!'}
+        return f"--where {shlex.quote(self.where)}" if needs_care else f'--where "{self.where}"'
+
+
+def traits_of(frame: pl.DataFrame) -> pl.DataFrame:
+    """Reduce flows to the few values that inspection needs."""
+    frame = pl.concat([to_frame(SCHEMA.empty_table()).select(KEPT), frame], how="diagonal_relaxed")
+    marked = frame.schema.get("chatter") == pl.Boolean
+    milliseconds = pl.element().cast(pl.Float64) * 1000
+    fine_gaps = ((milliseconds - milliseconds.round()).abs() > 0.01) & (milliseconds < 1000)
+    return frame.select(
+        *("label", "capture", "start_time", "protocol", "server_name", "settings"),
+        marked_chatter=pl.col("chatter") if marked else pl.lit(False),
+        chatter=~pl.sql_expr(NOT_CHATTER),
+        series=pl.struct("sizes", "directions").hash(),
+        length=pl.col("sizes").list.len(),
+        largest=pl.col("sizes").list.max(),
+        two_way=pl.col("directions").list.max() != pl.col("directions").list.min(),
+        timed=pl.col("gaps").list.eval(pl.element().is_between(1e-9, 1)).list.any(),
+        finely_timed=pl.col("gaps").list.eval(fine_gaps).list.any(),
+    )
+
+
+def find_pitfalls(traits: pl.DataFrame) -> list[Pitfall]:
+    if traits.is_empty():
+        return []
+    flows = traits.filter(pl.col("label").is_not_null(), pl.col("length") > 0)
+    if flows.is_empty():
+        remedy = (
+            "Put each class's captures in a folder of its own, or extract with --label or --labels."
+        )
+        return [
+            Pitfall("No flow has both a label and a payload, so there is nothing to learn.", remedy)
+        ]
+    return [
+        *_chatter(flows),
+        *_lone_captures(flows),
+        *_shared_series(flows),
+        *_capture_styles(flows),
+    ]
+
+
+def _quoted(names: list[str]) -> str:
+    return ", ".join("'" + name.replace("'", "''") + "'" for name in names)
+
+
+def _chatter(flows: pl.DataFrame) -> Iterator[Pitfall]:
+    for column, where in (("marked_chatter", "NOT chatter"), ("chatter", NOT_CHATTER)):
+        if (share := flows[column].sum() / len(flows)) >= WORTH_A_REMARK:
+            yield Pitfall(
+                f"{share:.0%} of the flows are LAN chatter, such as DNS, NTP and discovery. It "
+                "tells of the device and its network, and not of an application.",
+                "Unless the classes are devices, leave it out:",
+                where,
+            )
+            return
+
+
+def _lone_captures(flows: pl.DataFrame) -> Iterator[Pitfall]:
+    lone = (
+        flows.filter(pl.col("capture").n_unique().over("label") == 1)["label"]
+        .unique()
+        .sort()
+        .to_list()
+    )
+    if lone:
+        are_all = len(lone) == flows["label"].n_unique()
+        yield Pitfall(
+            f"{len(lone):,} of the classes come from one capture each: {list_some(lone)}. A model "
+            "may learn the occasion, and no evaluation can tell.",
+            "Capture them again on another day" + ("." if are_all else ", or leave them out:"),
+            None if are_all else f"label NOT IN ({_quoted(lone)})",
+        )
+
+
+def _shared_series(flows: pl.DataFrame) -> Iterator[Pitfall]:
+    flows = flows.with_columns(shared=pl.col("label").n_unique().over("series") > 1)
+    if (share := flows["shared"].sum() / len(flows)) < WORTH_A_REMARK:
+        return
+    finding = f"{share:.0%} of the flows have a series that also occurs under another label."
+    for least in (2, 3, 4, 6, 10):
+        longer = flows.filter(pl.col("length") >= least)["shared"]
+        if len(longer) and longer.sum() / len(longer) < share / 2:
+            remedy = f"Of those with {least} packets or more, {longer.sum() / len(longer):.0%} do:"
+            yield Pitfall(finding, remedy, f"ARRAY_LENGTH(sizes) >= {least}")
+            return
+    groups = (
+        flows.filter("shared").group_by("series").agg(pl.col("label").unique().sort(), pl.len())
+    )
+    worst = groups.group_by("label").agg(pl.sum("len")).sort("len", descending=True)["label"][0]
+    yield Pitfall(
+        f"{finding} Most entangled: {list_some(worst.to_list())}.",
+        "Give twins one label with --labels RULES.csv, and judge whole captures with "
+        "predict --by capture.",
+    )
+
+
+def _capture_styles(flows: pl.DataFrame) -> Iterator[Pitfall]:
+    is_tcp, largest = pl.col("protocol") == TCP, pl.col("largest")
+    large = largest.filter(is_tcp & (largest >= LARGE_SEGMENT))
+    timed, talks = (
+        pl.col("finely_timed").filter("timed"),
+        pl.col("two_way").filter(is_tcp & (pl.col("length") > 2)),
+    )
+    # What to count, whether a class shows it, and how to say so.
+    styles = (
+        (
+            large,
+            (large > ETHERNET_PAYLOAD).mean() > 0.2,
+            "segments merged by offload",
+            " and after ethtool -K IFACE gro off tso off",
+        ),
+        (
+            large,
+            (large.max() < TUNNEL_PAYLOAD) & ((large == large.max()).mean() > 0.5),
+            "only small segments, as inside a VPN",
+            "",
+        ),
+        (timed, timed.mean() < 0.02, "times in whole milliseconds", ""),
+        (talks, talks.mean() < 0.02, "one direction of TCP only", ""),
+    )
+    for counted, shows, what, hint in styles:
+        judged = (
+            flows.group_by("label")
+            .agg(count=counted.len(), shows=shows)
+            .filter(pl.col("count") >= LEAST_FLOWS)
+        )
+        if 0 < len(names := judged.filter("shows")["label"].sort().to_list()) < len(judged):
+            yield Pitfall(
+                f"Classes were captured in different ways: {list_some(names)} have {what}, "
+                f"and {len(judged) - len(names):,} others do not. A model may learn the set-up.",
+                f"Capture all classes at the same place{hint}, or leave these out:",
+                f"label NOT IN ({_quoted(names)})",
+            )
+    if flows["settings"].n_unique() > 1:
+        finding = "The flows were extracted or imported with different settings."
+        yield Pitfall(finding, "Extract all captures again with one command.")
