@@ -116,7 +116,7 @@ def calibrate(learner: Learner, examples: Examples, folds: Array) -> Calibration
         if len(top) >= LEAST_POOLED:
             # Classes that are evidently tight need no allowance for the prior's looser ones.
             evident = min(top.mean() - 3 * top.std(ddof=1), top.min())
-            thresholds[classes] += (evident - thresholds[classes]).clip(min=0) * credit * 0.8
+            thresholds[classes] += (evident - thresholds[classes]).clip(min=0) * credit**0.5
         means = _capture_means(Trial(*(values[is_apart[part.labels]] for values in part)))
         if len(means) >= (1 if has_prior else PRIOR_CAPTURES):
             pooled[classes] = _blend(pooled[classes], means, PRIOR_CAPTURES)

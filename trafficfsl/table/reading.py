@@ -62,6 +62,7 @@ def frames_of(
             check_is_flow_table(names, str(location))
             kept = [name for name in names if columns is None or name in columns]
             read = [n for n in names if n in kept or {*re.findall(r"\w+", n.lower())} <= words]
+            read += ["settings"] * ("settings" not in read)
             empty = [file.schema_arrow.empty_table().select(read)]
             batches = file.iter_batches(BATCH_ROWS, columns=read)
             for batch in batches if file.metadata.num_rows else empty:

@@ -12,16 +12,12 @@ LEAST_FLOWS_TO_COUNT = 200
 LEAST_FLOWS_TO_LEARN, LEAST_CLASSES_TO_LEARN, LEAST_FLOWS_A_CLASS = 1000, 8, 15
 # Shots, sharpness, threshold and pooled threshold.
 PRIOR = np.array([[1, 4.0, 0.03, 0.03], [5, 4.0, 0.09, 0.12], [50, 3.6, 0.25, 0.40]])
-COARSE = (
-    *(Kind.PACKET_ROUGH, Kind.PACKET_GAP, Kind.MESSAGE_ROUGH_AT, Kind.BURST_ROUGH_AT),
-    *(Kind.BURST_GAP_AT, Kind.TOTALS),
-)
-COARSE_WEIGHT = 0.6
+MESSAGE_WEIGHT = 0.5  # bursts tell more, by measurement on validation classes
 
 
 def by_cell() -> Array:
     weights = np.ones(CELL_SHAPE, np.float32)
-    weights[list(COARSE)] = COARSE_WEIGHT
+    weights[[kind for kind in Kind if "MESSAGE" in kind.name]] = MESSAGE_WEIGHT
     return weights
 
 

@@ -143,6 +143,8 @@ class Cnn(Encoder):
             ]
         self.blocks = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.dense = nn.Linear(filters[-1] * math.prod(self.shape), self.width)
+        # Without this, which adds no parameter, Adam's first steps can switch off every unit.
+        self.norm = nn.BatchNorm1d(self.width, affine=False)
 
     @staticmethod
     def wants(options: Options) -> set[str]:
@@ -161,7 +163,7 @@ class Cnn(Encoder):
 
     def forward(self, inputs: Tensor) -> Tensor:
         maps = self.blocks(inputs.unsqueeze(1))
-        return torch.relu(self.dense(maps.permute(0, 2, 3, 1).flatten(1)))
+        return torch.relu(self.norm(self.dense(maps.permute(0, 2, 3, 1).flatten(1))))
 
 
 class FirstPackets(Encoder):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.neural.encoders import Branches, Encoder, ViewEncoder
@@ -185,6 +186,8 @@ class Practising(FlowObjective):
         super().__init__(shop, stage)
         assert shop.head
         self.head, self.ways = shop.head, self.options.train_ways or stage.ways
+        if self.head.adapts_encoder:  # it will keep to the running statistics, so they need a start
+            update_bn([shop.inputs[torch.randperm(len(shop.inputs))[:2048]]], self.encoder)
 
     def batches(self, rows: Array, random: np.random.Generator) -> Iterator[Tensor]:
         """Yield (ways, shots + queries) rows. A small class repeats flows, but on one side only."""

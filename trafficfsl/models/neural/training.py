@@ -72,6 +72,7 @@ def shuffled_batches(
     rows: Array, size: int, random: np.random.Generator, options: Options
 ) -> Sequence[Array]:
     longest = LONGEST_EPOCH if options.epochs is None else None
+    rows = rows.repeat(2) if len(rows) == 1 else rows  # batch normalisation needs two
     batches: list[Array] = []
     while len(batches) < LEAST_STEPS:
         order = random.permutation(rows)[:longest]

@@ -1,0 +1,62 @@
+import shlex
+
+import polars as pl
+import pytest
+
+import trafficfsl
+from tests.support.commands import run
+
+
+def pitfalls(flows, tmp_path, where=None):
+    flows.write_parquet(tmp_path / "t.parquet")
+    return trafficfsl.inspect(tmp_path / "t.parquet", where=where).pitfalls
+
+
+def test_a_table_and_a_model_are_described(sample, model_path, tmp_path):
+    sample.write_parquet(tmp_path / "t.parquet")
+    shown = " ".join(run("inspect", tmp_path / "t.parquet").stdout.split())
+    assert all(
+        text in shown for text in ("Flows: 320", "TCP 288, UDP 32", "redis 32 32 4", "localhost")
+    )
+    shown = " ".join(run("inspect", model_path).stdout.split())
+    assert all(text in shown for text in ("Method: fingerprint", "packets 64", "redis 16 2"))
+
+
+def test_a_clean_table_has_no_pitfalls(applications, tmp_path):
+    assert pitfalls(applications, tmp_path) == []
+
+
+IS_ONE, IS_SOME = pl.col("label") == "app01", pl.int_range(pl.len()) % 4 == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"server_port": pl.when(IS_SOME).then(5353)}, "25% of the flows are LAN chatter"),
+        ({"server_ip": pl.when(IS_SOME).then(pl.lit("ff02::fb"))}, "LAN chatter"),
+        (
+            {
+                "capture": pl.when(IS_ONE).then(pl.lit("x")).otherwise("capture"),
+                "label": pl.when(IS_ONE).then(pl.lit("it's $HOME")).otherwise("label"),
+            },
+            "one capture each: it's",
+        ),
+        (
+            {
+                name: pl.when(IS_SOME).then([1]).otherwise(name)
+                for name in ("sizes", "directions", "gaps")
+            },
+            "also occurs under another label",
+        ),
+        (
+            {"protocol": 6, "sizes": pl.col("sizes") * pl.when(IS_ONE).then(9).otherwise(1)},
+            "app01 have segments merged",
+        ),
+    ],
+)
+def test_each_pitfall_is_found_and_its_filter_mends_it(applications, tmp_path, change, words):
+    flows = applications.with_columns(**change)
+    (found,) = pitfalls(flows, tmp_path)
+    assert words in found.finding and shlex.split(found.option) == ["--where", found.where]
+    assert pitfalls(flows, tmp_path, found.where) == []
+    assert len(trafficfsl.read_flows(tmp_path / "t.parquet", where=found.where)) > len(flows) / 2

@@ -1,0 +1,208 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+import safetensors
+import safetensors.numpy
+import torch
+
+import trafficfsl
+from tests.support.commands import run
+from trafficfsl.demo import SAMPLE
+from trafficfsl.models import files
+from trafficfsl.table.settings import Settings
+
+BOTH = pytest.mark.parametrize("method", ["fingerprint", "cl-metaflow"])
+VERDICT = ["prediction", "nearest", "confidence", "novelty"]
+
+
+def first(sample, **counts):
+    return pl.concat(sample.filter(label=label).head(count) for label, count in counts.items())
+
+
+@BOTH
+@pytest.mark.parametrize("counts", [(5, 5, 5), (32, 1, 3), (1, 1, 1)])
+def test_tiny_and_imbalanced_tables_train(sample, method, counts):
+    flows = first(sample, **dict(zip(("https", "ssh", "quic"), counts)))
+    model = trafficfsl.fit(flows, method, epochs=None if counts == (5, 5, 5) else 1)
+    result = model.predict(sample.filter(pl.col("label").is_in(model.classes)))
+    assert (result["nearest"] == result["label"]).mean() > 0.9
+    assert result["confidence"].is_finite().all() and result["novelty"].is_finite().all()
+
+
+@BOTH
+def test_the_same_seed_gives_the_same_model_and_leaves_torch_alone(applications, method, tmp_path):
+    state = torch.get_rng_state()
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        trafficfsl.fit(applications, method, seed=seed, epochs=1).save(
+            tmp_path / f"{name}.safetensors"
+        )
+    a, b, c = (safetensors.numpy.load_file(path) for path in sorted(tmp_path.iterdir()))
+    assert all(np.array_equal(a[name], b[name]) for name in a)
+    assert any(not np.array_equal(a[name], c[name]) for name in a if name.startswith("encoder/"))
+    assert torch.get_rng_state().equal(state)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"views": "flow"},
+        {"supcon_views": "each", "supcon_mean": "outside", "views": ["protocol", "flow"]},
+    ],
+)
+def test_variants_of_cl_metaflow_learn(sample, options):
+    model = trafficfsl.fit(sample.filter(number=1), "cl-metaflow", epochs=1, **options)
+    assert model.embed(sample).shape[1] == 256 * len(model.learner.options.views)
+    assert (model.predict(sample)["nearest"] == sample["label"]).mean() > 0.8
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.parametrize("method", ["cl-metaflow", "supcon", "maml"])
+def test_a_model_from_a_gpu_runs_on_a_cpu(sample, method, tmp_path):
+    trafficfsl.fit(sample, method, epochs=1, device="cuda").save(tmp_path / "m.safetensors")
+    result = trafficfsl.load_model(tmp_path / "m.safetensors", device="cpu").predict(sample)
+    assert (result["nearest"] == result["label"]).mean() > 0.5
+
+
+def test_no_labels_or_one_class_say_what_to_do(sample):
+    with pytest.raises(trafficfsl.TrafficError, match=r"no labels.*--label NAME"):
+        trafficfsl.fit(sample.with_columns(label=None))
+    with pytest.raises(trafficfsl.TrafficError, match=r"two classes.*another class"):
+        trafficfsl.fit(sample.filter(label="ssh"), "cl-metaflow")
+
+
+def test_flows_without_payload_are_counted_and_keep_their_rows(sample, caplog):
+    emptied = pl.when(pl.int_range(pl.len()) % 8 == 1).then([]).otherwise
+    flows = sample.with_columns(
+        emptied(name).alias(name) for name in ("sizes", "directions", "gaps")
+    )
+    with caplog.at_level("INFO"):
+        model = trafficfsl.fit(flows)
+    result = model.predict(flows, explain=True)
+    assert "40 of 320 flows, which have no payload" in caplog.text and len(model.enrolled) == 280
+    assert result.select(VERDICT).row(1) == (None,) * 4 and result["nearest"].null_count() == 40
+    assert (result["nearest"] == result["label"]).sum() == 280
+    assert model.predict(flows[1], by="capture").select(VERDICT).row(0) == (None,) * 4
+    assert not model.embed(flows)[1].any()
+
+
+def test_a_frame_may_be_filtered_sliced_and_joined(model, sample):
+    whole, order = model.predict(sample), [*range(300, 100, -3), *range(7, 50)]
+    pieces = pl.concat(
+        [sample[101:301].reverse().gather_every(3), sample.slice(7, 43)], rechunk=False
+    )
+    assert model.predict(pieces).equals(whole[order])
+
+
+@BOTH
+def test_no_model_reads_or_holds_what_identifies_a_flow(sample, method, tmp_path):
+    model = trafficfsl.fit(sample, method, epochs=1)
+    anonymous = sample.drop(
+        "client_ip",
+        "server_ip",
+        "client_port",
+        "server_port",
+        "start_time",
+        "server_name",
+        "alpn",
+        "ja4",
+        "capture",
+    )
+    assert model.predict(anonymous).select(VERDICT).equals(model.predict(sample).select(VERDICT))
+    model.save(tmp_path / "m.safetensors")
+    assert not any(
+        text in (tmp_path / "m.safetensors").read_bytes()
+        for text in (b"127.0.0.1", b"localhost", b".pcap")
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"packets": 10}, "packets 10, not 64"),
+        ({"series": "all"}, "series all, not payload"),
+        ({"idle_timeout": 30}, "idle_timeout 30, not 120"),
+    ],
+)
+def test_a_table_with_other_settings_is_refused_by_name(model, options, message):
+    with pytest.raises(trafficfsl.TrafficError, match=message):
+        model.predict(trafficfsl.extract_flows(SAMPLE / "ssh", **options))
+
+
+def test_a_longer_series_is_cut_and_captures_get_the_models_settings(sample):
+    model = trafficfsl.fit(trafficfsl.extract_flows(SAMPLE, packets=9, series="payload"))
+    assert pl.concat(trafficfsl.iter_predictions(model, SAMPLE)).equals(model.predict(sample))
+
+
+@pytest.mark.parametrize("method", ["fingerprint", "cl-metaflow", "baseline-nn"])
+@pytest.mark.parametrize("packets", [64, 100])
+def test_a_model_of_an_import_is_right_on_captures(sample, method, packets, tmp_path):
+    sample.select("label", "capture", "sizes", "directions").write_parquet(tmp_path / "in.parquet")
+    run(
+        "import",
+        "sequences",
+        tmp_path / "in.parquet",
+        table := tmp_path / "t.parquet",
+        "--packets",
+        packets,
+    )
+    model = trafficfsl.fit(table, method, epochs=1)
+    assert (
+        model.predict(sample)
+        .select(VERDICT)
+        .equals(model.predict(trafficfsl.read_flows(table)).select(VERDICT))
+    )
+
+
+def test_a_model_of_whole_flows_refuses_an_import(sample, applications):
+    with pytest.raises(trafficfsl.TrafficError, match="views of the series only"):
+        trafficfsl.fit(sample, "cl-metaflow", epochs=0).predict(applications)
+
+
+def test_the_default_method_does_without_times_where_a_table_has_none(model, sample):
+    settings = Settings(view_scope="series", unknown=("protocol", "times")).to_json()
+    result = model.predict(sample.drop("gaps", "protocol").with_columns(settings=pl.lit(settings)))
+    assert (result["nearest"] == result["label"]).mean() > 0.95
+
+
+def rewritten(path, target, change):
+    """Change a model as an attacker would, with a checksum that is right again."""
+    tensors = safetensors.numpy.load_file(path)
+    with safetensors.safe_open(path, "numpy") as file:
+        described = json.loads(file.metadata()["trafficfsl"])
+    del described["checksum"]
+    change(described, tensors)
+    described["checksum"] = files._checksum(described, tensors)
+    safetensors.numpy.save_file(tensors, target, {"trafficfsl": json.dumps(described)})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda described, _: described.update(format_version=2), "format version 2.*Upgrade"),
+        (lambda described, _: described["classes"].pop(), "damaged"),
+        (lambda _, tensors: tensors["head/index"].fill(10**9), "damaged"),
+        (lambda _, tensors: tensors["encoder/commonness"].fill(255), "damaged"),
+        (lambda _, tensors: tensors.pop("flows/sizes"), "damaged"),
+    ],
+)
+def test_a_newer_or_forged_model_is_refused(model_path, tmp_path, change, message):
+    rewritten(model_path, tmp_path / "m.safetensors", change)
+    with pytest.raises(trafficfsl.TrafficError, match=message):
+        trafficfsl.load_model(tmp_path / "m.safetensors")
+
+
+def test_a_damaged_or_foreign_model_is_refused(model_path, tmp_path):
+    content = model_path.read_bytes()
+    foreign = safetensors.numpy.save({"weight": np.ones(3)})
+    flipped = content[:-500] + bytes([content[-500] ^ 1]) + content[-499:]
+    for wrong, message in (
+        (content[:-9], "damaged"),
+        (flipped, "checksum"),
+        (foreign, "no model of"),
+        (b"\x80\4", "no model"),
+    ):
+        (tmp_path / "m.safetensors").write_bytes(wrong)
+        with pytest.raises(trafficfsl.TrafficError, match=message):
+            trafficfsl.load_model(tmp_path / "m.safetensors")
