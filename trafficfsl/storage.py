@@ -58,6 +58,9 @@ class Location(NamedTuple):
         files = [info for info in self.filesystem.get_file_info(selector) if info.is_file]
         return sorted(files, key=lambda info: info.path)
 
+    def has_subfolders(self) -> bool:
+        return not all(i.is_file for i in self.filesystem.get_file_info(fs.FileSelector(self.path)))
+
     def open(self) -> Any:
         """Open for random access."""
         return self.filesystem.open_input_file(os.fsencode(self.path))

@@ -157,3 +157,11 @@ def test_a_hostile_label_stays_text(tmp_path, model_path):
 def test_progress_shows_only_on_a_terminal(tmp_path):
     assert "Extracting" in on_a_terminal("extract", SAMPLE, tmp_path / "o.parquet")
     assert start("extract", SAMPLE, tmp_path / "o.parquet").communicate()[1] == b""
+
+
+def test_a_label_prints_in_an_ascii_locale(tmp_path, model_path):
+    arguments = "enroll", model_path, CAPTURE, "--label", "café", "-o", tmp_path / "m.safetensors"
+    assert (
+        rb"caf\xe9"
+        in start(*arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"}).communicate()[0]
+    )

@@ -26,7 +26,7 @@ def json_lines(tmp_path, *rows):
 
 
 def test_sequences_keep_their_order_and_other_columns(imported, tmp_path):
-    first = ROW | {"gaps": [9, 0.5, 0.25], "label": 7, "start_time": 1.5e9, "mine": "b"}
+    first = ROW | {"gaps": [9, 0.5, 0.25], "label": " 7", "start_time": 1.5e9, "mine": "b"}
     second = {"sizes": [5, 6], "directions": [-1, 1], "gaps": [0, -3], "mine": "a"}
     flows = imported("sequences", json_lines(tmp_path, first, second))
     assert flows.select("mine", "label", "sizes", "gaps", "packets_down", "duration").rows() == [

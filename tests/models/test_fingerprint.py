@@ -87,7 +87,9 @@ def test_unknown_traffic_is_called_unknown_and_known_traffic_is_not(sample):
 
 
 def test_one_class_is_a_detector(sample):
-    result = trafficfsl.fit(sample.filter(label="postgresql", number=1)).predict(sample)
+    result = trafficfsl.fit(
+        sample.filter(label="postgresql", number=1), label="postgresql"
+    ).predict(sample)
     assert (result["prediction"].is_not_null() == (result["label"] == "postgresql")).mean() > 0.95
 
 

@@ -69,7 +69,7 @@ def test_no_labels_or_one_class_say_what_to_do(sample):
     with pytest.raises(trafficfsl.TrafficError, match=r"no labels.*--label NAME"):
         trafficfsl.fit(sample.with_columns(label=None))
     with pytest.raises(trafficfsl.TrafficError, match=r"two classes.*another class"):
-        trafficfsl.fit(sample.filter(label="ssh"), "cl-metaflow")
+        trafficfsl.fit(sample.filter(label="ssh"))
 
 
 def test_flows_without_payload_are_counted_and_keep_their_rows(sample, caplog):

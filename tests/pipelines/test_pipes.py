@@ -76,3 +76,16 @@ def test_a_reader_that_leaves_ends_the_command_quietly(model_path):
     process.stdout.close()
     send(process, pcap(Connection().whole()))
     assert process.wait(60) == 1 and process.stderr.read() == b""
+
+
+def test_a_replay_that_stalls_splits_no_flow(model_path):
+    process, other = start("predict", model_path, "-", bufsize=0), udp(ports=(7, 9))
+    for packets, seconds in (
+        ([*Connection().whole(), udp()], [0] * 8 + [490]),
+        ([other], [500]),
+        ([udp()], [510]),
+    ):
+        content = pcap(packets, [START + second * 10**9 for second in seconds])
+        send(process, content[len(HEADER) * (seconds[0] > 0) :])
+        next_line(process) if seconds[0] == 0 else time.sleep(0.3)
+    assert len(process.communicate()[0].splitlines()) == 2

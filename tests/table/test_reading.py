@@ -70,8 +70,15 @@ def test_damaged_foreign_and_newer_tables_are_told_apart(table, sample, tmp_path
             trafficfsl.read_flows(tmp_path / f"{name}.parquet")
 
 
-def test_sampling_is_even_and_keeps_small_classes_whole():
+def test_sampling_is_even_and_keeps_small_classes_and_rare_payloads_whole():
     frame = pl.DataFrame({"label": ["big"] * 50_000 + ["small"] * 7}).with_row_index()
+    frame = frame.with_columns(sizes=pl.when(pl.col("index") % 10_000 == 1).then([9]).otherwise([]))
     sample = sample_classes(frame.iter_slices(1000), 500, seed=0)
-    assert dict(sample["label"].value_counts().rows()) == {"big": 500, "small": 7}
+    assert dict(sample["label"].value_counts().rows()) == {"big": 505, "small": 7}
     assert sample["index"].is_sorted() and 22_000 < sample["index"].mean() < 28_000
+
+
+def test_a_table_saved_among_captures_does_not_hide_them(table, model, tmp_path):
+    (tmp_path / "flows.parquet").write_bytes(table.read_bytes())
+    (tmp_path / "ssh").symlink_to(SAMPLE / "ssh")
+    assert sum(map(len, trafficfsl.iter_predictions(model, tmp_path))) == 32

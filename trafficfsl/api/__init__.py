@@ -81,7 +81,7 @@ def fit(
 
     chosen = Options.of(**options)
     frame = training_flows(flows, _columns_for([method], chosen), chosen, where, label, labels)
-    return fit_model(frame, method, chosen)
+    return fit_model(frame, method, chosen, is_detector=label is not None)
 
 
 def evaluate(

@@ -1,6 +1,7 @@
 """The `trafficfsl` command. Each subcommand imports what it needs only when it runs."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -61,4 +62,6 @@ def commands() -> None:
 def main() -> None:
     # A scheduler's polite stop should tidy up just as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label must not end the run in a poor locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     commands(prog_name="trafficfsl")

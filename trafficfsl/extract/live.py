@@ -30,7 +30,8 @@ class LiveMeter(Meter):
         self._waiting: collections.deque[tuple[float, Array, Array]] = collections.deque()
 
     def run(self, chunks: Ahead[Decoded]) -> Iterator[Rows]:
-        capture_time, arrived, ticked = 0, time.monotonic(), time.monotonic()
+        earliest = latest = 0  # the times in the last chunk
+        arrived = ticked = time.monotonic()
         with contextlib.closing(chunks):
             while True:
                 try:
@@ -39,14 +40,15 @@ class LiveMeter(Meter):
                     break
                 except queue.Empty:
                     quiet = round((time.monotonic() - arrived) * NANOSECONDS)
-                    tracking.finish_idle_flows(self.tracker, capture_time + quiet)
+                    tracking.finish_idle_flows(self.tracker, earliest + quiet, latest + quiet)
                 else:
                     if len(chunk.packets):
-                        capture_time, arrived = int(chunk.packets["time"].min()), time.monotonic()
+                        times, arrived = chunk.packets["time"], time.monotonic()
+                        earliest, latest = int(times.min()), int(times.max())
                         yield from self.feed(chunk)
                 if time.monotonic() - ticked >= TICK_SECONDS:
                     ticked = time.monotonic()
-                    tracking.finish_idle_flows(self.tracker, capture_time)
+                    tracking.finish_idle_flows(self.tracker, earliest, latest)
                     yield from self.drain()
                     yield self._report_ready()  # even if empty: it tells the time
         yield from self.finish()

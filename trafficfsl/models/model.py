@@ -140,14 +140,16 @@ def train(learner: Learner, examples: Examples) -> None:
     learner.train(examples, held_out & is_plenty)
 
 
-def fit_model(flows: pl.DataFrame, method: str, options: Options) -> Model:
+def fit_model(flows: pl.DataFrame, method: str, options: Options, is_detector: bool) -> Model:
+    """One class is most often a slip in the folders, so a detector must be asked for."""
     frame = labelled_flows(as_frame(flows), options)
     learner = new_learner(method, options, common_settings(frame))
     classes, examples = examples_of(frame, learner.intake)
-    if len(classes) == 1 and not learner.detects_one_class:
+    if len(classes) == 1 and not (is_detector and learner.detects_one_class):
         raise TrafficError(
-            f"All flows have the label {classes[0]!r}, and {method} needs two classes or more. "
-            "Add captures of another class, or enroll these in a model that exists."
+            f"All flows have the label {classes[0]!r}, and training needs two classes or more. "
+            "Add captures of another class, in a folder of its own. For a detector of this one, "
+            "fit the method fingerprint with --label NAME."
         )
     train(learner, examples)
     trained_on = dict(zip(classes, examples.counts.tolist())) if learner.is_trained else {}

@@ -28,9 +28,10 @@ def table_files(place: Any) -> list[Location]:
     if location.is_folder():
         names = [file.base_name for file in location.listing()]
         visible = [name for name in names if not name.startswith((".", "_"))]
-        if all(name.endswith(".parquet") for name in visible) or any(map(_is_part, visible)):
-            return [location.child(name) for name in visible if name.endswith(".parquet")]
-        return []
+        parts = [name for name in visible if name.endswith(".parquet")]
+        # A table that was saved among captures does not make their folder a table.
+        is_table = any(map(_is_part, parts)) or (parts == visible and not location.has_subfolders())
+        return [location.child(name) for name in parts] if is_table else []
     is_named_so = location.path.lower().endswith(".parquet") and location.exists()
     kind = kind_of(location)
     return [location] if kind == PARQUET or (kind is None and is_named_so) else []

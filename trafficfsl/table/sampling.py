@@ -22,7 +22,11 @@ def sample_classes(
         joined = pl.concat(held, how="diagonal_relaxed", rechunk=False)
         if len(joined) <= most or "label" not in joined.columns:
             return joined
-        kept = joined.select(pl.col(LOT).rank("ordinal").over("label") <= most).to_series()
+        # Flows without payload are of no use, so they must not crowd out those that have some.
+        has_payload = pl.col("sizes").list.max().fill_null(0) > 0
+        kept = joined.select(
+            pl.col(LOT).rank("ordinal").over("label", has_payload) <= most
+        ).to_series()
         return joined if kept.all() else joined.filter(kept)
 
     for frame in frames:

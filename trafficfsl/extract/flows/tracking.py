@@ -74,9 +74,9 @@ def finish_open_flows(tracker: Tracker) -> int:
 
 
 @entry
-def finish_idle_flows(tracker: Tracker, now: int) -> int:
+def finish_idle_flows(tracker: Tracker, earliest: int, latest: int) -> int:
     """Let time pass without packets, for a source that is live."""
-    _sweep(tracker, now, now)
+    _sweep(tracker, earliest, latest)
     return 0
 
 

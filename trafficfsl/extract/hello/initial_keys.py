@@ -46,22 +46,22 @@ INNER_PAD, OUTER_PAD = (bytes(byte ^ pad for byte in range(256)) for pad in (0x3
 ECB = modes.ECB()
 
 
-def _hmac(key: bytes, message: bytes) -> bytes:
+def _hmacs(key: bytes, *messages: bytes) -> list[bytes]:
     # `hmac.digest` hands over the GIL on each call, and then queues for it behind other threads.
     block = key.ljust(64, b"\0")
-    inner = sha256(block.translate(INNER_PAD) + message).digest()
-    return sha256(block.translate(OUTER_PAD) + inner).digest()
+    inner, outer = block.translate(INNER_PAD), block.translate(OUTER_PAD)
+    return [sha256(outer + sha256(inner + message).digest()).digest() for message in messages]
 
 
 class InitialKeys:
     """The keys that follow from the connection ID to which a client first wrote."""
 
     def __init__(self, version: int, connection_id: bytes) -> None:
-        suite = SUITES[version]
-        secret = _hmac(_hmac(suite.salt, connection_id), CLIENT_LABEL)
-        self._cipher = AESGCM(_hmac(secret, suite.key_label)[:16])
-        self._iv = int.from_bytes(_hmac(secret, suite.iv_label)[:12])
-        self._masks = Cipher(algorithms.AES(_hmac(secret, suite.mask_label)[:16]), ECB).encryptor()
+        salt, *labels = SUITES[version]
+        (secret,) = _hmacs(_hmacs(salt, connection_id)[0], CLIENT_LABEL)
+        key, iv, mask_key = _hmacs(secret, *labels)
+        self._cipher, self._iv = AESGCM(key[:16]), int.from_bytes(iv[:12])
+        self._masks = Cipher(algorithms.AES(mask_key[:16]), ECB).encryptor()
 
     def open(self, packet: bytes, number_at: int) -> bytes | None:
         """Return the packet's frames, or None if it is not protected with these keys."""

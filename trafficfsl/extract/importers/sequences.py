@@ -113,10 +113,14 @@ def checked(frame: pl.DataFrame, source: str, rows_before: int) -> pl.DataFrame:
             converted = (
                 _timestamps(given) if name == "start_time" else given.cast(kind, strict=False)
             )
-            wanted = "epoch seconds or a timestamp" if name == "start_time" else f"of type {kind}"
+            wanted = (
+                "epoch seconds (not ms) or a timestamp"
+                if name == "start_time"
+                else f"of type {kind}"
+            )
             require(given.is_null() | converted.is_not_null(), f"{name} must be {wanted}")
             frame = frame.with_columns(converted)
-    return frame
+    return frame.with_columns(pl.col("^label$").str.strip_chars().replace("", None))
 
 
 def _timestamps(given: pl.Series) -> pl.Series:
