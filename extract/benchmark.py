@@ -4,6 +4,7 @@ python extract/benchmark.py [CAPTURES] [--only large.pcap] [--scale 0.1]
 """
 
 import argparse
+import compileall
 import contextlib
 import csv
 import importlib.util
@@ -138,6 +139,7 @@ def main() -> None:
     given = parser.parse_args()
     work = given.work or Path("runs", f"workloads-{given.captures.name}-{given.scale:g}")
     workloads = Workloads(given.captures, work, given.scale)
+    compileall.compile_dir(sample.parent, quiet=1)  # as pip has done for the peers
     run_once("trafficfsl", workloads.path("small.pcap"), False)  # compiles, if need be
     print("| Workload | Tool | Seconds | Against trafficfsl | Peak MB | Packets |")
     print("|---|---|--:|--:|--:|--:|")

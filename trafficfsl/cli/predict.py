@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     import polars as pl
 
 ROWS_SHOWN = 200
-NOT_SHOWN = ("label", "client_port", "protocol", "start_time")
+SHOWN = (
+    *("capture", "client_ip", "server", "flows", "share", "prediction", "confidence"),
+    *("nearest_flows", "deciding_sizes"),
+)
 
 
 @click.command("predict")
@@ -91,8 +94,15 @@ def _show(frames: Iterator["pl.DataFrame"]) -> None:
             pl.concat([shown, frame], how="diagonal_relaxed").head(ROWS_SHOWN),
             total + len(frame),
         )
-    shown = shown.drop(NOT_SHOWN, strict=False)
-    table(shown.columns, shown.rows())
+    unknown = pl.format("? (nearest {})", "nearest")
+    shown = shown.with_columns(prediction=pl.coalesce("prediction", unknown))
+    if {"server_name", "server_ip", "server_port"} <= {*shown.columns}:
+        server = pl.format("{}:{}", pl.coalesce("server_name", "server_ip"), "server_port")
+        shown = shown.with_columns(server=server)
+    names = [name for name in SHOWN if name in shown.columns and shown[name].count()]
+    if "server" in names and "capture" in names and shown["capture"].n_unique() == 1:
+        names.remove("capture")
+    table(names, shown.select(names).rows())
     if total > len(shown):
         note(
             f"These are the first {len(shown)} of {total:,} rows. Write them all with -o FILE.csv."

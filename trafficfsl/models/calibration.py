@@ -16,6 +16,7 @@ REJECTED_SHARE = 0.05  # of known traffic
 MANY_FLOWS, ENOUGH_HELD_OUT, MOST_HELD_OUT = 5000, 500, 10_000
 PRIOR_FLOWS, PRIOR_CAPTURES = 100, 10  # what a prior is worth
 PRIOR_STIFFNESS = 10.0
+ONE_CAPTURE_WORTH = 0.7  # of a flow, beside flows of many captures
 LEAST_POOLED = 4  # flows
 SHARPNESS_GRID = np.linspace(-5, 5, 41)
 SHOTS, SHARPNESS, THRESHOLD, POOLED_THRESHOLD = range(4)  # the columns of a prior
@@ -84,28 +85,32 @@ def fit_sharpness(logits: Array, labels: Array, expected: float | None = None) -
     return float(np.exp(min(coarse + SHARPNESS_GRID[::4] / 25, key=cost)))
 
 
-def from_prior(learner: Learner, counts: Array) -> Calibration:
+def has_several_captures(examples: Examples) -> Array:
+    """Tell it for each class. Flows of one capture are more alike than they will be in the next."""
+    one = np.zeros(examples.class_count, examples.captures.dtype)
+    one[examples.labels] = examples.captures
+    return np.bincount(examples.labels, examples.captures != one[examples.labels], len(one)) > 0
+
+
+def from_prior(learner: Learner, examples: Examples) -> Calibration:
+    counts = examples.counts
     if (prior := learner.prior()) is None:
         return Calibration(np.ones(1), np.full(len(counts), np.nan), np.full(len(counts), np.nan))
 
     def at(shots: Array, column: int) -> Array:
         return np.asarray(np.interp(np.log(shots), np.log(prior[:, SHOTS]), prior[:, column]))
 
-    thresholds = (
-        at(counts, column) * learner.scales(counts) for column in (THRESHOLD, POOLED_THRESHOLD)
-    )
+    worth = np.where(has_several_captures(examples), counts, counts * ONE_CAPTURE_WORTH)
+    thresholds = (at(worth, c) * learner.scales(counts) for c in (THRESHOLD, POOLED_THRESHOLD))
     return Calibration(at(np.median(counts, keepdims=True), SHARPNESS), *thresholds)
 
 
 def calibrate(learner: Learner, examples: Examples, folds: Array) -> Calibration:
     trial, counts = cross_validate(learner, examples, folds), examples.counts
-    expected, thresholds, pooled = from_prior(learner, counts)
-    has_prior = learner.prior() is not None
-    sharpness = fit_sharpness(
-        learner.logits(trial.scores), trial.labels, expected[0] if has_prior else None
-    )
-    # Flows of one capture are more alike than they will be in the next.
-    is_apart = np.array([len({*examples.captures[rows]}) > 1 for rows in examples.rows_by_class()])
+    expected, thresholds, pooled = from_prior(learner, examples)
+    has_prior, is_apart = learner.prior() is not None, has_several_captures(examples)
+    logits = learner.logits(trial.scores)
+    sharpness = fit_sharpness(logits, trial.labels, expected[0] if has_prior else None)
     # A class of five flows scores lower than one of thousands, so like sizes go together.
     sizes = np.log(counts) // np.log(20)
     for size in np.unique(sizes[trial.labels]):
@@ -124,6 +129,12 @@ def calibrate(learner: Learner, examples: Examples, folds: Array) -> Calibration
             own = part.scores[np.arange(len(top)), part.labels]
             floor = np.minimum(thresholds[classes], own.mean() - own.std())
             pooled[classes] = np.fmax(pooled[classes], floor)
+    # Where classes share much of their traffic, as sister devices do, a capture scores low even
+    # for its own class. No later capture need do better than the enrolled one did.
+    flows = np.bincount(trial.labels, minlength=len(counts))
+    own_totals = np.bincount(trial.labels, trial.scores[np.arange(len(trial.labels)), trial.labels], len(counts))
+    alone = ~is_apart & (flows >= LEAST_POOLED)
+    pooled[alone] = np.minimum(pooled[alone], own_totals[alone] / flows[alone])
     if not has_prior and len(trial.labels):  # classes of one flow take the most lenient
         thresholds, pooled = (np.nan_to_num(t, nan=np.nanmin(t)) for t in (thresholds, pooled))
     return Calibration(np.array([sharpness]), thresholds, pooled)

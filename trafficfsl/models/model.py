@@ -70,7 +70,7 @@ class Model:
         )
         if (head := learner.extend_head(model.head, examples)) is None:
             return enrolled_in(learner, self.method, self.trained_on, classes, examples)
-        calibration = calibrating.from_prior(learner, examples.counts)
+        calibration = calibrating.from_prior(learner, examples)
         for fresh, measured in zip(calibration, model.calibration):
             fresh[: len(measured)] = measured
         return Model(self.method, classes, self.trained_on, learner, examples, head, calibration)
