@@ -132,7 +132,9 @@ def calibrate(learner: Learner, examples: Examples, folds: Array) -> Calibration
     # Where classes share much of their traffic, as sister devices do, a capture scores low even
     # for its own class. No later capture need do better than the enrolled one did.
     flows = np.bincount(trial.labels, minlength=len(counts))
-    own_totals = np.bincount(trial.labels, trial.scores[np.arange(len(trial.labels)), trial.labels], len(counts))
+    own_totals = np.bincount(
+        trial.labels, trial.scores[np.arange(len(trial.labels)), trial.labels], len(counts)
+    )
     alone = ~is_apart & (flows >= LEAST_POOLED)
     pooled[alone] = np.minimum(pooled[alone], own_totals[alone] / flows[alone])
     if not has_prior and len(trial.labels):  # classes of one flow take the most lenient

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficfsl.extract.reading import containers
+from trafficfsl.extract.reading.codecs import ReadInto
 from trafficfsl.extract.reading.containers import Format, Problem
 from trafficfsl.extract.reading.sources import Source
-from trafficfsl.extract.reading.streams import ReadInto, open_plain
+from trafficfsl.extract.reading.streams import open_plain
 from trafficfsl.kernels import Array
 
 CHUNK_BYTES = 4 << 20
