@@ -34,7 +34,7 @@ from trafficfsl.models.options import Options
 CONTRAST_EPOCHS, EPISODE_EPOCHS, EPISODES_AN_EPOCH, EPISODES_A_GROUP = 3, 10, 100, 25
 DENSE_HIDDEN, DENSE_WIDTH, DENSE_NOISE, TEMPERATURE = 128, 16, 0.3, 0.1
 WAYS, SHOTS, QUERIES = 8, (1, 3, 5, 5), 8
-TABLE_PENALTY = 0.003  # pulls the weights towards the untrained ones, which serve any traffic
+TABLE_PENALTY = 0.006  # pulls the weights towards the untrained ones, which serve any traffic
 PRIOR_SHOTS, PRIOR_WAYS, PRIOR_GROUPS, PRIOR_EPISODES = (1, 5, 50), 5, 16, 6
 # The tables have met an episode's classes, so it looks surer than a new class will be.
 OPTIMISM = 1.15
@@ -77,8 +77,7 @@ class Weighting(training.Objective):
         super().__init__()
         self.census, self.examples, self.dense, self.spared = census, examples, dense, spared
         kinds, positions, sizes, repeats = CELL_SHAPE
-        cell_shapes = [(kinds, 1, 1, 1), (1, positions, 1, 1), (1, 1, sizes, 1), (1, 1, 1, repeats)]
-        cell_shapes += [(kinds, *shape[1:]) for shape in cell_shapes[1:]]
+        cell_shapes = (kinds, positions, 1, 1), (kinds, 1, sizes, 1), (kinds, 1, 1, repeats)
         common_shapes = (
             (kinds, RARITY_BINS, 1),
             (kinds, 1, SPREAD_BINS),
@@ -86,6 +85,7 @@ class Weighting(training.Objective):
         )
         self.cell_tables = nn.ParameterList(torch.zeros(shape) for shape in cell_shapes)
         self.common_tables = nn.ParameterList(torch.zeros(shape) for shape in common_shapes)
+        self.by_kind = nn.Parameter(torch.zeros(kinds, 1, 1))
         self.log_ridge = nn.Parameter(torch.tensor(math.log(defaults.RIDGE)))
         self.dense_logit = nn.Parameter(torch.tensor(-3.0))
         self.log_sharpness = nn.Parameter(torch.tensor(1.4))
@@ -93,11 +93,11 @@ class Weighting(training.Objective):
         self.samplers: dict[tuple[int, int], ClassSampler] = {}
 
     def tables(self) -> tuple[Tensor, Tensor]:
-        by_cell = torch.from_numpy(defaults.by_cell(will_learn=True)).log() + sum(self.cell_tables)
+        by_cell = torch.from_numpy(defaults.by_cell()).log() + sum(self.cell_tables)
         by_commonness = (
             torch.from_numpy(defaults.by_commonness()).log() + sum(self.common_tables) / 2
         )
-        return by_cell.exp().flatten(), by_commonness.exp().flatten()
+        return by_cell.exp().flatten(), (by_commonness + self.by_kind).exp().flatten()
 
     def episodes(
         self, count: int, shots: int, ways: int, random: np.random.Generator
@@ -163,8 +163,10 @@ class Weighting(training.Objective):
     def loss(self, batch: Episode) -> Tensor:
         logits = (self.scores(batch) / defaults.SCORE_UNIT).asinh() * self.log_sharpness.exp()
         truth = torch.arange(batch.ways).repeat_interleave(QUERIES)
-        penalty = sum(table.square().sum() for table in (*self.cell_tables, *self.common_tables))
-        return functional.cross_entropy(logits, truth) + TABLE_PENALTY * penalty
+        tables = (*self.cell_tables, *self.common_tables, self.by_kind)
+        return functional.cross_entropy(logits, truth) + TABLE_PENALTY * sum(
+            t.square().sum() for t in tables
+        )
 
     @torch.no_grad()
     def prior(self, random: np.random.Generator) -> Array:

@@ -21,6 +21,7 @@ from trafficfsl.models.neural.training import Objective, Schedule, low_precision
 PROJECTION_WIDTH = 128
 FIRST_TEMPERATURE, LOWEST_TEMPERATURE = 0.07, 0.025
 MASKED_SHARE = 0.5
+NORMALISING_FLOWS = 4096
 EPISODES_AN_EPOCH, TRAINING_QUERIES = 100, 15
 
 
@@ -52,6 +53,16 @@ class FlowObjective(Objective):
 
     def batch_loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def end_epoch(self) -> None:
+        """Measure batch normalisation on plain flows: its running means lag behind the weights."""
+        if not (self.shop.head and self.shop.head.adapts_encoder):
+            self.measure_normalisation()
+
+    def measure_normalisation(self) -> None:
+        inputs = self.shop.inputs
+        rows = torch.randperm(max(len(inputs), 2))[:NORMALISING_FLOWS] % len(inputs)
+        update_bn([inputs[rows]], self.encoder)
 
     def embed(self, inputs: Tensor) -> Tensor:
         with low_precision(inputs.device):
@@ -187,7 +198,7 @@ class Practising(FlowObjective):
         assert shop.head
         self.head, self.ways = shop.head, self.options.train_ways or stage.ways
         if self.head.adapts_encoder:  # it will keep to the running statistics, so they need a start
-            update_bn([shop.inputs[torch.randperm(len(shop.inputs))[:2048]]], self.encoder)
+            self.measure_normalisation()
 
     def batches(self, rows: Array, random: np.random.Generator) -> Iterator[Tensor]:
         """Yield (ways, shots + queries) rows. A small class repeats flows, but on one side only."""

@@ -58,6 +58,9 @@ class Objective(nn.Module):
     def loss(self, batch: Any) -> Tensor:
         raise NotImplementedError
 
+    def end_epoch(self) -> None:
+        pass
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -110,6 +113,7 @@ def run(
                 optimiser.zero_grad()
                 objective.loss(batch).backward()
                 optimiser.step()
+            objective.end_epoch()
             objective.eval()
             advance(1)
             if stops_early:
