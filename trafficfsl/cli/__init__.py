@@ -1,5 +1,6 @@
 """The `trafficfsl` command. Each subcommand imports what it needs only when it runs."""
 
+import gc
 import importlib
 import io
 import os
@@ -60,6 +61,7 @@ def commands() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # hunting for cycles would take a tenth of a short run
     # A scheduler's polite stop should tidy up just as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label must not end the run in a poor locale

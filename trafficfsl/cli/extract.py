@@ -1,4 +1,5 @@
 import json
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -56,6 +57,9 @@ def command(
     Example:
       trafficfsl extract pcaps/ flows.parquet
     """
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # unused here, and its threads start by spinning
     from trafficfsl.extract.output import check_output_name, write_output
     from trafficfsl.extract.plan import plan_extraction
     from trafficfsl.storage import shown

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 
 from trafficfsl.errors import TrafficError
@@ -22,16 +21,18 @@ def pending(
     captures: Sequence[Capture], entries: Sequence[Entry], report: Report
 ) -> Iterator[tuple[Capture, Entry]]:
     """Yield each capture that must be read, with the entry, still empty, that it will get."""
-    matches = _match([source for capture in captures for source in capture.sources], entries)
+    at_hand = [source for capture in captures for source in capture.sources]
+    matches = _match(at_hand, entries) if entries else {}
     taken = {entry.capture for entry in entries}
     for capture in captures:
         for sources, earlier in _regroup(capture, matches, report):
             if earlier:
                 entry = Entry(earlier.capture, earlier.origin, earlier.version + 1, earlier.labels)
             else:
-                numbered = (f"{sources[0].name}#{number}" for number in itertools.count(2))
-                names = itertools.chain([sources[0].name], numbered)
-                name = next(name for name in names if name not in taken)
+                name, number = sources[0].name, 1
+                while name in taken:
+                    number += 1
+                    name = f"{sources[0].name}#{number}"
                 taken.add(name)
                 entry = Entry(name, place_of(sources[0]), 1, list(capture.labels))
             yield Capture(entry.capture, tuple(sources), tuple(entry.labels)), entry

@@ -24,6 +24,7 @@ from trafficfsl.extract.parts.ledger import (
     digest,
     part_metadata,
     place_of,
+    table_parts,
 )
 from trafficfsl.extract.plan import Plan
 from trafficfsl.extract.report import Report
@@ -62,8 +63,10 @@ def update_folder(plan: Plan, folder: Location, scheduler: str | None) -> None:
                 task = dataclasses.replace(plan.tasks([capture])[0], live=True)
                 _follow_pipe(task, folder, number + len(jobs), recipe, plan.on_read)
                 plan.report.add(task.report)
-        ledger.refresh()
-        if not ledger.parts:  # an empty table still has a schema
+        # Only a capture that was read again, or another run on a store, leaves rows to drop.
+        if not folder.is_local or any(entry.version > 1 for entry in entries.values()):
+            ledger.refresh()
+        if not table_parts(folder):  # an empty table still has a schema
             schema = plan.labelling.schema
             write_table(_part(folder, number), schema, [], lambda: part_metadata(recipe, []))
         _remove_temporaries(folder)
@@ -117,7 +120,8 @@ def write_part(job: Job, on_read: Callable[[int], None] = lambda count: None) ->
                     )
                     frames.update(reading.frames)
             if pieces:
-                entries.append(dataclasses.replace(entry, pieces=pieces, frames=frames))
+                entry.pieces, entry.frames = pieces, frames
+                entries.append(entry)
         if not entries:
             raise _NothingRead
         return part_metadata(job.recipe, entries)

@@ -93,6 +93,10 @@ def part_metadata(recipe: Recipe, entries: Sequence[Entry]) -> dict[str, Any]:
     return table_metadata(report) | {LEDGER_KEY: {"recipe": vars(recipe), "entries": listed}}
 
 
+def table_parts(folder: Location) -> list[str]:
+    return [file.base_name for file in folder.listing() if file.base_name.endswith(".parquet")]
+
+
 class Ledger:
     def __init__(self, folder: Location, recipe: Recipe) -> None:
         self._folder, self._recipe = folder, recipe
@@ -105,8 +109,7 @@ class Ledger:
 
     def refresh(self) -> None:
         """Take in the parts that have appeared, and drop the rows that they supersede."""
-        names = [f.base_name for f in self._folder.listing() if f.base_name.endswith(".parquet")]
-        fresh = [name for name in names if name not in self.parts]
+        fresh = [name for name in table_parts(self._folder) if name not in self.parts]
         with ThreadPoolExecutor(FOOTER_READERS) as pool:
             self.parts.update(zip(fresh, pool.map(self._read_entries, fresh)))
         rivals = collections.defaultdict(list)

@@ -93,16 +93,17 @@ class ChunkReader:
                 return
             if not ended:
                 yield from self._pass_on()
+        is_unknown = int(cursor["format"]) == Format.UNKNOWN
         if error and not isinstance(error, EOFError):
             self.failures[number] = f"cannot be read to its end: {error}"
-        elif cursor["format"] == Format.UNKNOWN and not self._sources[number].required:
+        elif is_unknown and not self._sources[number].required:
             self.ignored.add(number)
         elif error or cursor["at"] < self._filled:
-            if cursor["format"] == Format.UNKNOWN and not error and self._filled - cursor["at"] < 4:
+            if is_unknown and not error and self._filled - cursor["at"] < 4:
                 self._note_problem(number, Problem.NOT_A_CAPTURE)
             else:
                 self.warnings[number] = "is cut short; its whole packets are kept"
-        elif cursor["format"] == Format.UNKNOWN:
+        elif is_unknown:
             self.warnings[number] = "is empty"
 
     def _note_problem(self, number: int, problem: Problem) -> None:
