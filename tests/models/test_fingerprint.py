@@ -143,3 +143,9 @@ def test_an_explanation_names_the_flow_itself_and_its_sizes(model, sample):
     signed = (flow["sizes"] * flow["directions"]).item().to_list()
     assert reason["nearest_flows"][0].startswith(f"postgresql #3 [{signed[0]} {signed[1]} ")
     assert len(reason["nearest_flows"]) == 3 and {*reason["deciding_sizes"]} & {*signed}
+
+
+def test_many_classes_are_all_learned():
+    flows = synthetic.applications(classes=80, flows=36, servers=2)
+    model = trafficfsl.fit(flows.filter(~HELD_OUT), epochs=0)
+    assert model.predict(flows.filter(HELD_OUT)).select(IS_RIGHT.mean()).item() > 0.95

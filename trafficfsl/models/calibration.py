@@ -14,6 +14,7 @@ from trafficfsl.models.learner import Learner
 
 REJECTED_SHARE = 0.05  # of known traffic
 MANY_FLOWS, ENOUGH_HELD_OUT, MOST_HELD_OUT = 5000, 500, 10_000
+MOST_FITTED = 150_000
 PRIOR_FLOWS, PRIOR_CAPTURES = 100, 10  # what a prior is worth
 PRIOR_STIFFNESS = 10.0
 ONE_CAPTURE_WORTH = 0.7  # of a flow, beside flows of many captures
@@ -61,7 +62,12 @@ def cross_validate(learner: Learner, examples: Examples, folds: Array) -> Trial:
         if len(held) >= ENOUGH_HELD_OUT:
             break
         rows = random.permutation(np.flatnonzero(folds == fold))[:MOST_HELD_OUT]
-        head = learner.fit_head(examples.take(np.flatnonzero(folds != fold)))
+        others = examples.take(np.flatnonzero(folds != fold))
+        if (
+            len(others) > MOST_FITTED
+        ):  # a second full fit is dear, and a sample errs on the lenient side
+            others = others.take(others.sample_rows(MOST_FITTED // others.class_count + 1, random))
+        head = learner.fit_head(others)
         scores.append(learner.scores(head, examples.flows.take(rows), examples.class_count))
         held = np.concatenate([held, rows])
     return Trial(np.concatenate(scores), examples.labels[held], examples.captures[held])

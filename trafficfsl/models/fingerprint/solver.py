@@ -21,6 +21,7 @@ LANES = np.dtype([("lane", "f4", BLOCK)])
 Lanes = Annotated[Array, LANES]
 FEW_FLOWS = 2000
 PASSES_WHEN_FEW, PASSES_WHEN_MANY, TOLERANCE = 30, 8, 0.003
+MANY_CLASSES, FULL_PASSES = 64, (0, 2, 5)
 SMALL_CLASS = 200  # flows; in a larger class, a token seen once is not worth a weight
 LEAST_WEIGHTS, WEIGHTS_A_FLOW = 2_500_000, 20
 LOOK_AHEAD = 8
@@ -61,8 +62,12 @@ def solve(
         if given is not None:
             start["lane"][:, :width] = given[:, first : first + width]
         random = np.random.default_rng(first)
-        for _ in range(PASSES_WHEN_FEW if is_few else PASSES_WHEN_MANY):
-            if not _descend(problem, random.permutation(len(labels)), first, start, duals, weights):
+        for number in range(PASSES_WHEN_FEW if is_few else PASSES_WHEN_MANY):
+            order = random.permutation(len(labels))
+            if not is_few and class_count > MANY_CLASSES and number not in FULL_PASSES:
+                # Most flows are nothing like this block's classes, and have no say in them.
+                order = order[duals["lane"].any(axis=1)[order]]
+            if not _descend(problem, order, first, start, duals, weights):
                 break
         return _strongest(weights["lane"][:, :width], keys, uses, first, most * width)
 
