@@ -54,12 +54,16 @@ class Location(NamedTuple):
 
     def listing(self, recursive: bool = False) -> list[Any]:
         """Return the `FileInfo` of each file inside, in a fixed order."""
-        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        selector = fs.FileSelector(os.fsencode(self.path), True, recursive)
         files = [info for info in self.filesystem.get_file_info(selector) if info.is_file]
         return sorted(files, key=lambda info: info.path)
 
-    def has_subfolders(self) -> bool:
-        return not all(i.is_file for i in self.filesystem.get_file_info(fs.FileSelector(self.path)))
+    def names(self) -> list[str]:
+        """Return what is directly inside, folders too, in a fixed order."""
+        if self.is_local:  # whose names need not be valid text, as PyArrow's must
+            return sorted(os.listdir(self.path))
+        selector = fs.FileSelector(self.path, allow_not_found=True)
+        return sorted(info.base_name for info in self.filesystem.get_file_info(selector))
 
     def open(self) -> Any:
         """Open for random access."""

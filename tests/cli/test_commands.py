@@ -165,3 +165,10 @@ def test_a_label_prints_in_an_ascii_locale(tmp_path, model_path):
         rb"caf\xe9"
         in start(*arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"}).communicate()[0]
     )
+
+
+def test_file_names_need_not_be_text(tmp_path, model_path):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    (folder / os.fsdecode(b"\xff.pcap")).write_bytes(CAPTURE.read_bytes())
+    verdict = json.loads(run("predict", model_path, folder, "--by", "capture").stdout)
+    assert (verdict["capture"], verdict["prediction"]) == (r"\udcff.pcap", "ssh")

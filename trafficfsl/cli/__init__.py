@@ -39,7 +39,7 @@ class Commands(click.Group):
         except BrokenPipeError:  # the reader has had enough, as `head` does
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(1)
-        except (TrafficError, OSError, MemoryError) as failure:
+        except (TrafficError, OSError, MemoryError, UnicodeError) as failure:
             error(str(failure) or "Out of memory.")
             ctx.exit(2 if isinstance(failure, UsageError) else 1)
         except KeyboardInterrupt:

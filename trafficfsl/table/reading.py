@@ -26,11 +26,10 @@ def table_files(place: Any) -> list[Location]:
         return []
     location = locate(place)
     if location.is_folder():
-        names = [file.base_name for file in location.listing()]
-        visible = [name for name in names if not name.startswith((".", "_"))]
+        visible = [name for name in location.names() if not name.startswith((".", "_"))]
         parts = [name for name in visible if name.endswith(".parquet")]
         # A table that was saved among captures does not make their folder a table.
-        is_table = any(map(_is_part, parts)) or (parts == visible and not location.has_subfolders())
+        is_table = any(map(_is_part, parts)) or parts == visible
         return [location.child(name) for name in parts] if is_table else []
     is_named_so = location.path.lower().endswith(".parquet") and location.exists()
     kind = kind_of(location)

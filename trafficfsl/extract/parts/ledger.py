@@ -94,7 +94,7 @@ def part_metadata(recipe: Recipe, entries: Sequence[Entry]) -> dict[str, Any]:
 
 
 def table_parts(folder: Location) -> list[str]:
-    return [file.base_name for file in folder.listing() if file.base_name.endswith(".parquet")]
+    return [name for name in folder.names() if name.endswith(".parquet")]
 
 
 class Ledger:
