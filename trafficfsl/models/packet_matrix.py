@@ -6,7 +6,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.flows import Flows
 from trafficfsl.models.options import Options
 
-SIZE, DIRECTION, GAP, WINDOW = range(4)
+SIZE, DIRECTION, GAP = range(3)  # the fourth channel is the TCP window
 
 
 def wanted_channels(options: Options) -> set[str]:
