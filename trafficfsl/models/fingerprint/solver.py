@@ -66,7 +66,7 @@ def solve(
             order = random.permutation(len(labels))
             if not is_few and class_count > MANY_CLASSES and number not in FULL_PASSES:
                 # Most flows are nothing like this block's classes, and have no say in them.
-                order = order[duals["lane"].any(axis=1)[order]]
+                order = order[duals["lane"][order].any(axis=1)]
             if not _descend(problem, order, first, start, duals, weights):
                 break
         return _strongest(weights["lane"][:, :width], keys, uses, first, most * width)
