@@ -105,9 +105,12 @@ class Inputs:
         return total
 
     def frames(
-        self, columns: Collection[str] | None = None, where: str | None = None, early: int = -1
+        self,
+        columns: Collection[str] | None = None,
+        where: str | None = None,
+        early: int | None = None,
     ) -> Iterator[pl.DataFrame]:
-        """Yield at least one frame. With `early` from 0, pipes are read as `LiveMeter` does."""
+        """Yield at least one frame. With `early`, pipes are read as `LiveMeter` does."""
         for part in self.parts:
             if isinstance(part, Table):
                 with progress.stage("Reading", part.rows()) as advance:
@@ -116,7 +119,7 @@ class Inputs:
                         advance(len(frame))
                 continue
             with part.showing_progress():
-                batches = part.batches(early if early >= 0 and part.has_pipe else None)
+                batches = part.batches(early if part.has_pipe else None)
                 empty = part.labelling.schema.empty_table()
                 for batch in itertools.chain((b for b in batches if b.num_rows), [empty]):
                     frame = matching(to_frame(batch), where)

@@ -1,7 +1,7 @@
 """Predictions for inputs of any size: as a stream here, or task by task on a cluster."""
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import polars as pl
@@ -28,7 +28,6 @@ def predictions_of(
     where: str | None,
     scheduler: str | None,
 ) -> Iterator[pl.DataFrame]:
-
     predicting.check_request(by, explain)
     reads = model.learner.intake.reads
     columns = {*columns_for(reads), *IDENTIFYING_COLUMNS}
@@ -45,16 +44,14 @@ def predictions_of(
 def _on_cluster(scheduler: str, work: Any, source: Inputs, model: Model) -> Iterator[pl.DataFrame]:
     for part in source.parts:
         if isinstance(part, Table):
-            tasks: Sequence[Table | Task] = [
-                Table(part.name, [f], part.prefixed) for f in part.files
-            ]
-        else:
-            tasks = part.tasks(part.captures())
-        for pieces, report in map_on_cluster(scheduler, work, tasks, model):
-            if not isinstance(part, Table):
-                part.report.add(report)
+            tables = [Table(part.name, [file], part.prefixed) for file in part.files]
+            for pieces, _ in map_on_cluster(scheduler, work, tables, model):
+                yield from pieces
+            continue
+        for pieces, report in map_on_cluster(scheduler, work, part.tasks(part.captures()), model):
+            part.report.add(report)
             yield from pieces
-        if not isinstance(part, Table) and len(source.parts) == 1:
+        if len(source.parts) == 1:
             check_something_read(part.report)
 
 
@@ -66,7 +63,6 @@ def _predict_task(
     explain: bool,
     where: str | None,
 ) -> tuple[list[pl.DataFrame], Report]:
-
     if isinstance(task, Table):
         return [predict_piece(f, model, by, explain) for f in task.frames(columns, where)], Report()
     frames = (matching(to_frame(batch), where) for batch in task.batches())
