@@ -10,6 +10,7 @@ from trafficfsl.table.settings import DEFAULT_PACKETS
 
 if TYPE_CHECKING:
     from trafficfsl.extract.plan import Plan
+    from trafficfsl.extract.report import Report
 
 
 @click.command("extract")
@@ -66,17 +67,17 @@ def command(
 
     check_output_name(output)
     plan = plan_extraction(inputs, **settings)
-    with options.interrupt_ends_pipe(plan.has_pipe), plan.showing_progress():
-        write_output(plan, output, scheduler)
+    with options.interrupt_ends_pipe(plan.has_pipe):
+        report = write_output(plan, output, scheduler)
     if as_json:
-        print(json.dumps(plan.report.to_dict()))
+        print(json.dumps(report.to_dict()))
     else:
-        _summarise(plan, shown(output))
-    close_with(plan.report)
+        _summarise(plan, report, shown(output))
+    close_with(report)
 
 
-def _summarise(plan: "Plan", output: str) -> None:
-    report, frames = plan.report, plan.report.frame_counts()
+def _summarise(plan: "Plan", report: "Report", output: str) -> None:
+    frames = report.frame_counts()
     others = {
         "unchanged": report.files_unchanged,
         "ignored as hidden or no capture": report.files_ignored,

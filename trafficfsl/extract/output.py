@@ -1,15 +1,14 @@
 """Carries out a plan: into one Parquet file, or into a folder of parts."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 
-from trafficfsl.cluster import map_on_cluster
 from trafficfsl.errors import TrafficError, UsageError
-from trafficfsl.extract.plan import Plan, table_metadata
+from trafficfsl.extract.plan import Plan, Run, table_metadata
 from trafficfsl.extract.report import Report
-from trafficfsl.extract.task import Task
 from trafficfsl.storage import PathLike, locate, shown
 from trafficfsl.table.writing import write_table
 
@@ -21,7 +20,7 @@ def check_output_name(output: PathLike) -> None:
         )
 
 
-def write_output(plan: Plan, output: PathLike, scheduler: str | None = None) -> None:
+def write_output(plan: Plan, output: PathLike, scheduler: str | None = None) -> Report:
     check_output_name(output)
     if scheduler and plan.has_pipe:
         raise UsageError("A cluster cannot read a pipe. Leave out --scheduler.")
@@ -29,15 +28,22 @@ def write_output(plan: Plan, output: PathLike, scheduler: str | None = None) -> 
     if shown(output).endswith("/"):
         from trafficfsl.extract.parts.folder import update_folder
 
-        update_folder(plan, target, scheduler)
-        return
+        return update_folder(plan, target, scheduler)
+    batches: Iterable[pa.RecordBatch]
+    if scheduler:
+        by_task: Run[list[pa.RecordBatch]] = plan.run_on_cluster(scheduler, list)
+        batches = itertools.chain.from_iterable(by_task)
+        report = by_task.report
+    else:
+        batches = run = plan.run()
+        report = run.report
 
     def metadata() -> dict[str, Any]:
-        check_something_read(plan.report)  # or an earlier table would give way to an empty one
-        return table_metadata(plan.report)
+        check_something_read(report)  # or an earlier table would give way to an empty one
+        return table_metadata(report)
 
-    batches = _batches_from_cluster(plan, scheduler) if scheduler else plan.batches()
-    write_table(target, plan.labelling.schema, batches, metadata)
+    write_table(target, plan.schema, batches, metadata)
+    return report
 
 
 def check_something_read(report: Report) -> None:
@@ -46,15 +52,3 @@ def check_something_read(report: Report) -> None:
             f"Found no capture among {report.files_ignored:,} files. Name pcap or pcapng files."
         )
         raise TrafficError("\n".join(report.failures.values()) or nothing)
-
-
-def _batches_from_cluster(plan: Plan, scheduler: str) -> Iterator[pa.RecordBatch]:
-    tasks = plan.tasks(plan.captures())
-    for task, (batches, report) in zip(tasks, map_on_cluster(scheduler, _run, tasks), strict=True):
-        plan.on_read(sum(source.size for source in task.sources))
-        plan.report.add(report)
-        yield from batches
-
-
-def _run(task: Task) -> tuple[list[pa.RecordBatch], Report]:
-    return list(task.batches()), task.report

@@ -2,15 +2,17 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
 from trafficfsl import progress
+from trafficfsl.cluster import map_on_cluster
 from trafficfsl.errors import UsageError, suggest
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.reading.chunks import ChunkReader
@@ -28,15 +30,31 @@ TASK_BYTES = 128 << 20  # fixed, so that the table does not depend on the number
 PEEK_BYTES = 1 << 14
 
 
-@dataclass
+Item = TypeVar("Item")
+
+
+class Run(Generic[Item]):
+    """Work that is done as it is iterated, once. After that, `report` is whole."""
+
+    def __init__(self, items: Iterator[Item], report: Report) -> None:
+        self._items = items
+        self.report = report
+
+    def __iter__(self) -> Iterator[Item]:
+        return self._items
+
+
+@dataclass(frozen=True)
 class Plan:
-    sources: list[Source]
+    """What to extract, and how. Running it leaves it as it is."""
+
+    sources: tuple[Source, ...]
     settings: Settings
     labelling: Labelling
     join: bool = False
     jobs: int | None = None
+    files_ignored: int = 0  # already when the inputs were listed
     report: Report = field(default_factory=Report)
-    on_read: Callable[[int], None] = lambda count: None
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -52,11 +70,16 @@ class Plan:
     def width(self) -> int:
         return self.jobs or usable_cores()
 
-    @contextlib.contextmanager
-    def showing_progress(self) -> Iterator[None]:
+    @property
+    def schema(self) -> pa.Schema:
+        return self.labelling.schema
+
+    def showing_progress(self) -> contextlib.AbstractContextManager[progress.Advance]:
         total = None if self.has_pipe else sum(source.size for source in self.sources)
-        with progress.stage("Extracting", total) as self.on_read:
-            yield
+        return progress.stage("Extracting", total)
+
+    def new_report(self) -> Report:
+        return Report(files_ignored=self.files_ignored)
 
     def captures(self) -> list[Capture]:
         labelled = [Capture(s.name, (s,), self.labelling.of(s)) for s in self.sources]
@@ -80,18 +103,51 @@ class Plan:
             room -= sum(source.size for source in capture.sources)
         return [Task(group, self.settings, self.labelling, self.width > 1) for group in groups]
 
+    def run(self, early: int | None = None) -> Run[pa.RecordBatch]:
+        """Give the whole table in order. With `early`, read as `LiveMeter` does."""
+        report = self.new_report()
+        return Run(self._batches(early, report), report)
+
+    def run_on_cluster(self, scheduler: str, work: Callable[..., Item], *shared: Any) -> Run[Item]:
+        """Give `work(batches, *shared)` for each task in order. It must use up the batches."""
+        if self.has_pipe:
+            raise UsageError("A cluster cannot read a pipe. Leave out --scheduler.")
+        report = self.new_report()
+        return Run(self._results(scheduler, work, shared, report), report)
+
     def batches(self, early: int | None = None) -> Iterator[pa.RecordBatch]:
-        """Yield the whole table in order. With `early`, read as `LiveMeter` does."""
+        run = self.run(early)
+        yield from run
+        self.report.add(run.report)
+
+    def _batches(self, early: int | None, report: Report) -> Iterator[pa.RecordBatch]:
         tasks = self.tasks(self.captures())
         if early is not None:
             tasks = [dataclasses.replace(task, live=True, early=early) for task in tasks]
-        lanes = (task.batches(self.on_read) for task in tasks)
-        if self.width == 1 or early is not None:
-            yield from itertools.chain.from_iterable(lanes)
-        else:
-            yield from chain_ahead(lanes, self.width, BATCHES_AHEAD)
+        with self.showing_progress() as on_read:
+            lanes = (task.batches(on_read) for task in tasks)
+            if self.width == 1 or early is not None:
+                yield from itertools.chain.from_iterable(lanes)
+            else:
+                yield from chain_ahead(lanes, self.width, BATCHES_AHEAD)
         for task in tasks:
-            self.report.add(task.report)
+            report.add(task.report)
+
+    def _results(
+        self, scheduler: str, work: Callable[..., Item], shared: Sequence[Any], report: Report
+    ) -> Iterator[Item]:
+        tasks = self.tasks(self.captures())
+        outcomes = map_on_cluster(scheduler, functools.partial(_work_on, work), tasks, *shared)
+        with self.showing_progress() as on_read:
+            for task, (result, task_report) in zip(tasks, outcomes, strict=True):
+                on_read(sum(source.size for source in task.sources))
+                report.add(task_report)
+                yield result
+
+
+def _work_on(work: Callable[..., Item], task: Task, *shared: Any) -> tuple[Item, Report]:
+    result = work(task.batches(), *shared)
+    return result, task.report
 
 
 def plan_extraction(
@@ -111,7 +167,7 @@ def plan_extraction(
         sources, hidden = find_sources(given)
     else:
         sources, hidden = [scapy_source(given)], 0
-    return Plan(sources, chosen, labelling, join, jobs, Report(files_ignored=hidden))
+    return Plan(tuple(sources), chosen, labelling, join, jobs, hidden)
 
 
 def table_metadata(report: Report) -> dict[str, Any]:

@@ -43,26 +43,27 @@ class Job(NamedTuple):
     recipe: Recipe
 
 
-def update_folder(plan: Plan, folder: Location, scheduler: str | None) -> None:
+def update_folder(plan: Plan, folder: Location, scheduler: str | None) -> Report:
     recipe = Recipe.of(plan)
-    with _locked(folder):
+    total = plan.new_report()
+    with _locked(folder), plan.showing_progress() as on_read:
         ledger = Ledger(folder, recipe)
         number = 1 + max((int(n.split("-")[1]) for n in ledger.parts if _is_ours(n)), default=0)
         captures = plan.captures()
         files = [capture for capture in captures if not capture.sources[0].is_pipe]
-        todo = list(pending(files, ledger.entries, plan.report))
+        todo = list(pending(files, ledger.entries, total))
         entries = {entry.capture: entry for _, entry in todo}
         jobs = [
             Job(task, [entries[c.name] for c in task.captures], _part(folder, number + at), recipe)
             for at, task in enumerate(plan.tasks([capture for capture, _ in todo]))
         ]
-        for report in _run(jobs, plan, scheduler):
-            plan.report.add(report)
+        for report in _run(jobs, plan, scheduler, on_read):
+            total.add(report)
         for capture in captures:
             if capture.sources[0].is_pipe:
                 task = dataclasses.replace(plan.tasks([capture])[0], live=True)
-                _follow_pipe(task, folder, number + len(jobs), recipe, plan.on_read)
-                plan.report.add(task.report)
+                _follow_pipe(task, folder, number + len(jobs), recipe, on_read)
+                total.add(task.report)
         # Only a capture that was read again, or another run on a store, leaves rows to drop.
         if not folder.is_local or any(entry.version > 1 for entry in entries.values()):
             ledger.refresh()
@@ -70,6 +71,7 @@ def update_folder(plan: Plan, folder: Location, scheduler: str | None) -> None:
             schema = plan.labelling.schema
             write_table(_part(folder, number), schema, [], lambda: part_metadata(recipe, []))
         _remove_temporaries(folder)
+    return total
 
 
 def _part(folder: Location, number: int) -> Location:
@@ -80,10 +82,12 @@ def _is_ours(name: str) -> bool:
     return name.startswith("part-") and name[5:12].isdigit() and name[12] == "-"
 
 
-def _run(jobs: list[Job], plan: Plan, scheduler: str | None) -> Iterator[Report]:
+def _run(
+    jobs: list[Job], plan: Plan, scheduler: str | None, advance: Callable[[int], None]
+) -> Iterator[Report]:
     if scheduler:
         for job, report in zip(jobs, map_on_cluster(scheduler, write_part, jobs), strict=True):
-            plan.on_read(sum(source.size for source in job.task.sources))
+            advance(sum(source.size for source in job.task.sources))
             yield report
         return
     stopped = threading.Event()
@@ -91,7 +95,7 @@ def _run(jobs: list[Job], plan: Plan, scheduler: str | None) -> Iterator[Report]
     def on_read(count: int) -> None:
         if stopped.is_set():
             raise KeyboardInterrupt
-        plan.on_read(count)
+        advance(count)
 
     pool = ThreadPoolExecutor(plan.width)
     try:
