@@ -41,6 +41,9 @@ def labelled(tmp_path):
         RULES,
         "\ufeff" + RULES.replace(",", ";").replace("\n", "\r\n"),
         RULES.replace(",", "\t"),
+        RULES.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        "Rules, by label\r" + RULES.replace(",", "|").replace("\n", "\r"),
+        RULES.replace("web,", ",,,443,,,\nweb,"),
         "sep=;\nOffice rules;;\n;;\n" + RULES.replace(",", " ; ").replace("\n", "\n;;;;;;\n\n"),
         RULES.replace("label,server_name,address", "Label,Server Name,NETWORK").replace(
             "udp", "UDP"
@@ -78,10 +81,13 @@ def test_rules_as_people_save_them_give_the_same_labels(labelled, rules):
         ("label,address\n\na,1.2.3", "line 3.*no address"),
         ('label,port\na,"80,443"', "line 2.*one port or two"),
         ("label,port\na,80,443", "line 2.*no heading"),
-        ("label,port\n,80", "line 2.*no label"),
+        ("label,port\n,80", "no rule with a label"),
         ("label,port\na,80\nExported today", "line 3.*no conditions"),
         ("name,port\na,80", "'label' column"),
-        ("label\ncafé".encode("cp1252"), "UTF-8"),
+        ("label,mac\na,02:00", "line 2.*no MAC"),
+        ("label,ports\na,80", "line 1.*Did you mean 'port'"),
+        ("label,group\na,1", "'group', which these flows lack"),
+        (pcap([udp()]), "no CSV text|'label' column"),
     ],
 )
 def test_an_unclear_rule_is_named_by_line_and_cause(labelled, rules, message):

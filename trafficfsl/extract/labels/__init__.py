@@ -1,6 +1,5 @@
 """Where flows get their labels: from a name, their file's path, or a list of rules."""
 
-import dataclasses
 import hashlib
 import os
 import re
@@ -51,7 +50,7 @@ class Labelling:
         """Describe the scheme, so that two that label alike read alike."""
         if self.rules is None:
             return "by --label" if self.scheme == "name" else self.scheme
-        meaning = repr([dataclasses.replace(rule, line=0) for rule in self.rules.rules])
+        meaning = repr([(rule.label, rule.conditions) for rule in self.rules.rules])
         return f"by rules {hashlib.sha256(meaning.encode()).hexdigest()[:8]}"
 
     @property

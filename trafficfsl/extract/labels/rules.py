@@ -1,84 +1,129 @@
 """Labels flows by the first rule that matches them."""
 
 import collections
-import ipaddress
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from trafficfsl.errors import TrafficError
+from trafficfsl.extract.labels.conditions import Pattern, PatternIndex, Range, RangeIndex
 from trafficfsl.kernels import Array
 from trafficfsl.table import columns
 
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
-WORD = (1 << 64) - 1
+Columns: TypeAlias = tuple[str, ...]  # a condition holds if it does in one of them
+Condition: TypeAlias = Range | Pattern
+NO_RULE = NO_CONDITION = -1
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A condition that is None always holds."""
-
     line: int
     label: str
-    capture: str | None = None  # a regular expression, as is `server_name`
-    server_name: str | None = None
-    address: Network | None = None
-    port: tuple[int, int] | None = None  # lowest and highest
-    protocol: int | None = None
-    start: int | None = None  # nanoseconds
-    end: int | None = None
-
-    def matching(self, rows: Array, scalars: Array, texts: Mapping[str, pa.Array]) -> Array:
-        """Return those of the row numbers `rows` that meet every condition."""
-        if self.protocol is not None:
-            rows = rows[scalars["protocol"][rows] == self.protocol]
-        if self.port is not None:
-            (low, high), ports = (
-                self.port,
-                (scalars[f"{e}_port"][rows] for e in ("client", "server")),
-            )
-            rows = rows[np.logical_or(*((low <= port) & (port <= high) for port in ports))]
-        if self.start is not None:
-            rows = rows[scalars["start_time"][rows] >= self.start]
-        if self.end is not None:
-            rows = rows[scalars["start_time"][rows] < self.end]
-        if self.address is not None:
-            rows = rows[scalars["version"][rows] == self.address.version]
-            rows = rows[_touches(self.address, scalars["addresses"][rows].view(np.uint64))]
-        for name, pattern in (("capture", self.capture), ("server_name", self.server_name)):
-            if pattern is not None and len(rows):
-                hits = pc.match_substring_regex(texts[name].dictionary, pattern)
-                matched = pc.indices_nonzero(hits.take(texts[name].indices))
-                rows = np.intersect1d(rows, np.from_dlpack(matched).astype(rows.dtype), True)
-        return rows
+    conditions: Mapping[Columns, Condition]
 
 
-def _touches(network: Network, words: Array) -> Array:
-    """Tell which rows have either address, as two words each, inside `network`."""
-    prefix, mask = (
-        np.array([int(value) >> 64, int(value) & WORD] * 2, np.uint64)
-        for value in (network.network_address, network.netmask)
-    )
-    same = (words & mask) == prefix
-    return np.asarray(same[:, 0] & same[:, 1] | same[:, 2] & same[:, 3])
+class _Asked(NamedTuple):
+    """What all the rules ask of the same columns."""
+
+    conditions: list[Any]  # each once
+    numbers: Array  # for each rule, the position of its condition, or NO_CONDITION
+
+
+class _Search:
+    """Finds the rows of one frame that meet a rule's condition on some columns."""
+
+    def __init__(self, asked: _Asked, names: Columns, frame: pl.DataFrame) -> None:
+        kind = RangeIndex if isinstance(asked.conditions[0], Range) else PatternIndex
+        self._indexes = [kind(asked.conditions, frame[name]) for name in names]
+        self._numbers = asked.numbers
+        counts = np.sum([index.counts for index in self._indexes], axis=0)
+        self.counts = np.where(asked.numbers == NO_CONDITION, np.inf, counts[asked.numbers])
+
+    def rows(self, rule: int) -> Array:
+        return np.concatenate([index.positions(self._numbers[rule]) for index in self._indexes])
+
+    def narrowed(self, rule: int, rows: Array) -> Array:
+        if (number := self._numbers[rule]) == NO_CONDITION:
+            return rows
+        return np.asarray(rows[np.any([index.holds(number, rows) for index in self._indexes], 0)])
 
 
 @dataclass(frozen=True)
 class Rules:
     rules: tuple[Rule, ...]
 
-    def apply(
-        self, scalars: Array, made: Mapping[str, pa.Array], matches: collections.Counter[int]
-    ) -> pa.Array:
-        """Return the label column, and add to the count of each rule's line in `matches`."""
-        texts = {name: made[name].dictionary_encode() for name in ("capture", "server_name")}
-        chosen, unlabelled = np.zeros(len(scalars), np.int32), np.arange(len(scalars))
-        for number, rule in enumerate(self.rules, start=1):
-            rows = rule.matching(unlabelled, scalars, texts)
-            matches[rule.line] += len(rows)
-            if len(rows):
-                chosen[rows] = number
-                unlabelled = np.flatnonzero(chosen == 0)
-        return columns.choices(columns.strings([None, *(r.label for r in self.rules)]), chosen)
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the rules read."""
+        return sorted({name for names in self._asked for name in names})
+
+    def label_frame(
+        self, frame: pl.DataFrame, matches: collections.Counter[int] | None = None
+    ) -> pl.DataFrame:
+        """Replace `label`, with null where no rule matches. `matches` counts flows by line."""
+        return frame.with_columns(label=pl.Series(self._labels(frame, matches), dtype=pl.String))
+
+    def label_batch(
+        self, batch: pa.RecordBatch, matches: collections.Counter[int] | None = None
+    ) -> pa.RecordBatch:
+        """Like `label_frame`, for rows on their way into a table."""
+        wanted = {"label", *self.columns}  # one column at least, which tells the length
+        read = batch.select([name for name in batch.schema.names if name in wanted])
+        labels = self._labels(cast(pl.DataFrame, pl.from_arrow(read)), matches)
+        return batch.set_column(batch.schema.get_field_index("label"), "label", labels)
+
+    def apply(self, scalars: Array, made: Any, matches: collections.Counter[int]) -> pa.Array:
+        return self.label_batch(pa.RecordBatch.from_pydict(made), matches)["label"]
+
+    @functools.cached_property
+    def _asked(self) -> dict[Columns, _Asked]:
+        asked = {}
+        for names in {names for rule in self.rules for names in rule.conditions}:
+            conditions = [rule.conditions.get(names) for rule in self.rules]
+            distinct = [condition for condition in dict.fromkeys(conditions) if condition]
+            positions = {condition: number for number, condition in enumerate(distinct)}
+            numbers = [positions[each] if each else NO_CONDITION for each in conditions]
+            asked[names] = _Asked(distinct, np.array(numbers))
+        return asked
+
+    def _labels(self, frame: pl.DataFrame, matches: collections.Counter[int] | None) -> pa.Array:
+        chosen = self._first_matches(frame)
+        if matches is not None:
+            numbers, counts = np.unique(chosen[chosen != NO_RULE], return_counts=True)
+            matches.update({self.rules[n].line: int(count) for n, count in zip(numbers, counts)})
+        labels = columns.strings([None, *(rule.label for rule in self.rules)])
+        return columns.choices(labels, chosen - NO_RULE)
+
+    def _first_matches(self, frame: pl.DataFrame) -> Array:
+        """Return the position of each row's rule, or NO_RULE."""
+        self._check_columns(frame)
+        searches = [_Search(asked, names, frame) for names, asked in self._asked.items()]
+        chosen = np.full(len(frame), NO_RULE, np.int32)
+        # Each rule starts from its condition that the fewest rows meet; the last line is "none".
+        counts = np.array([*(s.counts for s in searches), np.full(len(self.rules), len(frame))])
+        narrowest = counts.argmin(axis=0)
+        for rule in np.flatnonzero(counts.min(axis=0)).tolist():
+            start = searches[narrowest[rule]] if narrowest[rule] < len(searches) else None
+            rows = start.rows(rule) if start else np.arange(len(frame))
+            rows = rows[chosen[rows] == NO_RULE]
+            for search in searches:
+                if search is not start:
+                    rows = search.narrowed(rule, rows)
+            chosen[rows] = rule
+        return chosen
+
+    def _check_columns(self, frame: pl.DataFrame) -> None:
+        if missing := [name for name in self.columns if name not in frame.columns]:
+            advice = (
+                "Give the table that `discover` wrote with them."
+                if "group" in missing
+                else "Keep that column in the flows, or take it out of the rules."
+            )
+            raise TrafficError(
+                f"The rules ask for {missing[0]!r}, which these flows lack. {advice}"
+            )

@@ -2,138 +2,170 @@
 
 import csv
 import io
-import ipaddress
+import itertools
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import chardet
 
 from trafficfsl.errors import TrafficError, suggest
-from trafficfsl.extract.labels.rules import Network, Rule, Rules
-from trafficfsl.extract.labels.times import day_comes_first, parse_time
-from trafficfsl.storage import Location
+from trafficfsl.extract.labels import cells
+from trafficfsl.extract.labels.conditions import Pattern, Range
+from trafficfsl.extract.labels.rules import Columns, Condition, Rule, Rules
+from trafficfsl.extract.labels.times import MAX_NANOSECONDS, day_comes_first, parse_time
+from trafficfsl.storage import Location, PathLike, locate
 
-DELIMITERS = ",;\t|"
-PROTOCOLS = {"icmp": 1, "igmp": 2, "tcp": 6, "udp": 17, "gre": 47, "esp": 50, "icmpv6": 58}
-PROTOCOLS |= {"sctp": 132}
-COLUMNS = ("label", "capture", "address", "port", "protocol", "server_name", "start", "end")
-OTHER_SPELLINGS = {"network": "address", "servername": "server_name"}
+# By heading: the flow table's columns that it is about, and how its cells are read.
+CONDITIONS: dict[str, tuple[Columns, Callable[[str], Condition]]] = {
+    "capture": (("capture",), cells.path),
+    "group": (("group",), cells.group),
+    "address": (("client_ip", "server_ip"), cells.network),
+    "client_ip": (("client_ip",), cells.network),
+    "server_ip": (("server_ip",), cells.network),
+    "port": (("client_port", "server_port"), cells.ports),
+    "client_port": (("client_port",), cells.ports),
+    "server_port": (("server_port",), cells.ports),
+    "mac": (("client_mac", "server_mac"), cells.mac),
+    "client_mac": (("client_mac",), cells.mac),
+    "server_mac": (("server_mac",), cells.mac),
+    "protocol": (("protocol",), cells.protocol),
+    "vlan": (("vlan",), cells.vlans),
+    "server_name": (("server_name",), cells.name),
+    "dns_name": (("dns_name",), cells.name),
+    "http_host": (("http_host",), cells.name),
+    "community_id": (("community_id",), Pattern),
+}
+TIMES = ("start", "end")
+HEADINGS = ("label", *CONDITIONS, *TIMES)
+OTHER_SPELLINGS = {name.replace("_", ""): name for name in HEADINGS} | {"network": "address"}
 REMARKS = ("note", "notes", "comment", "comments", "description", "remark", "remarks")
 ANYTHING = ("", "*", "any")
 
-Row = tuple[int, list[str]]  # its line, and its cells
+# Among all encodings, the one accent in a short file is too little to go by.
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+DELIMITERS = ",;\t|"
+HEADER_CANDIDATES = 5  # a title may hold the word "label" too
 
 
-def read_rules(location: Location) -> Rules:
-    try:
-        text = location.read().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise TrafficError(f"{location} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_rules(place: PathLike | Location) -> Rules:
+    location = locate(place)
     line = 1
     try:
-        (line, header), *rows = _from_header_on(text)
-        names = _column_names(header)
-        times = [cell for _, row in rows for n, cell in zip(names, row) if n in ("start", "end")]
-        day_first, rules = day_comes_first(times), []
-        for line, cells in rows:
-            if [_name(cell) for cell in cells] != [_name(cell) for cell in header]:
-                rules.append(_rule(line, names, cells, day_first))
+        header, *rows = _from_header_on(_text_of(location))
+        line = header.line
+        headings = _headings(header.cells)
+        day_first = day_comes_first(
+            cell for row in rows for heading, cell in zip(headings, row.cells) if heading in TIMES
+        )
+        rules = []
+        for row in rows:
+            line = row.line
+            if _is_labelled(row, headings):
+                rules.append(_rule(row, headings, day_first))
     except (ValueError, csv.Error) as error:
         raise TrafficError(f"{location}, line {line}: {error}") from None
     if not rules:
-        raise TrafficError(f"{location} has a header but no rules.")
+        raise TrafficError(f"{location} has no rule with a label. Fill in its 'label' column.")
     return Rules(tuple(rules))
 
 
-def _name(cell: str) -> str:
-    name = re.sub(r"[\s_-]+", "_", cell.lower())
+def _text_of(location: Location) -> str:
+    content = location.read()
+    found = chardet.detect(content, include_encodings=ENCODINGS, max_bytes=len(content) + 1)
+    try:
+        return content.decode(found["encoding"] or "utf-8")
+    except UnicodeDecodeError:
+        raise TrafficError(f"{location} is no CSV text. Save it as 'CSV UTF-8'.") from None
+
+
+def _heading(cell: str) -> str:
+    name = re.sub(r"[\s_-]+", "_", cell.strip().lower())
     return OTHER_SPELLINGS.get(name, name)
 
 
 def _from_header_on(text: str) -> list[Row]:
-    """Find the header by its `label` cell, which also tells the delimiter."""
-    readings: list[list[Row]] = []
-    for delimiter in DELIMITERS:
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        rows = [(line, cells) for line, cells in rows if any(cells) and cells[0][:2] != "# "]
-        readings += [rows[at:] for at, row in enumerate(rows) if "label" in map(_name, row[1])][:3]
+    """Find the header, which has a `label` cell, and read on with the delimiter that it shows."""
+    lines = list(io.StringIO(text, newline=""))
+    mentions = (at for at, line in enumerate(lines) if re.search(r"(?i)\blabel\b", line))
+    readings = [_rows(lines, at) for at in itertools.islice(mentions, HEADER_CANDIDATES)]
+    readings = [rows for rows in readings if rows and "label" in map(_heading, rows[0].cells)]
     if not readings:
         raise ValueError("no row names a 'label' column. Start with a header, such as label,port.")
-    return max(readings, key=lambda rows: len({*map(_name, rows[0][1])} & {*COLUMNS}))
+    return max(readings, key=lambda rows: len({*map(_heading, rows[0].cells)} & {*HEADINGS}))
 
 
-def _column_names(header: list[str]) -> list[str]:
-    names = [_name(cell) for cell in header]
-    for cell, name in zip(header, names):
-        if name not in (*COLUMNS, *REMARKS, ""):
-            advice = suggest(name, (*COLUMNS, "notes"))
+def _rows(lines: list[str], start: int) -> list[Row]:
+    try:
+        delimiter = csv.Sniffer().sniff(lines[start], DELIMITERS).delimiter
+    except csv.Error:  # one column
+        delimiter = ","
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    rows = [Row(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    return [row for row in rows if any(row.cells) and not row.cells[0].startswith("# ")]
+
+
+def _headings(header: list[str]) -> list[str]:
+    """Return each column's heading; 'notes' for any that is only there to be read."""
+    headings = []
+    describes_groups = "group" in map(_heading, header)  # as in the file that `discover` writes
+    for cell in header:
+        heading = _heading(cell)
+        if heading in (*HEADINGS, ""):
+            headings.append(heading)
+        elif heading in REMARKS or describes_groups:
+            headings.append("notes")
+        else:
+            advice = suggest(heading, (*HEADINGS, "notes"))
             raise ValueError(f"there is no column {cell!r}. {advice}")
-    return names
+    return headings
 
 
-def _rule(line: int, names: list[str], cells: list[str], day_first: bool | None) -> Rule:
-    parsers: dict[str, Callable[[str], Any]] = {
-        "label": str,
-        "capture": lambda cell: "(^|/)" + _pattern(cell.replace("\\", "/").removeprefix("./")),
-        "server_name": lambda cell: "(?i)^" + _pattern(cell.rstrip(".")),
-        "address": _network,
-        "port": _ports,
-        "protocol": _protocol,
-        "start": lambda cell: parse_time(cell, day_first),
-        "end": lambda cell: parse_time(cell, day_first),
-    }
-    fields: dict[str, Any] = {}
-    for name, cell in zip([*names, *[""] * len(cells)], cells):
-        if not cell or name in REMARKS or (name != "label" and cell.lower() in ANYTHING):
+def _is_labelled(row: Row, headings: list[str]) -> bool:
+    filled = [(heading, cell) for heading, cell in zip(headings, row.cells) if cell]
+    is_header_again = all(_heading(cell) == h for h, cell in filled if h != "notes")
+    return any(heading == "label" for heading, _ in filled) and not is_header_again
+
+
+def _filled_cells(row: Row, headings: Iterable[str]) -> dict[str, str]:
+    filled = {}
+    for heading, cell in itertools.zip_longest(headings, row.cells, fillvalue=""):
+        if not cell or heading == "notes" or (heading != "label" and cell.lower() in ANYTHING):
             continue
-        if not name:
+        if not heading:
             raise ValueError(f"{cell!r} is in a column that has no heading.")
-        if name in fields:
-            raise ValueError(f"two columns give the {name}. Keep one of them.")
-        fields[name] = parsers[name](cell)
-    if "label" not in fields:
-        raise ValueError("the rule has no label.")
-    if len(fields) == 1 and len(cells) < len([name for name in names if name]):
+        if heading in filled:
+            raise ValueError(f"two columns give the {heading}. Keep one of them.")
+        filled[heading] = cell
+    return filled
+
+
+def _rule(row: Row, headings: list[str], day_first: bool | None) -> Rule:
+    filled = _filled_cells(row, headings)
+    label = filled.pop("label")
+    if not filled and len(row.cells) < sum(map(bool, headings)):
         raise ValueError(
-            f"{fields['label']!r} has no conditions. To label all other flows so, put * in a "
+            f"{label!r} has no conditions. To label all other flows so, put * in a "
             "second column; otherwise remove the line."
         )
-    if fields.get("start", 0) >= fields.get("end", float("inf")):
+    conditions = {
+        names: parse(filled[heading])
+        for heading, (names, parse) in CONDITIONS.items()
+        if heading in filled
+    }
+    if "start" in filled or "end" in filled:
+        conditions["start_time",] = _period(filled.get("start"), filled.get("end"), day_first)
+    return Rule(row.line, label, conditions)
+
+
+def _period(start: str | None, end: str | None, day_first: bool | None) -> Range:
+    first = parse_time(start, day_first) if start else 0
+    last = parse_time(end, day_first) - 1 if end else MAX_NANOSECONDS
+    if first > last:
         raise ValueError("the end is not after the start. A date alone means its first moment.")
-    return Rule(line, **fields)
-
-
-def _pattern(cell: str) -> str:
-    return re.escape(cell).replace(r"\*", ".*").replace(r"\?", ".").replace(r"\ ", " ") + "$"
-
-
-def _network(cell: str) -> Network:
-    try:
-        return ipaddress.ip_network(cell, strict=False)
-    except ValueError:
-        raise ValueError(f"{cell!r} is no address or network, such as 192.0.2.0/24.") from None
-
-
-def _whole_number(cell: str) -> int | None:
-    """Read a number that a spreadsheet may have given decimals or a thousands separator."""
-    match = re.fullmatch(r"(\d{1,5}|\d{1,2}[,.' \xa0\u202f]\d{3})([.,]00?)?", cell)
-    return int(re.sub(r"\D", "", match[1])) if match else None
-
-
-def _ports(cell: str) -> tuple[int, int]:
-    if re.fullmatch(r"\d+, ?\d+", cell) and not re.fullmatch(r"\d+,00?", cell):
-        raise ValueError(f"{cell!r} may be one port or two. Write each in digits, on its own line.")
-    ends = [_whole_number(end.strip()) for end in re.split("[-–]", cell, maxsplit=1)]
-    low, high = ends[0], ends[-1]
-    if low is None or high is None or not low <= high <= 0xFFFF:
-        raise ValueError(f"{cell!r} is no port or range of ports, such as 443 or 8000-8100.")
-    return low, high
-
-
-def _protocol(cell: str) -> int:
-    number = PROTOCOLS.get(cell.lower()) or _whole_number(cell)
-    if number is None or number > 0xFF:
-        raise ValueError(f"{cell!r} is no protocol name or number. {suggest(cell, PROTOCOLS)}")
-    return number
+    return Range(first, last)
