@@ -45,8 +45,13 @@ class BatchBuilder:
             made[name] = columns.view(name, values)
         offsets = series.pop("offsets")
         made |= {name: columns.lists(name, offsets, values) for name, values in series.items()}
+        start_type = SCHEMA.field("start_time").type
+        ticks = scalars["start_time"] // (1000 if start_type.unit == "us" else 1)
+        made["start_time"] = columns.numbers(ticks, start_type)
         for field in SCHEMA:
-            if field.name not in made:
+            if field.name not in (*made, *scalars.dtype.names):
+                made[field.name] = pa.nulls(len(scalars), field.type)
+            elif field.name not in made:
                 made[field.name] = columns.numbers(scalars[field.name], field.type)
         if self._labelling.rules:
             made["label"] = self._labelling.rules.apply(scalars, made, report.rule_matches)

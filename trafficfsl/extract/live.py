@@ -5,6 +5,7 @@ import contextlib
 import queue
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,14 +20,21 @@ TICK_SECONDS = 0.1
 CLOSING_SECONDS = 0.4  # leaves time for the last ACK
 
 
+class Promptness(NamedTuple):
+    """When a live reader reports a flow that has not yet timed out."""
+
+    closed: bool = False  # once its connection has closed
+    packets: int | None = None  # once its series is this long
+    quiet_seconds: float | None = None  # once its series has stood still so long, by the wall clock
+
+
 class LiveMeter(Meter):
     """A flow that is reported early stays in the table, so that stragglers start no new one."""
 
-    def __init__(self, settings: Settings, early: int | None) -> None:
-        """With `early`, report closed connections, and if it is above 0, series of that length."""
+    def __init__(self, settings: Settings, promptness: Promptness) -> None:
         super().__init__(settings)
-        self._counters["announces"] = early is not None
-        self._counters["ready_when_full"] = early or 0
+        self._counters["announces"] = promptness.closed
+        self._counters["ready_when_full"] = promptness.packets or 0
         self._waiting: collections.deque[tuple[float, Array, Array]] = collections.deque()
 
     def run(self, chunks: Ahead[Decoded]) -> Iterator[Rows]:

@@ -11,7 +11,7 @@ from trafficfsl.extract.batches import BatchBuilder
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.layers.decode import TALLY, decode_frames
 from trafficfsl.extract.layers.packet import PACKET, Step
-from trafficfsl.extract.live import LiveMeter
+from trafficfsl.extract.live import LiveMeter, Promptness
 from trafficfsl.extract.meter import Decoded, Meter, Rows
 from trafficfsl.extract.reading.chunks import CHUNK_BYTES, ChunkReader
 from trafficfsl.extract.reading.sources import Capture, Source
@@ -40,11 +40,15 @@ class Task:
     labelling: Labelling
     threaded: bool = True
     chunk_bytes: int = CHUNK_BYTES
-    live: bool = False
+    live: Promptness | bool | None = None
     early: int | None = None  # see LiveMeter
     report: Report = field(default_factory=Report)  # whole once `batches` is exhausted
-    readings: dict[str, Reading] = field(default_factory=dict)  # likewise, if `keeps_readings`
+    readings: dict[str | int, Reading] = field(
+        default_factory=dict
+    )  # likewise, if `keeps_readings`
     keeps_readings: bool = False
+    # Sees each chunk's bytes and frames in file order, and returns the frames to use.
+    watch: Callable[[Array, Array], Array] | None = None
 
     @property
     def sources(self) -> list[Source]:
@@ -55,7 +59,7 @@ class Task:
     ) -> Iterator[pa.RecordBatch]:
         self.report = Report()
         buffers = CHUNKS_AHEAD + 2 if self.threaded or self.live else 1
-        reader = ChunkReader(self.sources, buffers, self.chunk_bytes, self.live, on_read)
+        reader = ChunkReader(self.sources, buffers, self.chunk_bytes, bool(self.live), on_read)
         tallies = np.zeros(len(self.sources), TALLY)
         pieces = [len(capture.sources) for capture in self.captures]
         tallies["capture"] = np.repeat(np.arange(len(pieces)), pieces)
@@ -73,6 +77,8 @@ class Task:
         rooms = [np.empty(0, PACKET)] * buffers
         open_tunnels = self.settings.tunnels == "inner"
         for number, (data, frames) in enumerate(reader):
+            if self.watch:
+                frames = self.watch(data, frames)
             if len(rooms[number % buffers]) < len(frames) + SPARE_PACKETS:
                 rooms[number % buffers] = np.empty(2 * len(frames) + SPARE_PACKETS, PACKET)
             packets = rooms[number % buffers]
@@ -82,7 +88,10 @@ class Task:
     def _meter(self, chunks: Iterator[Decoded]) -> Iterator[Rows]:
         patient = not any(source.is_pipe for source in self.sources)
         if self.live:
-            yield from LiveMeter(self.settings, self.early).run(
+            promptness = self.live
+            if promptness is True:
+                promptness = Promptness(self.early is not None, self.early)
+            yield from LiveMeter(self.settings, promptness).run(
                 Ahead(chunks, CHUNKS_AHEAD, patient)
             )
             return
@@ -106,10 +115,13 @@ class Task:
         report.warnings += [f"{sources[n]} {text}." for n, text in reader.warnings.items()]
         for number, text in sorted(reader.failures.items()):
             report.failures[sources[number].name] = f"{sources[number]} {text}."
-        for number, counts in enumerate(frames.tolist() if self.keeps_readings else ()):
+        for number, counts in enumerate(
+            frames.tolist() if self.keeps_readings or self.watch else ()
+        ):
             failed = number in reader.failures
             if number not in reader.ignored and (any(counts) or not failed):
                 named = {OUTCOMES[outcome]: n for outcome, n in enumerate(counts) if n}
-                self.readings[str(sources[number])] = Reading(reader.heads[number], named, failed)
+                key = number if self.watch else str(sources[number])
+                self.readings[key] = Reading(reader.heads[number], named, failed)
         report.files_ignored = len(reader.ignored)
         report.files_done = len(sources) - len(reader.ignored) - len(reader.failures)

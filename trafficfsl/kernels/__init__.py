@@ -1,11 +1,25 @@
-"""Compiled loops: written for Numba, cached as machine code, and run without importing Numba.
+"""Compiled loops, which run in one of three modes from the same source (see `modes`).
 
 Importing Numba and warming its own cache takes longer than extracting a gigabyte. Kernels
 therefore allocate nothing, return no array and touch no Python object, so that their machine
-code stands alone.
+code stands alone. They index, slice and iterate over arrays, and call no method of one.
 """
 
-from trafficfsl.kernels.calling import entry, kernel
+from trafficfsl.kernels.calling import entry
+from trafficfsl.kernels.casts import unsigned, widen
+from trafficfsl.kernels.marking import kernel
 from trafficfsl.kernels.types import Array, Bytes, Floats, Int8s, Int32s, Int64s, Record
 
-__all__ = ["Array", "Bytes", "Floats", "Int8s", "Int32s", "Int64s", "Record", "entry", "kernel"]
+__all__ = [
+    "Array",
+    "Bytes",
+    "Floats",
+    "Int8s",
+    "Int32s",
+    "Int64s",
+    "Record",
+    "entry",
+    "kernel",
+    "unsigned",
+    "widen",
+]

@@ -5,28 +5,29 @@ Run as a program, it prints the code of each MODULE:ENTRY that it is given, in h
 
 import pkgutil
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.extending import register_jitable
 
-from trafficfsl.kernels import intrinsics
-from trafficfsl.kernels.cache import ENTRY_SYMBOL, host_machine
-from trafficfsl.kernels.calling import KERNELS
+from trafficfsl.kernels import convention
+from trafficfsl.kernels.machine_code import CONVENTION_STATUS, ENTRY_SYMBOL, host_machine
+from trafficfsl.kernels.marking import Kernel, parameter_types
+from trafficfsl.kernels.stock import register_kernels
 
 # Without Numba's runtime there is no reference counting, and nothing to link against.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+ARRAY_FIELDS = ("meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides")
 
 
-def compile_entry(function: Callable[..., Any]) -> bytes:
+def compile_entry(function: Kernel) -> bytes:
     """Return machine code that exports `function` as `ENTRY_SYMBOL`."""
-    kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
+    kinds = parameter_types(function)
     signature = numba.int64(*map(_numba_type, kinds))
     compiled = numba.njit(signature, no_cpython_wrapper=True, **OPTIONS)(function)
     module = llvm.parse_assembly(compiled.inspect_llvm(signature.args))
     exported = compiled.overloads[signature.args].fndesc.mangled_name
+    check_convention(module.get_function(exported), kinds)
     for symbol in module.functions:
         if symbol.name == exported:
             symbol.name = ENTRY_SYMBOL
@@ -39,6 +40,18 @@ def compile_entry(function: Callable[..., Any]) -> bytes:
     return bytes(machine.emit_object(module))
 
 
+def check_convention(symbol: Any, kinds: list[Any]) -> None:
+    """Raise unless the compiled function takes the words that `convention` lays out."""
+    expected = [*convention.LEADING_WORDS, *convention.word_types(kinds)]
+    result_type, *found = map(str, symbol.global_value_type.elements)
+    array_model = numba.core.datamodel.default_manager[numba.uint8[::1]]
+    positions = [array_model.get_field_position(name) for name in ARRAY_FIELDS]
+    if result_type != convention.STATUS or found != expected or positions != sorted(positions):
+        raise convention.ConventionError(
+            f"Numba {numba.__version__} calls functions in a way that trafficfsl does not know."
+        )
+
+
 def _numba_type(kind: Any) -> Any:
     if kind is int:
         return numba.int64
@@ -48,10 +61,17 @@ def _numba_type(kind: Any) -> Any:
     return numba.types.BaseTuple.from_types(fields, kind)
 
 
+def main(names: list[str]) -> int:
+    entries = [pkgutil.resolve_name(name).__wrapped__ for name in names]
+    register_kernels(**OPTIONS)
+    try:
+        for function in entries:
+            print(compile_entry(function).hex())
+    except convention.ConventionError as error:
+        print(error, file=sys.stderr)
+        return CONVENTION_STATUS
+    return 0
+
+
 if __name__ == "__main__":
-    entries = [pkgutil.resolve_name(name).__wrapped__ for name in sys.argv[1:]]
-    intrinsics.define_all()
-    for callee in KERNELS:
-        register_jitable(**OPTIONS)(callee)
-    for function in entries:
-        print(compile_entry(function).hex())
+    sys.exit(main(sys.argv[1:]))

@@ -1,17 +1,24 @@
-"""Operations on whole records that Numba lacks, or compiles a byte at a time.
+"""Operations on memory that Numba lacks, or compiles a byte at a time.
 
-These are only names for kernels to call. `intrinsics` gives them their code.
+The bodies here run only as plain Python. `intrinsics` gives the same names their machine code.
 """
 
-from trafficfsl.kernels.types import Record
+import struct
+
+import numpy as np
+
+from trafficfsl.kernels.casts import widen
+from trafficfsl.kernels.types import Bytes, Record
 
 
 def copy_record(source: Record, target: Record) -> None:
     """Overwrite `target` with another record of its type."""
+    target.as_bytes()[:] = source.as_bytes()
 
 
 def clear_record(record: Record) -> None:
     """Set every byte to zero."""
+    record.as_bytes()[:] = 0
 
 
 def prefetch(record: Record) -> None:
@@ -20,3 +27,34 @@ def prefetch(record: Record) -> None:
 
 def add_scaled(source: Record, factor: float, target: Record) -> None:
     """Add `factor` times a record of nothing but float32 to another, as one vector operation."""
+    lanes = target.as_bytes().view(np.float32)
+    lanes += source.as_bytes().view(np.float32) * np.float32(factor)
+
+
+def read_u16(data: Bytes, at: int) -> int:
+    """Read an integer in network order. As with the others, the caller checks the bounds."""
+    return _unpack(">H", data, at)
+
+
+def read_u32(data: Bytes, at: int) -> int:
+    return _unpack(">I", data, at)
+
+
+def read_i64(data: Bytes, at: int) -> int:
+    return _unpack(">q", data, at)
+
+
+def read_u16_little(data: Bytes, at: int) -> int:
+    return _unpack("<H", data, at)
+
+
+def read_u32_little(data: Bytes, at: int) -> int:
+    return _unpack("<I", data, at)
+
+
+def read_i64_little(data: Bytes, at: int) -> int:
+    return _unpack("<q", data, at)
+
+
+def _unpack(form: str, data: Bytes, at: int) -> int:
+    return widen(struct.unpack_from(form, np.asarray(data).data, at)[0])

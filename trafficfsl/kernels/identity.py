@@ -1,0 +1,96 @@
+"""A digest of all the Python that goes into an entry's machine code, so that none is ever stale.
+
+It follows the names that the entry uses, so a change elsewhere in the package recompiles nothing.
+"""
+
+import enum
+import functools
+import hashlib
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trafficfsl.kernels.marking import KERNELS, Kernel, parameter_types
+
+PACKAGE_NAME = __name__.partition(".")[0]
+CODE_GENERATORS = ("compiling.py", "intrinsics.py", "stock.py")
+
+
+@functools.cache
+def digest_of(entry: Kernel) -> bytes:
+    digest = hashlib.sha256(_generators_digest())
+    for kind in parameter_types(entry):
+        digest.update(_describe_type(kind))
+    digest.update(_describe_function(entry))
+    return digest.digest()
+
+
+@functools.cache
+def _generators_digest() -> bytes:
+    sources = (Path(__file__).with_name(name).read_bytes() for name in CODE_GENERATORS)
+    return hashlib.sha256(b"".join(sources)).digest()
+
+
+@functools.cache
+def _describe_type(kind: Any) -> bytes:
+    if kind is int:
+        return b"int"
+    if hasattr(kind, "__metadata__"):
+        return repr(_layout(kind.__metadata__[0])).encode()
+    fields = kind.__annotations__.items()
+    return b"(%b)" % b",".join(name.encode() + _describe_type(field) for name, field in fields)
+
+
+def _layout(dtype: np.dtype[Any]) -> Any:
+    """Return what `dtype.descr` tells, several times as fast."""
+    if dtype.fields is None:
+        return (_layout(dtype.base), dtype.shape) if dtype.shape else dtype.str
+    fields = [(name, _layout(field[0]), field[1]) for name, field in dtype.fields.items()]
+    return fields, dtype.itemsize
+
+
+@functools.cache
+def _describe_function(function: Any) -> bytes:
+    code = function.__code__
+    digest = hashlib.sha256(code.co_code)
+    constants = code.co_consts[1:] if function.__doc__ else code.co_consts
+    digest.update(repr(code.co_names).encode())
+    digest.update(_describe_value((constants, function.__defaults__)))
+    for value in _values_named(code.co_names, function.__globals__):
+        digest.update(_describe_value(value))
+    return digest.digest()
+
+
+def _values_named(names: tuple[str, ...], namespace: dict[str, Any]) -> Iterator[Any]:
+    for name in names:
+        value = namespace.get(name)
+        if not isinstance(value, types.ModuleType):
+            yield value
+        elif value.__name__.startswith(PACKAGE_NAME):
+            attributes = (vars(value).get(attribute) for attribute in names)
+            yield from (found for found in attributes if not isinstance(found, types.ModuleType))
+
+
+def _describe_value(value: Any) -> bytes:
+    """A field may share its name with any global, so this meets values that no kernel could use."""
+    if value is None or isinstance(value, int | float | str | bytes | np.generic | frozenset):
+        return repr(value).encode()
+    if isinstance(value, types.FunctionType) and value in KERNELS:
+        return _describe_function(value)
+    if isinstance(value, types.CodeType):
+        return _describe_value((value.co_code, value.co_names, value.co_consts))
+    if isinstance(value, np.ndarray):
+        return repr((_layout(value.dtype), value.shape)).encode() + value.tobytes()
+    if isinstance(value, enum.EnumType):
+        return _describe_enumeration(value)
+    if isinstance(value, tuple):
+        return b"(%b)" % b",".join(map(_describe_value, value))
+    return str(getattr(value, "__name__", "")).encode()
+
+
+@functools.cache
+def _describe_enumeration(kind: Any) -> bytes:
+    return repr([(name, member.value) for name, member in kind.__members__.items()]).encode()

@@ -1,0 +1,20 @@
+"""The list of kernels. Marking a function leaves it plain Python, until something compiles it."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+Kernel: TypeAlias = Callable[..., Any]
+Function = TypeVar("Function", bound=Kernel)
+
+KERNELS: list[Kernel] = []
+ENTRIES: list[Kernel] = []
+
+
+def kernel(function: Function) -> Function:
+    """Mark a function that only other kernels call."""
+    KERNELS.append(function)
+    return function
+
+
+def parameter_types(function: Kernel) -> list[Any]:
+    return [kind for name, kind in function.__annotations__.items() if name != "return"]
