@@ -20,9 +20,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import trafficfsl
-from trafficfsl.models import neural
-from trafficfsl.models.examples import examples_of
-from trafficfsl.models.intake import common_settings
+from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.models.data.requirements import common_settings
+from trafficfsl.models.methods import neural
 from trafficfsl.models.options import Options
 
 EPOCHS, RATE = 2, 1e-3
@@ -67,9 +67,11 @@ def train_as_usual(encoder: neural.ViewEncoder, inputs: torch.Tensor, labels: to
 
 def contrastive(base: pl.DataFrame, unseen: pl.DataFrame) -> None:
     options = Options(epochs=EPOCHS, device="cpu", supcon_mean="outside")
-    recipe = neural.Recipe(neural.ViewEncoder, (neural.ViewSupCon(200),), neural.CosinePrototypes)
+    recipe = neural.Composition(
+        neural.ViewEncoder, (neural.ViewSupCon(200),), neural.CosinePrototypes
+    )
     ours, usual = (recipe(options, common_settings(base)) for _ in range(2))
-    examples = examples_of(base, ours.intake)[1]
+    examples = examples_of(base, ours.reader)[1]
     ours.train(examples.take(np.arange(256)), np.zeros(256, bool))  # torch's first-use imports
     ours = recipe(options, common_settings(base))
 

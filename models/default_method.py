@@ -15,9 +15,9 @@ import polars as pl
 from recipe import Experiment, by_popularity, of_classes, print_table, scores
 
 import trafficfsl
-from trafficfsl.models.fingerprint import defaults
-from trafficfsl.models.fingerprint.tokens import CELL_SHAPE, Kind
-from trafficfsl.models.flows import Tensors
+from trafficfsl.models.data.flows import Tensors
+from trafficfsl.models.methods.fingerprint import defaults
+from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE, Kind
 
 RIVALS = ("random-forest", "input-nn", "cl-metaflow", "baseline-nn", "supcon-classemb")
 

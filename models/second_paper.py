@@ -15,9 +15,9 @@ from recipe import Experiment, by_popularity, of_classes, print_table, scores
 import trafficfsl
 from trafficfsl.evaluation.metrics import confusions, scores_of
 from trafficfsl.evaluation.splits import closed_split
-from trafficfsl.models.examples import examples_of
-from trafficfsl.models.intake import common_settings
-from trafficfsl.models.methods import new_learner
+from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.models.data.requirements import common_settings
+from trafficfsl.models.methods.registry import new_learner
 from trafficfsl.models.options import Options
 
 WAYS, QUERIES, SHOTS = 4, 15, (5, 15, 50, 100, 200)
@@ -98,7 +98,7 @@ class DataSet:
             pl.int_range(pl.len()).shuffle(0).over("label") < self.options.get("max_flows", 10**9)
         )
         learner = new_learner(method, Options.of(**self.options | option), common_settings(frame))
-        names, examples = examples_of(frame, learner.intake)
+        names, examples = examples_of(frame, learner.reader)
         held = closed_split(examples, by_capture=False, seed=0)[0]
         head, asked = learner.fit_head(examples.take(~held)), examples.take(held)
         predicted = learner.scores(head, asked.flows, len(names)).argmax(axis=1)

@@ -11,14 +11,15 @@ import trafficfsl
 from tests.support import captures, synthetic
 from trafficfsl.demo import SAMPLE
 
-SHARED = Path(__file__).parents[2] / "shared"
+DATA_VARIABLE = "TRAFFICFSL_TEST_DATA"
 
 
 @pytest.fixture
 def shared():
-    if not (SHARED / "captures").is_dir():
-        pytest.skip("the third-party captures and data sets are not beside the checkout")
-    return SHARED
+    """The folder of third-party captures and data sets."""
+    if not os.environ.get(DATA_VARIABLE):
+        pytest.skip(f"{DATA_VARIABLE} names no folder of third-party captures and data sets")
+    return Path(os.environ[DATA_VARIABLE])
 
 
 @pytest.fixture

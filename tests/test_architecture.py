@@ -1,4 +1,5 @@
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -7,34 +8,85 @@ import trafficfsl
 
 PACKAGE = Path(trafficfsl.__file__).parent
 # From the top down. A part imports only parts of later rows.
-LAYERS = [
-    {"__main__"},
-    {"cli"},
-    {"demo"},
-    {"api"},
-    {"evaluation"},
-    {"models", "extract"},
-    {"features"},
-    {"table", "kernels", "cluster"},
-    {"storage", "threads", "progress", "text"},
-    {"errors"},
-]
-DEPTHS = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
-PARTS = {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")}
+LAYERS = {
+    "trafficfsl": [
+        {"__main__"},
+        {"cli"},
+        {"demo"},
+        {"api"},
+        {"evaluation"},
+        {"models"},
+        {"sources"},
+        {"extract"},
+        {"features"},
+        {"table", "kernels", "cluster"},
+        {"storage", "threads", "progress", "text"},
+        {"errors"},
+    ],
+    "trafficfsl.models": [
+        {"model"},
+        {"files"},
+        {"predicting"},
+        {"unlabelled"},
+        {"scoring"},
+        {"enrolling"},
+        {"training"},
+        {"calibrating"},
+        {"state"},
+        {"methods"},
+        {"verdicts"},
+        {"contract", "capabilities"},
+        {"data"},
+        {"options"},
+    ],
+}
 
 
-def imports_of(part):
-    for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((prefix + alias.name).split(".") for alias in node.names)
+def module_name(path):
+    parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
 
 
-@pytest.mark.parametrize("part", sorted(PARTS - {"__init__"}))
-def test_imports_only_go_down(part):
-    imported = list(imports_of(part))
-    own = {names[1] for names in imported if names[0] == "trafficfsl"} - {part, "__version__"}
-    assert {other for other in own if DEPTHS[other] <= DEPTHS[part]} == set()
-    assert part == "models" or "torch" not in {names[0] for names in imported}
-    assert part != "evaluation" or "extract" not in own
+FILES = {module_name(path): path for path in PACKAGE.rglob("*.py")}
+
+
+def imports_of(path):
+    """Yield the modules that a file imports, inside functions and for type checking too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                submodule = f"{node.module}.{alias.name}"
+                yield submodule if submodule in FILES else node.module
+
+
+IMPORTS = {module: {*imports_of(path)} for module, path in FILES.items()}
+
+
+def part_of(module, package):
+    return module.removeprefix(f"{package}.").partition(".")[0]
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_imports_only_go_down(package):
+    depths = {part: depth for depth, parts in enumerate(LAYERS[package]) for part in parts}
+    inside = {module for module in FILES if module.startswith(f"{package}.")}
+    links = {
+        (part_of(module, package), part_of(imported, package))
+        for module in inside
+        for imported in IMPORTS[module] & inside
+    }
+    assert {(a, b) for a, b in links if a != b and depths[b] <= depths[a]} == set()
+
+
+def test_no_files_import_each_other_in_a_circle():
+    # The top file only lists the public names, and imports them on first use.
+    graph = {module: imported for module, imported in IMPORTS.items() if module != "trafficfsl"}
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_only_the_methods_import_torch():
+    users = {module for module, imported in IMPORTS.items() if "torch" in imported}
+    assert users
+    assert all(module.startswith("trafficfsl.models.methods.") for module in users)

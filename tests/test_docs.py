@@ -9,7 +9,7 @@ import pytest
 from tests.support.commands import run
 from trafficfsl.demo import SAMPLE
 from trafficfsl.extract.flows.tracking import SERVICE_PORTS
-from trafficfsl.models.methods import METHODS
+from trafficfsl.models.methods.registry import METHODS
 
 ROOT = Path(__file__).parents[1]
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from trafficfsl.api import extract_flows, fit
+from trafficfsl.api.fitting import fit
+from trafficfsl.api.flows import extract_flows
 
 SAMPLE = Path(__file__).with_name("sample")
 ENROLLED_LATER = ("http2", "mqtt", "quic", "sftp")

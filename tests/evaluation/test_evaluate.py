@@ -11,9 +11,9 @@ from tests.support.commands import run
 from trafficfsl.evaluation import metrics
 from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.evaluation.splits import class_splits, closed_split
-from trafficfsl.models.episodes import ClassSampler
-from trafficfsl.models.flows import Examples
-from trafficfsl.models.learner import Learner
+from trafficfsl.models.data.episodes import ClassSampler
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.scoring import each_episodes_logits
 
 QUICK = {"episodes": 20, "shots": 5}
 
@@ -91,10 +91,10 @@ def test_every_method_gets_the_same_episodes(applications):
 def test_batched_episodes_equal_one_at_a_time(applications, method):
     model = trafficfsl.fit(applications.head(240), method, epochs=0)
     support, queries = np.split(np.random.default_rng(0).integers(240, size=(3, 10)), [6], axis=1)
-    arguments = model.enrolled.flows, support, queries, 2
+    arguments = model.state.enrolled.flows, support, queries, 2
     np.testing.assert_allclose(
-        model.learner.episode_scores(*arguments),
-        Learner.episode_scores(model.learner, *arguments),
+        model.state.learner.episode_logits(*arguments),
+        each_episodes_logits(model.state.learner, *arguments),
         atol=0.02,
     )
 

@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 
 import trafficfsl
-from trafficfsl.models.methods import METHODS
-from trafficfsl.models.neural import stages
+from trafficfsl.models.methods.neural import stages
+from trafficfsl.models.methods.registry import METHODS
 
 BASE, NEW = ["https", "ssh", "redis", "http2"], ["postgresql", "quic", "git"]
 

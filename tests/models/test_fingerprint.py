@@ -6,8 +6,8 @@ from scipy import optimize
 import trafficfsl
 from tests.support import synthetic
 from trafficfsl.evaluation.metrics import calibration_error
-from trafficfsl.models.fingerprint import tokens
-from trafficfsl.models.flows import Flows
+from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.methods.fingerprint import tokens
 
 IS_RIGHT = pl.col("nearest") == pl.col("label")
 HELD_OUT = pl.col("capture").str.ends_with("/0")
@@ -28,13 +28,16 @@ def few(flows, shots):
 def test_the_head_agrees_with_non_negative_least_squares(sample):
     flows = sample.gather_every(8)
     model = trafficfsl.fit(flows)
-    vectors = model.learner.vectors(model.enrolled.flows)
+    vectors = model.state.learner.vectors(model.state.enrolled.flows)
     dense = np.zeros((len(flows), len(keys := np.unique(vectors.keys))))
     dense[vectors.rows, np.searchsorted(keys, vectors.keys)] = vectors.values
     np.testing.assert_allclose(np.linalg.norm(dense, axis=1), 1, atol=1e-5)
-    found, gram = model.learner.scores(model.head, model.enrolled.flows, 10), dense @ dense.T
+    found, gram = (
+        model.state.learner.score(model.state.head, model.state.enrolled.flows, 10).evidence,
+        dense @ dense.T,
+    )
     for label in range(10):
-        is_own = model.enrolled.labels == label
+        is_own = model.state.enrolled.labels == label
         signs = np.where(is_own, 1, -1)
         root = np.linalg.cholesky((gram + 0.25 * np.eye(len(gram))) * np.outer(signs, signs))
         duals = signs * optimize.nnls(root.T, np.linalg.solve(root, is_own.astype(float)))[0]
@@ -50,7 +53,13 @@ def test_no_series_has_more_tokens_than_there_is_room_for():
         sizes[1::2] *= -1
         gaps = np.exp(random.normal(0, 6, length)).astype(np.float32)
         flow = Flows(
-            np.array([0, length]), sizes, gaps, sizes[:0], np.zeros(1, np.int32), np.empty((1, 0))
+            np.array([0, length]),
+            sizes,
+            gaps,
+            sizes[:0],
+            np.zeros(1, np.int32),
+            np.empty((1, 0)),
+            np.empty((1, 0)),
         )
         room = tokens.TOKENS_A_PACKET * min(length, 128) + tokens.TOKENS_A_FLOW
         assert tokens.tokenise(flow, True).offsets[1] < room < tokens.SEEN_SLOTS / 2
@@ -110,7 +119,7 @@ def test_five_flows_beside_large_classes_are_neither_drowned_nor_harmful(
         model = model.enroll(few(applications.filter(label=name), 5))
     model.save(tmp_path / "m.safetensors")
     model = trafficfsl.load_model(tmp_path / "m.safetensors")
-    assert len(model.head["added_weights"]) > 0
+    assert len(model.state.head["added_weights"]) > 0
     new = applications.filter(HELD_OUT, pl.col("label").is_in(["app03", "app04"]))
     assert model.predict(new).select(IS_RIGHT.mean()).item() > 0.6
     before, after = (m.predict(held_out).select(IS_RIGHT.mean()).item() for m in (large[0], model))
@@ -120,7 +129,7 @@ def test_five_flows_beside_large_classes_are_neither_drowned_nor_harmful(
 def test_pooling_in_pieces_equals_pooling_at_once(model, sample, monkeypatch):
     mixed = sample.sample(fraction=1, shuffle=True, seed=0)
     whole = model.predict(mixed, by="capture")
-    monkeypatch.setattr("trafficfsl.models.model.FLOWS_AT_ONCE", 3)
+    monkeypatch.setattr("trafficfsl.sources.parts.BATCH_ROWS", 3)
     pieces = model.predict(mixed, by="capture")
     assert pieces.select("capture", "flows", "prediction").equals(
         whole.select("capture", "flows", "prediction")

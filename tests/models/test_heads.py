@@ -9,10 +9,10 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
 
 import trafficfsl
-from trafficfsl.models import neural
-from trafficfsl.models.examples import examples_of
-from trafficfsl.models.methods import new_learner
-from trafficfsl.models.neural import stages
+from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.models.methods import neural
+from trafficfsl.models.methods.neural import stages
+from trafficfsl.models.methods.registry import new_learner, options_for
 from trafficfsl.models.options import Options
 from trafficfsl.table.settings import Settings
 
@@ -20,7 +20,7 @@ LABELS = torch.arange(3).repeat_interleave(4)
 
 
 def encoder_of(method, settings=None, **options):
-    return new_learner(method, Options(**options), settings or Settings()).encoder
+    return new_learner(method, options_for(method, options), settings or Settings()).encoder
 
 
 def episodes(*shape):
@@ -169,9 +169,9 @@ def test_each_first_stage_agrees_with_a_plain_computation(method, monkeypatch):
 
 def test_the_forest_agrees_with_scikit_learn(sample):
     model = trafficfsl.fit(sample, "random-forest", max_depth=3)
-    inputs, (_, examples) = model.embed(sample), examples_of(sample, model.learner.intake)
+    inputs, (_, examples) = model.embed(sample), examples_of(sample, model.state.learner.reader)
     expected = RandomForestClassifier(100, max_depth=3, random_state=0).fit(inputs, examples.labels)
-    found = model.learner.scores(model.head, examples.flows, 10)
+    found = model.state.learner.score(model.state.head, examples.flows, 10).logits
     np.testing.assert_allclose(found, expected.predict_proba(inputs), atol=1e-5)
 
 

@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from trafficfsl.models.neural import Prototypes, augmentations
-from trafficfsl.models.neural.losses import distillation_loss, supcon_loss
+from trafficfsl.models.methods.neural import Prototypes, augmentations
+from trafficfsl.models.methods.neural.losses import distillation_loss, supcon_loss
 
 
 def random(*shape):

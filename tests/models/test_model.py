@@ -53,7 +53,7 @@ def test_the_same_seed_gives_the_same_model_and_leaves_torch_alone(applications,
 )
 def test_variants_of_cl_metaflow_learn(sample, options):
     model = trafficfsl.fit(sample.filter(number=1), "cl-metaflow", epochs=1, **options)
-    assert model.embed(sample).shape[1] == 256 * len(model.learner.options.views)
+    assert model.embed(sample).shape[1] == 256 * len(model.state.learner.options.views)
     assert (model.predict(sample)["nearest"] == sample["label"]).mean() > 0.8
 
 
@@ -80,7 +80,9 @@ def test_flows_without_payload_are_counted_and_keep_their_rows(sample, caplog):
     with caplog.at_level("INFO"):
         model = trafficfsl.fit(flows)
     result = model.predict(flows, explain=True)
-    assert "40 of 320 flows, which have no payload" in caplog.text and len(model.enrolled) == 280
+    assert (
+        "40 of 320 flows, which have no payload" in caplog.text and len(model.state.enrolled) == 280
+    )
     assert result.select(VERDICT).row(1) == (None,) * 4 and result["nearest"].null_count() == 40
     assert (result["nearest"] == result["label"]).sum() == 280
     assert model.predict(flows[1], by="capture").select(VERDICT).row(0) == (None,) * 4
@@ -183,7 +185,7 @@ def rewritten(path, target, change):
         (lambda described, _: described.update(format_version=2), "format version 2.*Upgrade"),
         (lambda described, _: described["classes"].pop(), "damaged"),
         (lambda _, tensors: tensors["head/index"].fill(10**9), "damaged"),
-        (lambda _, tensors: tensors["encoder/commonness"].fill(255), "damaged"),
+        (lambda _, tensors: tensors.update({"encoder/by_cell": np.ones(3)}), "damaged"),
         (lambda _, tensors: tensors.pop("flows/sizes"), "damaged"),
     ],
 )
@@ -206,3 +208,36 @@ def test_a_damaged_or_foreign_model_is_refused(model_path, tmp_path):
         (tmp_path / "m.safetensors").write_bytes(wrong)
         with pytest.raises(trafficfsl.TrafficError, match=message):
             trafficfsl.load_model(tmp_path / "m.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("fingerprint", {"network": "cnn4"}),
+        ("fingerprint", {"max_depth": 3}),
+        ("protonet", {"augment": "loss"}),
+        ("baseline", {"train_ways": 3}),
+        ("random-forest", {"views": "flow"}),
+    ],
+)
+def test_a_method_refuses_the_options_of_others(sample, method, options):
+    with pytest.raises(
+        trafficfsl.UsageError, match=f"{method} has no option '{next(iter(options))}'"
+    ):
+        trafficfsl.fit(sample, method, **options)
+
+
+@pytest.mark.parametrize("form", ["pandas", "arrow", "lazy", "list", "table", "captures"])
+def test_flows_may_come_in_any_form(model, sample, form, tmp_path):
+    sample.write_parquet(tmp_path / "flows.parquet")
+    flows = {
+        "pandas": sample.to_pandas,
+        "arrow": sample.to_arrow,
+        "lazy": sample.lazy,
+        "list": lambda: [sample.head(100), sample.tail(-100)],
+        "table": lambda: tmp_path / "flows.parquet",
+        "captures": lambda: SAMPLE,
+    }[form]()
+    assert model.predict(flows).select(VERDICT).equals(model.predict(sample).select(VERDICT))
+    assert np.array_equal(model.embed(flows), model.embed(sample))
+    assert model.enroll(flows, replace=True).classes == model.classes

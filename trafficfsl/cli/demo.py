@@ -1,7 +1,7 @@
 import click
 
 from trafficfsl.cli.printing import say, table
-from trafficfsl.models.methods import DEFAULT_METHOD
+from trafficfsl.models.methods.registry import DEFAULT_METHOD
 
 
 @click.command("demo")

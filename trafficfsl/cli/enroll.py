@@ -30,16 +30,14 @@ def command(
     Example:
       trafficfsl enroll model.safetensors camera.pcap --label camera -o model2.safetensors
     """
-    from trafficfsl.api.inputs import training_flows
-    from trafficfsl.models.files import check_model_output, load_model
-    from trafficfsl.models.intake import columns_for
+    from trafficfsl import load_model
+    from trafficfsl.models.files import check_model_output
 
-    target, old = check_model_output(output), load_model(model_path, device)
-    columns, chosen = columns_for(old.learner.intake.reads), old.learner.options
-    flows = training_flows(inputs, columns, chosen, where, label, labels, old.extraction_options)
-    model = old.enroll(flows, replace)
+    target = check_model_output(output)
+    old = load_model(model_path, device)
+    model = old.enroll(inputs, replace, label, labels=labels, where=where)
     model.save(output)
-    added = model.enrolled.labels[0 if replace else len(old.enrolled) :]
+    added = model.state.enrolled.labels[0 if replace else len(old.state.enrolled) :]
     names = list_some(model.classes[label] for label in sorted({*added.tolist()}))
     say(f"Enrolled {count(len(added), 'flow')} of {names}.")
     say(f"Wrote {target}, with {count(len(model.classes), 'class')}.")

@@ -6,7 +6,7 @@ import click
 
 from trafficfsl.cli import options
 from trafficfsl.cli.printing import note, say, table
-from trafficfsl.models.methods import DEFAULT_METHOD, METHODS
+from trafficfsl.models.methods.registry import DEFAULT_METHOD, METHODS
 
 
 class ManyMethods(click.Command):
@@ -73,7 +73,7 @@ def command(
     Example:
       trafficfsl evaluate flows.parquet --method fingerprint cl-metaflow --shots 1,5
     """
-    from trafficfsl.api import evaluate
+    from trafficfsl import evaluate
     from trafficfsl.evaluation.reports import check_report_output
 
     target = check_report_output(report) if report else None

@@ -6,7 +6,7 @@ import click
 from trafficfsl.cli import options
 from trafficfsl.cli.printing import count, say
 from trafficfsl.errors import TrafficError
-from trafficfsl.models.methods import DEFAULT_METHOD
+from trafficfsl.models.methods.registry import DEFAULT_METHOD
 
 DEFAULT_OUTPUT = "model.safetensors"
 
@@ -26,7 +26,7 @@ def command(flows: tuple[str, ...], output: str | None, **given: Any) -> None:
     Example:
       trafficfsl fit flows.parquet -o model.safetensors
     """
-    from trafficfsl.api import fit
+    from trafficfsl import fit
     from trafficfsl.models.files import check_model_output
 
     if output is None and os.path.lexists(DEFAULT_OUTPUT):
@@ -34,5 +34,5 @@ def command(flows: tuple[str, ...], output: str | None, **given: Any) -> None:
     target = check_model_output(output := output or DEFAULT_OUTPUT)
     model = fit(flows, **given)
     model.save(output)
-    classes, enrolled = count(len(model.classes), "class"), count(len(model.enrolled), "flow")
+    classes, enrolled = count(len(model.classes), "class"), count(len(model.state.enrolled), "flow")
     say(f"Wrote {target}: {model.method}, with {classes} from {enrolled}.")

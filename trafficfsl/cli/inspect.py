@@ -20,7 +20,7 @@ def command(subject: str, where: str | None, report: str | None, as_json: bool) 
     Example:
       trafficfsl inspect flows.parquet --report flows.html
     """
-    from trafficfsl.api import inspect
+    from trafficfsl import inspect
     from trafficfsl.storage import shown
 
     found = inspect(subject, where=where, report=report)

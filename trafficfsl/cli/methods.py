@@ -1,7 +1,7 @@
 import click
 
 from trafficfsl.cli.printing import table
-from trafficfsl.models.methods import DEFAULT_METHOD, METHODS
+from trafficfsl.models.methods.registry import DEFAULT_METHOD, METHODS
 
 
 @click.command("methods")

@@ -50,7 +50,12 @@ _TRAINING = (
         "--views", metavar="flow,temporal,...", help="View methods: use only these views."
     ),
     click.option("--network", metavar="cnn2|cnn4", help="CNN methods.  [default: cnn2]"),
-    click.option("--tcp-windows", is_flag=True, help="CNNs and the forest: read window sizes too."),
+    click.option(
+        "--tcp-windows",
+        is_flag=True,
+        default=None,
+        help="CNNs and the forest: read window sizes too.",
+    ),
     click.option(
         "--augment",
         metavar="NAME,...",

@@ -48,20 +48,20 @@ def command(
       trafficfsl predict model.safetensors new.pcap --by capture
       tcpdump -U -w - | trafficfsl predict model.safetensors -
     """
-    from trafficfsl import progress
-    from trafficfsl.api.inputs import Inputs
-    from trafficfsl.api.predicting import predictions_of
-    from trafficfsl.models import prediction_files
-    from trafficfsl.models.files import load_model
+    from trafficfsl import iter_predictions, load_model, progress
+    from trafficfsl.api import prediction_files
 
     target = prediction_files.check_prediction_output(output) if output else None
     model = load_model(model_path, device)
-    source, tally = Inputs(inputs, **model.extraction_options), {"rows": 0, "recognised": 0}
-    frames = _counted(predictions_of(model, source, by, explain, where, scheduler), tally)
-    with options.interrupt_ends_pipe(source.has_pipe):
+    predictions = iter_predictions(
+        model, inputs, by=by, explain=explain, where=where, scheduler=scheduler, quietly=True
+    )
+    tally = {"rows": 0, "recognised": 0}
+    frames = _counted(predictions, tally)
+    with options.interrupt_ends_pipe(predictions.is_live):
         if target:
             prediction_files.write_predictions(frames, target)
-        elif sys.stdout.isatty() and not (source.has_pipe or as_json):
+        elif sys.stdout.isatty() and not (predictions.is_live or as_json):
             _show(frames)
         else:
             progress.display.set(None)  # a bar would run through the lines
@@ -70,12 +70,14 @@ def command(
                 sys.stdout.flush()
     if target and as_json:
         print(
-            json.dumps(source.report.to_dict() | tally | ({} if by else {"flows": tally["rows"]}))
+            json.dumps(
+                predictions.report.to_dict() | tally | ({} if by else {"flows": tally["rows"]})
+            )
         )
     elif target:
         rows = count(tally["rows"], "row")
         say(f"Wrote {rows} to {target}; {tally['recognised']:,} have a class.")
-    close_with(source.report)
+    close_with(predictions.report)
 
 
 def _counted(frames: Iterator["pl.DataFrame"], tally: dict[str, int]) -> Iterator["pl.DataFrame"]:

@@ -1,7 +1,5 @@
 """The ordinary evaluation: every class is trained on, and a fifth of the captures are held out."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import polars as pl
 from scipy import sparse
@@ -11,25 +9,28 @@ from trafficfsl.evaluation import metrics
 from trafficfsl.evaluation.few_shot import embedded_sample
 from trafficfsl.evaluation.results import Detail, Evaluation, Score
 from trafficfsl.evaluation.splits import ClassSplit, closed_split
-from trafficfsl.evaluation.trainer import Trainer
+from trafficfsl.evaluation.trainer import Entrants, Trainer
 from trafficfsl.kernels import Array
-from trafficfsl.models.examples import examples_of
-from trafficfsl.models.intake import Intake, common_settings
-from trafficfsl.models.model import Model, enrolled_in
+from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.models.data.reader import FlowReader
+from trafficfsl.models.data.requirements import common_settings
+from trafficfsl.models.enrolling import enrolled_in
 from trafficfsl.models.options import Options
-from trafficfsl.models.verdicts import judge_flows
+from trafficfsl.models.scoring import judgement_of
+from trafficfsl.models.verdicts.score_scale import scale_of
 
 RESAMPLES = 500
 
 
 def evaluate_closed_set(
-    frame: pl.DataFrame, entrants: Mapping[str, Model | None], options: Options, result: Evaluation
+    frame: pl.DataFrame, entrants: Entrants, options: Options, result: Evaluation
 ) -> None:
-    if any(entrants.values()):
+    methods = {name: own for name, own in entrants.items() if isinstance(own, Options)}
+    if len(methods) < len(entrants):
         raise UsageError(
             "A saved model may have seen the held-out captures. Name its method instead."
         )
-    classes, everything = examples_of(frame, Intake(common_settings(frame), frozenset()))
+    classes, everything = examples_of(frame, FlowReader(common_settings(frame)))
     by_capture = result.protocol.split == "capture"
     held, by_time = closed_split(everything, by_capture, options.seed)
     if len(classes) < 2 or not held.any():
@@ -42,20 +43,21 @@ def evaluate_closed_set(
         )
     base, tested = frame.filter(~held), frame.filter(held)
     repeats = float(tested["series"].is_in(base["series"].implode()).sum()) / len(tested)
-    trainer, truth = Trainer(base, frame, options), everything.labels[held]
+    trainer, truth = Trainer(base, frame), everything.labels[held]
     groups = np.unique(everything.captures[held] * len(classes) + truth, return_inverse=True)[1]
-    for name in entrants:
-        learner = trainer.trained(name)
-        model = enrolled_in(learner, name, {}, *examples_of(base, learner.intake, classes))
-        queries = examples_of(tested, learner.intake, classes)[1]
-        judgement = judge_flows(model, learner.scores(model.head, queries.flows, len(classes)))
+    for name, own in methods.items():
+        trained = trainer.trained(name, own)
+        learner = trained.learner
+        model = enrolled_in(trained, *examples_of(base, learner.reader, classes))
+        queries = examples_of(tested, learner.reader, classes)[1]
+        judgement = judgement_of(model, queries.flows)
         confusion = metrics.confusions(truth, judgement.nearest, len(classes))
         f1, recall = (float(np.nanmean(values)) for values in metrics.scores_of(confusion))
         units = groups if by_capture and not by_time else np.arange(len(truth))
         f1_margin, recall_margin = _margins(truth, judgement.nearest, units, len(classes))
-        pooled = _counts(groups, np.arange(len(truth)), len(truth)) @ learner.pooling_weights(
-            judgement.scores
-        )
+        pooled = _counts(groups, np.arange(len(truth)), len(truth)) @ scale_of(
+            learner
+        ).pooling_weights(judgement.scores)
         captures_right = (pooled.argmax(axis=1) == truth[np.unique(groups, True)[1]]).mean()
         figures = f1, f1_margin, recall, recall_margin, repeats, float(captures_right)
         result.scores.append(Score(name, None, *figures))

@@ -1,7 +1,6 @@
 """N-way K-shot episodes over classes that no entrant was trained on."""
 
 import collections
-from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -11,27 +10,29 @@ from trafficfsl.evaluation import metrics
 from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.evaluation.results import Detail, Evaluation, Score
 from trafficfsl.evaluation.splits import LEAST_BASE_CLASSES, class_splits
-from trafficfsl.evaluation.trainer import Trainer
+from trafficfsl.evaluation.trainer import Entrants, Trainer
 from trafficfsl.kernels import Array
-from trafficfsl.models.episodes import ClassSampler, Episodes, draw_episodes
-from trafficfsl.models.examples import capture_numbers, examples_of
-from trafficfsl.models.flows import Examples
-from trafficfsl.models.learner import Learner
-from trafficfsl.models.methods import DEFAULT_METHOD
-from trafficfsl.models.model import Model, enrolled_in
+from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.episodes import ClassSampler, Episodes, draw_episodes
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.labelled import capture_numbers, examples_of
+from trafficfsl.models.enrolling import enrolled_in, restricted_to
+from trafficfsl.models.methods.registry import DEFAULT_METHOD, options_for
 from trafficfsl.models.options import Options
-from trafficfsl.models.verdicts import judge_flows
+from trafficfsl.models.scoring import episode_logits, judgement_of
+from trafficfsl.models.state import Base, ModelState
 
 NEED_NO_TRAINING = (DEFAULT_METHOD, "random-forest", "input-nn")
 CALIBRATED_EPISODES, MAPPED_FLOWS = 20, 1200
 
 
 def evaluate_few_shot(
-    frame: pl.DataFrame, entrants: Mapping[str, Model | None], options: Options, result: Evaluation
+    frame: pl.DataFrame, entrants: Entrants, options: Options, result: Evaluation
 ) -> None:
     protocol, counts = result.protocol, dict(frame["label"].value_counts().iter_rows())
-    seen = {name for model in entrants.values() if model for name in model.trained_on}
-    trains = not all(entrants.values())
+    models = [entrant for entrant in entrants.values() if isinstance(entrant, ModelState)]
+    seen = {name for model in models for name in model.base.trained_on}
+    trains = len(models) < len(entrants)
     result.splits = class_splits(counts, seen, trains, protocol, options.seed)
     needed = max(protocol.shots) + protocol.queries
     if small := sorted(name for name, count in counts.items() if count < needed):
@@ -40,23 +41,29 @@ def evaluate_few_shot(
         result.notes.append(f"Not tested, since a model was trained on them: {list_some(known)}.")
     if trains and len(result.splits[0].base) < LEAST_BASE_CLASSES:
         result.splits[0].base.clear()
-        entrants = _without_training(entrants, Trainer(frame, frame, options), result)
+        entrants = _without_training(entrants, Trainer(frame, frame), options, result)
 
     found: dict[tuple[str, int], list[Array]] = collections.defaultdict(list)
     by_time: set[str] = set()
     for number, split in enumerate(result.splits):
         tested = frame.filter(pl.col("label").is_in(split.tested))
-        trainer = Trainer(frame.filter(pl.col("label").is_in(split.base)), frame, options)
+        trainer = Trainer(frame.filter(pl.col("label").is_in(split.base)), frame)
         drawn = {
             k: _episodes(tested, k, protocol, (options.seed, number), by_time)
             for k in protocol.shots
         }
         series = tested["series"].to_numpy()
-        for name, model in entrants.items():
-            learner = model.fitting(tested).learner if model else trainer.trained(name)
-            classes, examples = examples_of(tested, learner.intake)
+        for name, entrant in entrants.items():
+            if isinstance(entrant, ModelState):
+                base = restricted_to(entrant, tested).base
+            else:
+                base = trainer.trained(name, entrant)
+            learner = base.learner
+            classes, examples = examples_of(tested, learner.reader)
             for shots, episodes in drawn.items():
-                scores = learner.episode_scores(examples.flows, *episodes[1:], protocol.ways)
+                scores = episode_logits(
+                    learner, examples.flows, episodes.support, episodes.queries, protocol.ways
+                )
                 truth, predicted = (
                     np.arange(protocol.ways).repeat(protocol.queries),
                     scores.argmax(2),
@@ -65,7 +72,7 @@ def evaluate_few_shot(
                 repeats = [np.isin(series[q], series[s]).mean() for s, q in zip(*episodes[1:])]
                 found[name, shots].append(np.stack([f1.mean(axis=1), recall.mean(axis=1), repeats]))
             if protocol.details and number == 0:
-                result.details[name] = _detail(learner, classes, examples, episodes, predicted)
+                result.details[name] = _detail(base, classes, examples, episodes, predicted)
                 result.tested_flows = tested
     if by_time:
         result.notes.append(
@@ -76,19 +83,20 @@ def evaluate_few_shot(
 
 
 def _without_training(
-    entrants: Mapping[str, Model | None], trainer: Trainer, result: Evaluation
-) -> Mapping[str, Model | None]:
+    entrants: Entrants, trainer: Trainer, options: Options, result: Evaluation
+) -> Entrants:
     kept = {
-        n: model
-        for n, model in entrants.items()
-        if model or not trainer.untrained(n).needs_training
+        name: entrant
+        for name, entrant in entrants.items()
+        if isinstance(entrant, ModelState)
+        or not trainer.untrained(name, entrant).requirements().needs_base_classes
     }
     skipped = [name for name in entrants if name not in kept]
     result.notes.append(
         "There are too few classes to set some aside for training, so only methods that need "
         "none are evaluated" + (f", and not {', '.join(skipped)}." if skipped else ".")
     )
-    return kept or dict.fromkeys(NEED_NO_TRAINING)
+    return kept or {name: options_for(name, vars(options)) for name in NEED_NO_TRAINING}
 
 
 def _episodes(
@@ -120,7 +128,7 @@ def _score(name: str, shots: int, splits: list[Array]) -> Score:
 
 
 def _detail(
-    learner: Learner, classes: list[str], examples: Examples, episodes: Episodes, predicted: Array
+    base: Base, classes: list[str], examples: Examples, episodes: Episodes, predicted: Array
 ) -> Detail:
     truth = examples.labels[episodes.queries].ravel()
     chosen = np.take_along_axis(episodes.classes, predicted, axis=1).ravel()
@@ -128,15 +136,13 @@ def _detail(
     for support, queries in list(zip(*episodes[1:]))[:CALIBRATED_EPISODES]:
         labels, asked = (np.arange(ways).repeat(len(rows) // ways) for rows in (support, queries))
         enrolled = Examples(examples.flows.take(support), labels, examples.captures[support], ways)
-        model = enrolled_in(learner, "", {}, [""] * ways, enrolled)
-        judgement = judge_flows(
-            model, learner.scores(model.head, examples.flows.take(queries), ways)
-        )
+        model = enrolled_in(base, [""] * ways, enrolled)
+        judgement = judgement_of(model, examples.flows.take(queries))
         confidence.append(judgement.confidence)
         is_right.append(judgement.nearest == asked)
     confusion = metrics.confusions(truth, chosen, len(classes))
     calibration = np.concatenate(confidence), np.concatenate(is_right)
-    return Detail(classes, confusion, *calibration, *embedded_sample(learner, examples))
+    return Detail(classes, confusion, *calibration, *embedded_sample(base.learner, examples))
 
 
 def embedded_sample(learner: Learner, examples: Examples) -> tuple[Array, Array]:

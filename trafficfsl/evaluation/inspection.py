@@ -9,7 +9,7 @@ import polars as pl
 
 from trafficfsl.evaluation import pitfalls
 from trafficfsl.evaluation.pitfalls import Pitfall
-from trafficfsl.models.model import Model
+from trafficfsl.models.state import ModelState
 from trafficfsl.table.reading import settings_in
 from trafficfsl.table.settings import Settings
 
@@ -89,25 +89,29 @@ def _most_common(values: pl.Series, most: int | None) -> list[tuple[Any, ...]]:
     return counts.rows()[:most]
 
 
-def inspect_model(model: Model) -> Inspection:
+def inspect_model(model: ModelState) -> Inspection:
     enrolled, options = model.enrolled, model.learner.options
     changed = {
         n: v for n, v in vars(options).items() if v != getattr(type(options), n) or n == "seed"
     }
-    trained = f"{sum(model.trained_on.values()):,} flows of {len(model.trained_on):,} classes"
+    trained = (
+        f"{sum(model.base.trained_on.values()):,} flows of {len(model.base.trained_on):,} classes"
+    )
     facts = {
-        "Method": model.method,
+        "Method": model.base.method,
         "Options": ", ".join(f"{name} {value}" for name, value in changed.items()),
         "Settings": _described(model.settings),
-        "Trained on": trained if model.trained_on else "nothing; only its head is fitted",
+        "Trained on": trained if model.base.trained_on else "nothing; only its head is fitted",
         "Enrolled": f"{len(enrolled):,} flows of {len(model.classes):,} classes",
     }
     rows: list[Any] = [
-        (name, len(own), len(np.unique(enrolled.captures[own])), model.trained_on.get(name, 0))
+        (name, len(own), len(np.unique(enrolled.captures[own])), model.base.trained_on.get(name, 0))
         for name, own in zip(model.classes, enrolled.rows_by_class())
     ]
     rows += [
-        (name, 0, 0, count) for name, count in model.trained_on.items() if name not in model.classes
+        (name, 0, 0, count)
+        for name, count in model.base.trained_on.items()
+        if name not in model.classes
     ]
     header = ["Class", "Enrolled flows", "Captures", "Training flows"]
     return Inspection(facts, [Listing("By class", header, rows)])

@@ -8,7 +8,7 @@ import numpy as np
 from trafficfsl.errors import TrafficError, UsageError, list_some, suggest
 from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.kernels import Array
-from trafficfsl.models.flows import Examples
+from trafficfsl.models.data.examples import Examples
 
 LEAST_BASE_CLASSES = 2
 HELD_OUT_SHARE = 0.2

@@ -1,30 +1,40 @@
 """Trains several methods on the same flows, and each encoder only once."""
 
+import dataclasses
+from collections.abc import Mapping
+
 import polars as pl
 
-from trafficfsl.models.examples import examples_of
-from trafficfsl.models.flows import Tensors
-from trafficfsl.models.intake import common_settings
-from trafficfsl.models.learner import Learner
-from trafficfsl.models.methods import new_learner
-from trafficfsl.models.model import train
+from trafficfsl.models.capabilities import SharesEncoder
+from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.models.data.requirements import common_settings
+from trafficfsl.models.methods.registry import new_learner
 from trafficfsl.models.options import Options
+from trafficfsl.models.state import Base, ModelState
+from trafficfsl.models.training import trained
+
+# By name: a saved model, or the options of a method that is to be trained.
+Entrants = Mapping[str, ModelState | Options]
 
 
 class Trainer:
-    def __init__(self, base: pl.DataFrame, everything: pl.DataFrame, options: Options) -> None:
-        self._base, self._settings, self._options = base, common_settings(everything), options
-        self._encoders: dict[object, Tensors] = {}
+    def __init__(self, base_flows: pl.DataFrame, everything: pl.DataFrame) -> None:
+        self._base_flows = base_flows
+        self._settings = common_settings(everything)
+        self._trained: dict[object, Base] = {}
 
-    def untrained(self, method: str) -> Learner:
-        return new_learner(method, self._options, self._settings)
+    def untrained(self, method: str, options: Options) -> Learner:
+        return new_learner(method, options, self._settings)
 
-    def trained(self, method: str) -> Learner:
-        learner = self.untrained(method)
-        if learner.encoder_key in self._encoders:
-            learner.restore(self._encoders[learner.encoder_key])
-        elif len(self._base):
-            train(learner, examples_of(self._base, learner.intake)[1])
-            if learner.encoder_key is not None:
-                self._encoders[learner.encoder_key] = learner.weights()
-        return learner
+    def trained(self, method: str, options: Options) -> Base:
+        learner = self.untrained(method, options)
+        key = learner.encoder_key if isinstance(learner, SharesEncoder) else None
+        if self._base_flows.is_empty():
+            return Base(method, learner)
+        if key is not None and (earlier := self._trained.get(key)) and earlier.weights:
+            learner.restore(earlier.weights)
+            return dataclasses.replace(earlier, method=method, learner=learner)
+        base = trained(method, learner, *examples_of(self._base_flows, learner.reader))
+        self._trained[key] = base
+        return base

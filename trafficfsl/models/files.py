@@ -12,17 +12,19 @@ import safetensors.numpy
 
 from trafficfsl import __version__
 from trafficfsl.errors import TrafficError
-from trafficfsl.models.calibration import Calibration
-from trafficfsl.models.flows import Examples, Flows, Tensors
-from trafficfsl.models.methods import new_learner
-from trafficfsl.models.model import Model
-from trafficfsl.models.options import Options
+from trafficfsl.models.capabilities import ChecksHead
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Flows, Tensors
+from trafficfsl.models.methods.registry import new_learner, options_for
+from trafficfsl.models.state import Base, ModelState
+from trafficfsl.models.verdicts.calibration import Calibration
 from trafficfsl.storage import (
     MODEL,
     Location,
     PathLike,
     kind_of,
     locate,
+    shown,
     spare_other_kinds,
     whole_or_nothing,
 )
@@ -43,13 +45,17 @@ def check_model_output(path: PathLike) -> Location:
     return target
 
 
-def save_model(model: Model, path: PathLike) -> None:
+def is_model_file(path: PathLike) -> bool:
+    return shown(path).endswith(".safetensors") or kind_of(locate(path)) == MODEL
+
+
+def save_state(model: ModelState, path: PathLike) -> None:
     target, enrolled = check_model_output(path), model.enrolled
     groups = {
-        "encoder": model.learner.weights(),
+        "encoder": model.base.weights,
         "head": model.head,
         "calibration": model.calibration._asdict(),
-        "flows": _packed(vars(enrolled.flows)),
+        "flows": _packed({n: v for n, v in vars(enrolled.flows).items() if n != "names"}),
         "enrolled": _packed({"labels": enrolled.labels, "captures": enrolled.captures}),
     }
     tensors = {
@@ -60,11 +66,11 @@ def save_model(model: Model, path: PathLike) -> None:
     described = {
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
-        "method": model.method,
+        "method": model.base.method,
         "options": dataclasses.asdict(model.learner.options) | {"device": "auto"},
         "settings": json.loads(model.settings.to_json()),
         "classes": model.classes,
-        "trained_on": model.trained_on,
+        "trained_on": model.base.trained_on,
     }
     described["checksum"] = _checksum(described, tensors)
     with whole_or_nothing(target) as file:
@@ -101,8 +107,7 @@ def _checksum(described: dict[str, Any], tensors: Tensors) -> int:
     return checksum
 
 
-def load_model(path: PathLike, device: str = "auto") -> Model:
-    """Open a model that `Model.save` or the command line wrote."""
+def load_state(path: PathLike, device: str = "auto") -> ModelState:
     source = locate(path)
     if not source.exists():
         raise TrafficError(f"{source} does not exist. Make a model with `trafficfsl fit`.")
@@ -131,17 +136,20 @@ def load_model(path: PathLike, device: str = "auto") -> Model:
     raise TrafficError(f"{source} is damaged ({cause[:100]}). Copy or fit it again.")
 
 
-def _assemble(described: dict[str, Any], tensors: Tensors, device: str) -> Model:
+def _assemble(described: dict[str, Any], tensors: Tensors, device: str) -> ModelState:
     def group(name: str) -> Tensors:
         return {k.partition("/")[2]: v for k, v in tensors.items() if k.startswith(f"{name}/")}
 
     classes = [str(name) for name in described["classes"]]
-    options = Options(**described["options"] | {"device": device})
+    options = options_for(described["method"], described["options"] | {"device": device})
     settings = Settings.from_json(json.dumps(described["settings"]))
     learner = new_learner(described["method"], options, settings)
-    learner.restore(group("encoder"))
-    flows, head = Flows(**_unpacked(group("flows"))), group("head")
-    enrolled = Examples(flows, **_unpacked(group("enrolled")), class_count=len(classes))
+    if weights := group("encoder"):
+        learner.restore(weights)
+    stored, head = _unpacked(group("flows")), group("head")
+    flows = Flows(**stored, names=np.empty((len(stored["protocols"]), 0), np.uint32))
+    rows = _unpacked(group("enrolled"))
+    enrolled = Examples(flows, rows["labels"], rows["captures"], len(classes))
     calibration = Calibration(**group("calibration"))
     # Compiled code checks no bounds, and anyone can write a file with a right checksum.
     lengths = np.diff(flows.offsets)
@@ -154,8 +162,10 @@ def _assemble(described: dict[str, Any], tensors: Tensors, device: str) -> Model
         and len(calibration.thresholds) == len(classes)
     ):
         raise ValueError("its enrolled flows are inconsistent")
-    learner.check_head(head, len(classes))
-    if learner.scores(head, flows.take(slice(1)), len(classes)).shape != (1, len(classes)):
+    if isinstance(learner, ChecksHead):
+        learner.check_head(head, len(classes))
+    if learner.score(head, flows.take(slice(1)), len(classes)).logits.shape != (1, len(classes)):
         raise ValueError("its head does not fit its classes")
     trained_on = {str(name): int(count) for name, count in described["trained_on"].items()}
-    return Model(described["method"], classes, trained_on, learner, enrolled, head, calibration)
+    base = Base(described["method"], learner, weights, trained_on)
+    return ModelState(base, classes, enrolled, head, calibration)

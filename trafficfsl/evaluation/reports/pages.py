@@ -13,12 +13,12 @@ from trafficfsl.evaluation.inspection import Inspection
 from trafficfsl.evaluation.reports import charts
 from trafficfsl.evaluation.reports.page import Page
 from trafficfsl.evaluation.results import Evaluation
-from trafficfsl.models.examples import examples_of
-from trafficfsl.models.flows import Examples
-from trafficfsl.models.intake import Intake, common_settings, has_payload
-from trafficfsl.models.learner import Learner
-from trafficfsl.models.methods import DEFAULT_METHOD, new_learner
-from trafficfsl.models.options import Options
+from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.models.data.reader import FlowReader, has_payload
+from trafficfsl.models.data.requirements import common_settings
+from trafficfsl.models.methods.registry import DEFAULT_METHOD, new_learner, options_for
 from trafficfsl.storage import Location
 from trafficfsl.table.reading import settings_in
 from trafficfsl.table.sampling import sample_classes
@@ -61,8 +61,8 @@ def write_evaluation_page(result: Evaluation, target: Location) -> None:
         mapped = detail.embeddings, detail.embedded_labels
         page.chart(f"Embeddings, by t-SNE: {method}", charts.embedding_map, classes, *mapped)
     assert result.tested_flows is not None
-    intake = Intake(common_settings(result.tested_flows), frozenset())
-    _add_sequences(page, *examples_of(result.tested_flows, intake))
+    reader = FlowReader(common_settings(result.tested_flows))
+    _add_sequences(page, *examples_of(result.tested_flows, reader))
     page.save(target)
 
 
@@ -72,8 +72,8 @@ def sample_of(frames: Iterable[pl.DataFrame]) -> Sample | None:
     if (flows := sample_classes(usable, FLOWS_A_CLASS, 0, quietly=True)).is_empty():
         return None
     settings = dataclasses.replace(settings_in(flows)[0], unknown=("protocol", "times"))
-    learner = new_learner(DEFAULT_METHOD, Options(), settings)
-    return learner, *examples_of(flows, learner.intake)
+    learner = new_learner(DEFAULT_METHOD, options_for(DEFAULT_METHOD, {}), settings)
+    return learner, *examples_of(flows, learner.reader)
 
 
 def write_inspection_page(

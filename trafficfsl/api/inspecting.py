@@ -1,0 +1,34 @@
+"""Describes a flow table or a model."""
+
+import os
+
+from trafficfsl.api.flows import source_of_tables
+from trafficfsl.evaluation import inspection
+from trafficfsl.evaluation.reports import check_report_output
+from trafficfsl.models.files import is_model_file, load_state
+from trafficfsl.storage import PathLike, shown
+from trafficfsl.table.reading import frame_counts, table_files
+
+
+def inspect(
+    subject: PathLike, *, where: str | None = None, report: PathLike | None = None
+) -> inspection.Inspection:
+    """Describe a flow table or a model file. `report` names an HTML page to write as well."""
+    target = check_report_output(report) if report else None
+    state = load_state(subject) if is_model_file(subject) else None
+    if state:
+        found = inspection.inspect_model(state)
+    else:
+        source = source_of_tables(subject)
+        counts = frame_counts(table_files(subject))
+        found = inspection.inspect_flows(source.read(inspection.COLUMNS, where), counts)
+    if target:
+        from trafficfsl.evaluation.reports import pages  # Matplotlib takes half a second
+
+        if state:
+            sample: pages.Sample | None = state.learner, state.classes, state.enrolled
+        else:
+            sample = pages.sample_of(source.read(inspection.COLUMNS, where))
+        title = os.path.basename(shown(subject).rstrip("/"))
+        pages.write_inspection_page(title, found, sample, target)
+    return found

@@ -1,0 +1,39 @@
+"""What a method may offer beyond the contract. It needs only to have the member."""
+
+from typing import Protocol, runtime_checkable
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Flows, Tensors
+
+
+@runtime_checkable
+class ChecksHead(Protocol):
+    def check_head(self, head: Tensors, class_count: int) -> None:
+        """Raise `ValueError` if a head from a file could make compiled code misbehave."""
+
+
+@runtime_checkable
+class ExtendsHead(Protocol):
+    def extend_head(self, head: Tensors, examples: Examples) -> Tensors | None:
+        """Update a head for examples that were added at the end, if that beats a new fit."""
+
+
+@runtime_checkable
+class Explains(Protocol):
+    def explain(
+        self, head: Tensors, enrolled: Examples, flows: Flows, chosen: Array
+    ) -> tuple[list[list[int]], list[list[int]]]:
+        """Return each flow's nearest enrolled rows in its chosen class, and its deciding sizes."""
+
+
+@runtime_checkable
+class ScoresEpisodes(Protocol):
+    def episode_logits(self, flows: Flows, support: Array, queries: Array, ways: int) -> Array:
+        """Do what `scoring.episode_logits` does, faster than an episode at a time."""
+
+
+@runtime_checkable
+class SharesEncoder(Protocol):
+    # Learners with the same key, other than None, would train the same encoder.
+    encoder_key: object

@@ -1,0 +1,63 @@
+"""Flows to learn from, with their classes and captures."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.data.flows import Flows
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A method that ignores `weights` and `background` still works."""
+
+    flows: Flows
+    labels: Array  # from 0 to class_count - 1
+    captures: Array  # numbers; flows of one capture are more alike than those of two
+    class_count: int
+    # 1 for a user's label, which is the default, and less for one that the model gave itself.
+    weights: Array = field(default_factory=lambda: np.empty(0, np.float32))
+    background: "Examples | None" = None  # traffic of none of the classes; its labels are all 0
+
+    def __post_init__(self) -> None:
+        if len(self.weights) == 0:
+            object.__setattr__(self, "weights", np.ones(len(self.labels), np.float32))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def counts(self) -> Array:
+        return np.bincount(self.labels, minlength=self.class_count)
+
+    def take(self, rows: Array) -> "Examples":
+        """Return these rows, or those of a mask, with the whole background."""
+        return dataclasses.replace(
+            self,
+            flows=self.flows.take(rows),
+            labels=self.labels[rows],
+            captures=self.captures[rows],
+            weights=self.weights[rows],
+        )
+
+    def followed_by(self, later: "Examples") -> "Examples":
+        """Append examples whose captures are all new, and whose classes continue these."""
+        first_new_capture = self.captures.max(initial=-1) + 1
+        return dataclasses.replace(
+            self,
+            flows=Flows.join([self.flows, later.flows]),
+            labels=np.concatenate([self.labels, later.labels]),
+            captures=np.concatenate([self.captures, later.captures + first_new_capture]),
+            class_count=max(self.class_count, later.class_count),
+            weights=np.concatenate([self.weights, later.weights]),
+        )
+
+    def rows_by_class(self) -> list[Array]:
+        return np.split(np.argsort(self.labels, kind="stable"), np.cumsum(self.counts)[:-1])
+
+    def sample_rows(self, most: int, random: np.random.Generator) -> Array:
+        """Return at most `most` rows of each class, in their order."""
+        chosen = [random.permutation(rows)[:most] for rows in self.rows_by_class()]
+        return np.sort(np.concatenate(chosen))

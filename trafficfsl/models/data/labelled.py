@@ -1,0 +1,56 @@
+"""Picks the flows of a frame that can be learned from."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from trafficfsl.errors import TrafficError
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.reader import FlowReader, has_payload
+from trafficfsl.models.options import Options
+from trafficfsl.table.sampling import sample_classes
+
+log = logging.getLogger(__name__)
+
+
+def labelled_flows(frame: pl.DataFrame, options: Options) -> pl.DataFrame:
+    """Keep the flows with a label and a payload, up to the limit for a class, and say so."""
+    if frame.is_empty():
+        raise TrafficError("There are no flows. Check the input, and any --where condition.")
+    if "label" in frame.columns:
+        frame = frame.with_columns(pl.col("label").cast(pl.String).replace("", None))
+    if "label" not in frame.columns or frame["label"].null_count() == len(frame):
+        raise TrafficError(
+            "These flows have no labels. Put each class's captures in a folder of its own, "
+            "or give --label NAME, or extract with --labels filename."
+        )
+    labelled = frame.filter(pl.col("label").is_not_null())
+    usable = labelled.filter(has_payload(labelled))
+    if usable.is_empty():
+        raise TrafficError(
+            "None of the labelled flows has any payload, so there is nothing to learn."
+        )
+    left_out = {"no label": len(frame) - len(labelled), "no payload": len(labelled) - len(usable)}
+    for reason, count in left_out.items():
+        if count:
+            log.info(f"Left out {count:,} of {len(frame):,} flows, which have {reason}.")
+    for name in sorted({*labelled["label"].unique()} - {*usable["label"].unique()}):
+        log.info(f"Left out the class {name}, none of whose flows has any payload.")
+    return sample_classes([usable], options.max_flows, options.seed)
+
+
+def examples_of(
+    frame: pl.DataFrame, reader: FlowReader, known: Sequence[str] = ()
+) -> tuple[list[str], Examples]:
+    """Number the classes, those that are `known` first, and return their names."""
+    classes = [*known, *sorted({*frame["label"].unique()} - {*known})]
+    labels = frame["label"].cast(pl.Enum(classes)).to_physical().to_numpy().astype(np.int32)
+    return classes, Examples(reader.read(frame), labels, capture_numbers(frame), len(classes))
+
+
+def capture_numbers(frame: pl.DataFrame) -> np.ndarray:
+    if "capture" not in frame.columns:
+        return np.zeros(len(frame), np.int64)
+    return frame["capture"].cast(pl.String).rank("dense").fill_null(0).to_numpy().astype(np.int64)

@@ -1,0 +1,67 @@
+"""The encoders, stages and heads from which the table of methods composes the papers' methods."""
+
+from trafficfsl.models.methods.neural.adaptation import Adaptation
+from trafficfsl.models.methods.neural.encoders import (
+    AttentionEncoder,
+    Cnn,
+    FirstPackets,
+    ViewEncoder,
+)
+from trafficfsl.models.methods.neural.heads import (
+    Adapter,
+    CosinePrototypes,
+    NearestByL1,
+    NearestNeighbour,
+    Prototypes,
+    Relation,
+)
+from trafficfsl.models.methods.neural.learner import Composition
+from trafficfsl.models.methods.neural.linear_heads import (
+    BatchedClassEmbeddings,
+    BatchedLinear,
+    ClassEmbeddings,
+    Linear,
+    LogisticRegression,
+)
+from trafficfsl.models.methods.neural.monolithic import Monolithic
+from trafficfsl.models.methods.neural.stages import (
+    CosineCrossEntropy,
+    CrossEntropy,
+    Distillation,
+    Episodic,
+    MaskedContrast,
+    Reconstruction,
+    SimClr,
+    SupCon,
+    ViewSupCon,
+)
+
+__all__ = [
+    "Adaptation",
+    "Adapter",
+    "AttentionEncoder",
+    "BatchedClassEmbeddings",
+    "BatchedLinear",
+    "ClassEmbeddings",
+    "Cnn",
+    "Composition",
+    "CosineCrossEntropy",
+    "CosinePrototypes",
+    "CrossEntropy",
+    "Distillation",
+    "Episodic",
+    "FirstPackets",
+    "Linear",
+    "LogisticRegression",
+    "MaskedContrast",
+    "Monolithic",
+    "NearestByL1",
+    "NearestNeighbour",
+    "Prototypes",
+    "Reconstruction",
+    "Relation",
+    "SimClr",
+    "SupCon",
+    "ViewEncoder",
+    "ViewSupCon",
+]

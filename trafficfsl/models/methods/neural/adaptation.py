@@ -1,0 +1,60 @@
+"""MAML's head: a few gradient steps on the support set, through the whole encoder."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
+from torch.nn import functional
+
+from trafficfsl.models.methods.neural.encoders import Encoder
+from trafficfsl.models.methods.neural.heads import Head, State
+
+STEPS, RATE = 5, 0.01
+MOST_SHOTS = 200
+WEIGHT, BIAS = "classifier_weight", "classifier_bias"
+
+
+class Adaptation(Head):
+    """Every class starts from one learned vector, so that any number of them can be enrolled.
+
+    Batch normalisation keeps to its running statistics: no query may affect another.
+    """
+
+    adapts_encoder = True
+    episodes_at_once = 8
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder)
+        self.encoder = [encoder]  # in a list, so that its weights are not saved twice
+        self.start = nn.Parameter(torch.randn(encoder.width) / encoder.width**0.5)
+
+    def _logits(self, state: State, inputs: Tensor) -> Tensor:
+        own = {name: value for name, value in state.items() if name not in (WEIGHT, BIAS)}
+        return functional.linear(
+            functional_call(self.encoder[0], own, inputs), state[WEIGHT], state[BIAS]
+        )
+
+    def fit(self, support: Tensor, labels: Tensor, ways: int) -> State:
+        encoder = self.encoder[0].eval()
+        rows = torch.cat([(labels == way).nonzero()[:MOST_SHOTS, 0] for way in range(ways)])
+        support, labels = support[:, rows], labels[rows]
+        weights = 1 / labels.bincount(minlength=ways).clamp(min=1)
+
+        def loss(state: State, inputs: Tensor) -> Tensor:
+            return functional.cross_entropy(self._logits(state, inputs), labels, weights)
+
+        def adapt(inputs: Tensor) -> State:
+            state: State = dict(encoder.named_parameters())
+            state |= {WEIGHT: self.start.repeat(ways, 1), BIAS: self.start.new_zeros(ways)}
+            for _ in range(STEPS):
+                slopes = grad(loss)(state, inputs)
+                state = {name: value.sub(slopes[name], alpha=RATE) for name, value in state.items()}
+            return state
+
+        adapted: Any = vmap(adapt)(support)
+        return dict(adapted)
+
+    def score(self, state: State, queries: Tensor, ways: int) -> Tensor:
+        scores: Tensor = vmap(self._logits)(state, queries)
+        return scores

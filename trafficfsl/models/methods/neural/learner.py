@@ -1,0 +1,144 @@
+"""A method made of an encoder, its stages of training, and a head."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Flows, Tensors
+from trafficfsl.models.data.requirements import InputRequirements
+from trafficfsl.models.data.scores import Scores
+from trafficfsl.models.methods.neural import training
+from trafficfsl.models.methods.neural.encoders import Encoder
+from trafficfsl.models.methods.neural.heads import Head
+from trafficfsl.models.methods.neural.options import NeuralOptions
+from trafficfsl.models.methods.neural.stages import Episodic, Stage, Workshop
+from trafficfsl.models.options import Options
+from trafficfsl.table.settings import Settings
+
+FLOWS_AT_ONCE = 1024
+VALUES_AT_ONCE = 1 << 23
+
+
+@dataclass(frozen=True)
+class Composition:
+    encoder: type[Encoder]
+    stages: tuple[Stage, ...]
+    head: type[Head]
+    options_type: ClassVar[type[Options]] = NeuralOptions
+
+    @property
+    def option_names(self) -> list[str]:
+        own = [
+            *self.encoder.option_names,
+            *(n for stage in self.stages for n in stage.option_names),
+        ]
+        return [*(field.name for field in dataclasses.fields(Options)), *own]
+
+    def __call__(self, options: NeuralOptions, settings: Settings) -> "NeuralLearner":
+        return NeuralLearner(self, options, settings)
+
+
+def to_arrays(state: dict[str, Tensor]) -> Tensors:
+    return {name: value.detach().cpu().contiguous().numpy() for name, value in state.items()}
+
+
+def to_tensors(arrays: Tensors, device: torch.device) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+
+
+def train_stages(
+    stages: tuple[Stage, ...],
+    encoder: Encoder,
+    head: Head | None,
+    examples: Examples,
+    held_out: Array,
+) -> Workshop:
+    encoder.fit_scaler(examples.flows.take(np.flatnonzero(~held_out)))
+    inputs = encoder.inputs(examples.flows)
+    labels = torch.from_numpy(examples.labels.astype(np.int64)).to(inputs.device)
+    shop = Workshop(encoder, head, inputs, labels, examples.class_count)
+    with training.seeded(encoder.options.seed):
+        for stage in stages:
+            objective = stage.objective(shop, stage).to(inputs.device)
+            rate, title = stage.rate or encoder.learning_rate, f"Training ({type(stage).__name__})"
+            training.run(objective, stage, rate, held_out, encoder.options, title)
+            shop.earlier.append(objective)
+    return shop
+
+
+class NeuralLearner(Learner):
+    options: NeuralOptions
+
+    def __init__(
+        self, composition: Composition, options: NeuralOptions, settings: Settings
+    ) -> None:
+        self.composition = composition
+        super().__init__(options, settings)
+        self.stages, self.device = composition.stages, training.choose_device(options.device)
+        with training.seeded(options.seed):
+            self.encoder = composition.encoder(options, self.reader)  # type: ignore[call-arg]
+            self.head = composition.head(self.encoder)
+        self.network = nn.ModuleDict({"encoder": self.encoder, "head": self.head})
+        self.network.to(self.device).eval()
+        self.encoder_key: object = None
+        if not any(isinstance(stage, Episodic) for stage in composition.stages):
+            self.encoder_key = (composition.encoder, composition.stages)
+
+    def requirements(self) -> InputRequirements:
+        of_encoder = self.composition.encoder.requirements(self.options, self.settings)
+        return dataclasses.replace(of_encoder, needs_base_classes=bool(self.composition.stages))
+
+    def train(self, examples: Examples, held_out: Array) -> Tensors:
+        if not self.stages:
+            return {}
+        train_stages(self.stages, self.encoder, self.head, examples, held_out)
+        return to_arrays(self.network.state_dict())
+
+    def restore(self, weights: Tensors) -> None:
+        self.network.load_state_dict(to_tensors(weights, self.device))
+
+    @torch.no_grad()
+    def _embed(self, flows: Flows) -> Tensor:
+        inputs = self.encoder.inputs(flows)
+        return torch.cat([self.encoder(part) for part in inputs.split(FLOWS_AT_ONCE)])
+
+    def _for_head(self, flows: Flows) -> Tensor:
+        return self.encoder.inputs(flows) if self.head.adapts_encoder else self._embed(flows)
+
+    def embed(self, flows: Flows) -> Array:
+        return self._embed(flows).cpu().numpy()
+
+    @torch.no_grad()
+    def fit_head(self, examples: Examples) -> Tensors:
+        labels = torch.from_numpy(examples.labels.astype(np.int64)).to(self.device)
+        support = self._for_head(examples.flows)[None]
+        return to_arrays(self.head.fit(support, labels, examples.class_count))
+
+    @torch.no_grad()
+    def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
+        state = to_tensors(head, self.device)
+        compared = max(len(head.get("labels", ())), 128 * class_count)
+        parts = self._for_head(flows).split(min(VALUES_AT_ONCE // compared + 1, FLOWS_AT_ONCE))
+        scores = [self.head.score(state, part[None], class_count)[0] for part in parts]
+        return Scores(torch.cat(scores).cpu().numpy())
+
+    @torch.no_grad()
+    def episode_logits(self, flows: Flows, support: Array, queries: Array, ways: int) -> Array:
+        """Embeds each flow once, however many episodes it is in."""
+        used, positions = np.unique(np.hstack([support, queries]), return_inverse=True)
+        vectors, enrolled = self._for_head(flows.take(used)), support.shape[1]
+        rows = torch.from_numpy(positions.reshape(len(support), -1)).to(self.device)
+        labels = torch.arange(ways, device=self.device).repeat_interleave(enrolled // ways)
+        at_once = VALUES_AT_ONCE // (rows.shape[1] * vectors[0].numel()) + 1
+        scores = []
+        for episodes in rows.split(min(at_once, self.head.episodes_at_once)):
+            state = self.head.fit(vectors[episodes[:, :enrolled]], labels, ways)
+            scores.append(self.head.score(state, vectors[episodes[:, enrolled:]], ways))
+        return torch.cat(scores).cpu().numpy()

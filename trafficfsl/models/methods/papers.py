@@ -1,0 +1,98 @@
+"""The rows of the table of methods that come from papers. A new network is a new row."""
+
+from trafficfsl.models.methods.row import Method
+
+# fmt: off
+PAPER_METHODS = {
+    # The first paper, on the four views. A stage's first figure is its epochs in the paper.
+    "cl-metaflow": Method(
+        "Views: SupCon, then episodes of prototypes",
+        lambda n: n.Composition(n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Prototypes)),
+    "cl-metaflow-attention": Method(
+        "Views: cl-metaflow, with the views summed by attention",
+        lambda n: n.Composition(
+            n.AttentionEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Prototypes)),
+    "cl-metaflow-adapter": Method(
+        "Views: cl-metaflow, with a network in place of the distance",
+        lambda n: n.Composition(n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Adapter)),
+    "protonet": Method(
+        "Views: episodes of prototypes, from scratch",
+        lambda n: n.Composition(n.ViewEncoder, (n.Episodic(100),), n.Prototypes)),
+    "maml": Method(
+        "Views: second-order MAML",
+        lambda n: n.Composition(n.ViewEncoder, (n.Episodic(100),), n.Adaptation)),
+    "ae-protonet": Method(
+        "Views: an autoencoder, then episodes of prototypes",
+        lambda n: n.Composition(
+            n.ViewEncoder, (n.Reconstruction(200), n.Episodic(100)), n.Prototypes)),
+    "simclr-protonet": Method(
+        "Views: SimCLR, then episodes of prototypes",
+        lambda n: n.Composition(n.ViewEncoder, (n.SimClr(200), n.Episodic(100)), n.Prototypes)),
+    "meta-baseline": Method(
+        "Views: a classifier, then episodes of prototypes by cosine",
+        lambda n: n.Composition(
+            n.ViewEncoder, (n.CrossEntropy(200), n.Episodic(100)), n.CosinePrototypes)),
+    "supcon-finetune": Method(
+        "Views: SupCon, and a linear head",
+        lambda n: n.Composition(n.ViewEncoder, (n.ViewSupCon(200),), n.Linear)),
+    "t-sanitation": Method(
+        "Views: a contrastive masked autoencoder, then episodes of prototypes",
+        lambda n: n.Composition(
+            n.ViewEncoder, (n.MaskedContrast(200), n.Episodic(100)), n.Prototypes)),
+
+    # The second paper, on the packet series.
+    "baseline": Method(
+        "CNN: a classifier, and a linear head",
+        lambda n: n.Composition(n.Cnn, (n.CrossEntropy(200),), n.Linear)),
+    "baseline-classemb": Method(
+        "CNN: a cosine classifier, and a cosine head",
+        lambda n: n.Composition(n.Cnn, (n.CosineCrossEntropy(200),), n.ClassEmbeddings)),
+    "baseline-lr": Method(
+        "CNN: a classifier, and logistic regression",
+        lambda n: n.Composition(n.Cnn, (n.CrossEntropy(200),), n.LogisticRegression)),
+    "baseline-nn": Method(
+        "CNN: a classifier, and the nearest neighbour",
+        lambda n: n.Composition(n.Cnn, (n.CrossEntropy(200),), n.NearestNeighbour)),
+    "rfs-distill-lr": Method(
+        "CNN: baseline-lr with self-distillation",
+        lambda n: n.Composition(
+            n.Cnn, (n.CrossEntropy(200), n.Distillation(200)), n.LogisticRegression)),
+    "rfs-distill-nn": Method(
+        "CNN: baseline-nn with self-distillation",
+        lambda n: n.Composition(
+            n.Cnn, (n.CrossEntropy(200), n.Distillation(200)), n.NearestNeighbour)),
+    "baseline-tl": Method(
+        "CNN: baseline, with the head trained in ordinary batches",
+        lambda n: n.Composition(n.Cnn, (n.CrossEntropy(200),), n.BatchedLinear)),
+    "baseline-classemb-tl": Method(
+        "CNN: baseline-classemb, with the head trained in ordinary batches",
+        lambda n: n.Composition(n.Cnn, (n.CosineCrossEntropy(200),), n.BatchedClassEmbeddings)),
+    "relationnet": Method(
+        "CNN: episodes with a learned relation score",
+        lambda n: n.Composition(n.Cnn, (n.Episodic(200, ways=16),), n.Relation)),
+    "simclr": Method(
+        "CNN: SimCLR, and a linear head",
+        lambda n: n.Composition(n.Cnn, (n.SimClr(200),), n.Linear)),
+    "supcon": Method(
+        "CNN: SupCon, and a linear head",
+        lambda n: n.Composition(n.Cnn, (n.SupCon(200),), n.Linear)),
+    "simclr-classemb": Method(
+        "CNN: SimCLR, and a cosine head",
+        lambda n: n.Composition(n.Cnn, (n.SimClr(200),), n.ClassEmbeddings)),
+    "supcon-classemb": Method(
+        "CNN: SupCon, and a cosine head",
+        lambda n: n.Composition(n.Cnn, (n.SupCon(200),), n.ClassEmbeddings)),
+    "protonet-cnn": Method(
+        "CNN: episodes of prototypes",
+        lambda n: n.Composition(n.Cnn, (n.Episodic(200, ways=16, halving=10),), n.Prototypes)),
+    "maml-cnn": Method(
+        "CNN: second-order MAML",
+        lambda n: n.Composition(n.Cnn, (n.Episodic(200, rate=1e-4),), n.Adaptation)),
+    "monolithic": Method(
+        "CNN: trained from scratch on the enrolled flows alone",
+        lambda n: n.Monolithic),
+    "input-nn": Method(
+        "The nearest neighbour by L1 distance over the first ten packets",
+        lambda n: n.Composition(n.FirstPackets, (), n.NearestByL1)),
+}
+# fmt: on

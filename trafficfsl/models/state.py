@@ -1,0 +1,39 @@
+"""All that a model is, as plain values."""
+
+from dataclasses import dataclass, field
+
+from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Tensors
+from trafficfsl.models.verdicts.calibration import Calibration
+from trafficfsl.table.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Base:
+    """A method after its training, which no enrolment changes."""
+
+    method: str
+    learner: Learner
+    weights: Tensors = field(default_factory=dict)
+    trained_on: dict[str, int] = field(default_factory=dict)  # the flows of each base class
+
+
+@dataclass(frozen=True, eq=False)
+class ModelState:
+    base: Base
+    classes: list[str]
+    enrolled: Examples
+    head: Tensors
+    calibration: Calibration
+    # The same model for tables that tell less than its own flows did; see `restricted_to`.
+    restricted: dict[Settings, "ModelState"] = field(default_factory=dict, init=False)
+
+    @property
+    def learner(self) -> Learner:
+        return self.base.learner
+
+    @property
+    def settings(self) -> Settings:
+        """How the training flows were extracted."""
+        return self.learner.reader.settings

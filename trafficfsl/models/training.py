@@ -1,0 +1,27 @@
+"""Trains a method on base classes, or brings back one that was."""
+
+from trafficfsl.models.calibrating import ENOUGH_HELD_OUT, assign_folds
+from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.methods.registry import new_learner
+from trafficfsl.models.state import Base
+from trafficfsl.table.settings import Settings
+
+
+def trained(method: str, learner: Learner, classes: list[str], examples: Examples) -> Base:
+    """Train on all but the first fold, which then stops training and calibrates without bias."""
+    is_first_fold = assign_folds(examples, learner.options.seed) == 0
+    is_plenty = len(examples) >= ENOUGH_HELD_OUT
+    weights = learner.train(examples, is_first_fold & is_plenty)
+    if not weights:
+        return Base(method, learner)
+    learner.restore(weights)
+    return Base(method, learner, weights, dict(zip(classes, examples.counts.tolist())))
+
+
+def with_settings(base: Base, settings: Settings) -> Base:
+    """Return the same trained method, reading flows that were made in another way."""
+    learner = new_learner(base.method, base.learner.options, settings)
+    if base.weights:
+        learner.restore(base.weights)
+    return Base(base.method, learner, base.weights, base.trained_on)

@@ -1,0 +1,1 @@
+"""Scores and keys in, frames out. Nothing here sees a model."""

@@ -1,0 +1,7 @@
+"""Frames, flow tables and captures as one kind of source."""
+
+from trafficfsl.sources.frames import Frames
+from trafficfsl.sources.source import Source, as_list
+from trafficfsl.sources.training import extraction_like_tables, training_flows
+
+__all__ = ["Frames", "Source", "as_list", "extraction_like_tables", "training_flows"]

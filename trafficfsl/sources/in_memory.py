@@ -1,0 +1,19 @@
+"""Flows that a user hands over in a Polars or pandas frame, or an Arrow table."""
+
+from typing import Any
+
+import polars as pl
+
+from trafficfsl.table.reading import check_is_flow_table
+
+
+def is_frame(flows: Any) -> bool:
+    return isinstance(flows, pl.LazyFrame) or hasattr(type(flows), "columns")
+
+
+def as_frame(flows: Any) -> pl.DataFrame:
+    if isinstance(flows, pl.LazyFrame):
+        flows = flows.collect()
+    frame = flows if isinstance(flows, pl.DataFrame) else pl.DataFrame(flows)
+    check_is_flow_table(frame.columns, "The frame")
+    return frame

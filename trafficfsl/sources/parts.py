@@ -1,0 +1,142 @@
+"""The three things that a source is made of. Each is read alike, here or on a cluster."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from trafficfsl import progress
+from trafficfsl.cluster import map_on_cluster
+from trafficfsl.extract.plan import Plan
+from trafficfsl.extract.report import Report
+from trafficfsl.sources.frames import Reading
+from trafficfsl.storage import Location
+from trafficfsl.table.reading import BATCH_ROWS, frames_of, matching, open_parquet, to_frame
+
+Work = Callable[..., pl.DataFrame]  # of a batch of flows, and of what all batches share
+
+
+@dataclass(frozen=True)
+class Selection:
+    columns: Collection[str] | None = None  # those of them that there are; None for all
+    where: str | None = None
+    early: int | None = None  # read pipes as `LiveMeter` does, with this many packets
+
+    def of(self, frame: pl.DataFrame) -> pl.DataFrame:
+        names = [name for name in frame.columns if self.columns is None or name in self.columns]
+        return matching(frame, self.where).select(names)
+
+
+@dataclass(frozen=True)
+class InMemory:
+    frame: pl.DataFrame
+
+    def read(self, selection: Selection) -> Reading:
+        for piece in self._pieces():
+            yield selection.of(piece.frame)
+        return Report()
+
+    def on_cluster(self, scheduler: str, selection: Selection, work: Work, *shared: Any) -> Reading:
+        return _pieces_on_cluster(self._pieces(), scheduler, selection, work, *shared)
+
+    def capture_names(self) -> set[str]:
+        return _capture_names(self.frame)
+
+    def _pieces(self) -> list["InMemory"]:
+        return [InMemory(rows) for rows in self.frame.iter_slices(BATCH_ROWS)] or [self]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    files: list[Location]
+    prefixed: bool = False  # with its name, to keep its captures apart from another input's
+
+    def read(self, selection: Selection) -> Reading:
+        with progress.stage("Reading", self._row_count()) as advance:
+            for frame in frames_of(self.files, selection.columns, selection.where):
+                if self.prefixed and "capture" in frame.columns:
+                    frame = frame.with_columns(capture=pl.lit(f"{self.name}/") + pl.col("capture"))
+                yield frame
+                advance(len(frame))
+        return Report()
+
+    def on_cluster(self, scheduler: str, selection: Selection, work: Work, *shared: Any) -> Reading:
+        pieces = [dataclasses.replace(self, files=[file]) for file in self.files]
+        return _pieces_on_cluster(pieces, scheduler, selection, work, *shared)
+
+    def capture_names(self) -> set[str]:
+        frames = frames_of(self.files, ["capture"])
+        return {name for frame in frames for name in _capture_names(frame)}
+
+    def _row_count(self) -> int:
+        count = 0
+        for location in self.files:
+            with open_parquet(location) as file:
+                count += file.metadata.num_rows
+        return count
+
+
+@dataclass(frozen=True)
+class Captures:
+    plan: Plan
+
+    def read(self, selection: Selection) -> Reading:
+        run = self.plan.run(selection.early if self.plan.has_pipe else None)
+        yield from _selected(run, self.plan.schema, selection)
+        return run.report
+
+    def on_cluster(self, scheduler: str, selection: Selection, work: Work, *shared: Any) -> Reading:
+        task = functools.partial(
+            _work_on_batches, schema=self.plan.schema, selection=selection, work=work
+        )
+        run = self.plan.run_on_cluster(scheduler, task, *shared)
+        yield from itertools.chain.from_iterable(run)
+        return run.report
+
+    def capture_names(self) -> set[str]:
+        return {source.name for source in self.plan.sources}
+
+
+Part = InMemory | Table | Captures
+
+
+def _selected(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, selection: Selection
+) -> Iterator[pl.DataFrame]:
+    with_rows = (batch for batch in batches if batch.num_rows)
+    for batch in itertools.chain(with_rows, [schema.empty_table()]):
+        yield selection.of(to_frame(batch))
+
+
+def _capture_names(frame: pl.DataFrame) -> set[str]:
+    return {*frame["capture"].unique()} if "capture" in frame.columns else set()
+
+
+def _pieces_on_cluster(
+    pieces: Iterable[Part], scheduler: str, selection: Selection, work: Work, *shared: Any
+) -> Reading:
+    task = functools.partial(_work_on_piece, selection=selection, work=work)
+    yield from itertools.chain.from_iterable(map_on_cluster(scheduler, task, pieces, *shared))
+    return Report()
+
+
+def _work_on_piece(
+    piece: Part, *shared: Any, selection: Selection, work: Work
+) -> list[pl.DataFrame]:
+    return [work(frame, *shared) for frame in piece.read(selection)]
+
+
+def _work_on_batches(
+    batches: Iterable[pa.RecordBatch],
+    *shared: Any,
+    schema: pa.Schema,
+    selection: Selection,
+    work: Work,
+) -> list[pl.DataFrame]:
+    return [work(frame, *shared) for frame in _selected(batches, schema, selection)]

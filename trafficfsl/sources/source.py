@@ -1,0 +1,125 @@
+"""Whatever a user gives as flows, as one stream of frames."""
+
+import collections
+import dataclasses
+import itertools
+import os
+from collections.abc import Collection
+from typing import Any
+
+import polars as pl
+
+from trafficfsl.errors import UsageError
+from trafficfsl.extract.output import check_something_read
+from trafficfsl.extract.plan import plan_extraction
+from trafficfsl.extract.report import Report
+from trafficfsl.sources.frames import Frames, Reading
+from trafficfsl.sources.in_memory import as_frame, is_frame
+from trafficfsl.sources.parts import Captures, InMemory, Part, Selection, Table, Work
+from trafficfsl.storage import PathLike, shown
+from trafficfsl.table.reading import table_files
+
+
+def as_list(inputs: Any) -> list[Any]:
+    is_scapy_packet = hasattr(type(inputs), "payload_guess")
+    if isinstance(inputs, str | os.PathLike) or is_frame(inputs) or is_scapy_packet:
+        return [inputs]
+    if not hasattr(inputs, "__iter__") and not hasattr(inputs, "__getitem__"):
+        raise UsageError(
+            f"Expected a frame of flows, a path or a list of those, not {type(inputs).__name__}."
+        )
+    return list(inputs)
+
+
+class Source:
+    """Frames, flow tables and captures, in the order given, and read only on demand."""
+
+    def __init__(
+        self,
+        inputs: Any,
+        label: str | None = None,
+        labels: PathLike | None = None,
+        **extraction: Any,
+    ) -> None:
+        self._label = label
+        parts: list[Part] = []
+        stored = [(item, _stored_part(item)) for item in as_list(inputs)]
+        for are_captures, run in itertools.groupby(stored, key=lambda pair: pair[1] is None):
+            if are_captures:
+                items = [item for item, _ in run]
+                parts.append(Captures(plan_extraction(items, label, labels, **extraction)))
+            else:
+                parts += [part for _, part in run if part]
+        if not parts:
+            raise UsageError("Name at least one capture or flow table.")
+        self.parts = _with_captures_apart(parts) if len(parts) > 1 else parts
+        if labels is not None and not any(isinstance(part, Captures) for part in parts):
+            raise UsageError("--labels applies to captures. A flow table has its labels already.")
+
+    @property
+    def has_pipe(self) -> bool:
+        return any(isinstance(part, Captures) and part.plan.has_pipe for part in self.parts)
+
+    def read(
+        self,
+        columns: Collection[str] | None = None,
+        where: str | None = None,
+        early: int | None = None,
+    ) -> Frames:
+        """Yield the flows in batches. With `early`, pipes are read as `LiveMeter` does."""
+        return self.map(self._labelled, columns=columns, where=where, early=early)
+
+    def map(
+        self,
+        work: Work,
+        *shared: Any,
+        columns: Collection[str] | None = None,
+        where: str | None = None,
+        early: int | None = None,
+        scheduler: str | None = None,
+    ) -> Frames:
+        """Yield `work(batch, *shared)` for each batch in order, from here or from a cluster."""
+        selection = Selection(columns, where, early)
+
+        def reading() -> Reading:
+            report = Report()
+            for part in self.parts:
+                if scheduler is None:
+                    report.add((yield from _worked(part, selection, work, *shared)))
+                else:
+                    report.add((yield from part.on_cluster(scheduler, selection, work, *shared)))
+            if len(self.parts) == 1 and isinstance(self.parts[0], Captures):
+                check_something_read(report)
+            return report
+
+        return Frames(reading(), self.has_pipe)
+
+    def _labelled(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame if self._label is None else frame.with_columns(label=pl.lit(self._label))
+
+
+def _stored_part(item: Any) -> InMemory | Table | None:
+    """Return flows that are extracted already, or None for captures."""
+    if is_frame(item):
+        return InMemory(as_frame(item))
+    if isinstance(item, str | os.PathLike) and (files := table_files(item)):
+        return Table(shown(item).rstrip("/"), files)
+    return None
+
+
+def _with_captures_apart(parts: list[Part]) -> list[Part]:
+    names = [part.capture_names() for part in parts]
+    uses = collections.Counter(name for own in names for name in own if name)
+    return [
+        dataclasses.replace(part, prefixed=any(uses[name] > 1 for name in own))
+        if isinstance(part, Table)
+        else part
+        for part, own in zip(parts, names)
+    ]
+
+
+def _worked(part: Part, selection: Selection, work: Work, *shared: Any) -> Reading:
+    frames = Frames(part.read(selection))
+    for frame in frames:
+        yield work(frame, *shared)
+    return frames.report
