@@ -3,11 +3,7 @@
 import numpy as np
 import polars as pl
 
-from trafficfsl.extract.importers.conversion import to_batch
-from trafficfsl.table.reading import to_frame
-from trafficfsl.table.settings import Settings
-
-UNKNOWN = ("addresses", "payload", "protocol", "tcp_flags", "tcp_windows")
+from trafficfsl.api.importing import import_flows
 
 
 def applications(classes=12, flows=120, captures=6, servers=4, seed=0):
@@ -27,5 +23,4 @@ def applications(classes=12, flows=120, captures=6, servers=4, seed=0):
                     "gaps": random.exponential(0.05, 10).tolist(),
                 }
             )
-    settings = Settings(idle_timeout=None, view_scope="series", unknown=UNKNOWN)
-    return to_frame(to_batch(pl.DataFrame(rows), settings))
+    return import_flows(pl.DataFrame(rows))

@@ -1,49 +1,48 @@
 """Reads AppClassNet's NumPy arrays: pairs of files such as train_x.npy and train_y.npy."""
 
-import os
+import re
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
 from trafficfsl.errors import TrafficError
-from trafficfsl.extract.importers.conversion import BATCH_ROWS, Imported
+from trafficfsl.extract.importers.source import DataSet, Piece
+from trafficfsl.extract.importers.tables import files_below
 from trafficfsl.kernels import Array
-from trafficfsl.storage import Location
+from trafficfsl.table.checking import Rows
 
-PACKETS = 20
+LEAST_PACKETS = 20
+BATCH_ROWS = 32_768
 BYTES_PER_UNIT = 3000  # values are scaled to about ±0.5; CESNET's loader undoes that so
+LARGEST_VALUE = 2
 
 
-def read(location: Location) -> Imported:
-    if not (location.is_local and location.is_folder()):
-        raise TrafficError(f"{location} must be a local folder with the release's .npy files.")
-    return Imported(_frames(location), PACKETS, ("protocol", "tcp_windows", "times"))
-
-
-def _frames(folder: Location) -> Iterator[pl.DataFrame]:
-    for file in folder.listing(recursive=True):
-        if not file.base_name.endswith("_x.npy") or file.base_name.startswith("."):
-            continue
-        stem = file.path.removesuffix("_x.npy")
-        values, labels = _load(file.path), _load(f"{stem}_y.npy").reshape(-1)
-        if values.shape != (len(labels), PACKETS):
-            raise TrafficError(
-                f"{file.path} has the shape {values.shape}; expected ({len(labels)}, {PACKETS})."
-            )
+def read(data_set: DataSet) -> Iterator[Piece]:
+    folder = data_set.location
+    if not (folder.is_local and folder.is_folder()):
+        raise TrafficError(f"{folder} must be a local folder with the release's .npy files.")
+    for name, file in files_below(folder, re.compile(r"_x\.npy$")):
+        values = _load(file.path)
+        labels = _load(file.path.removesuffix("_x.npy") + "_y.npy").reshape(-1)
+        expected = (len(labels), LEAST_PACKETS)
+        if values.shape != expected:
+            raise TrafficError(f"{file} has the shape {values.shape}; expected {expected}.")
         for start in range(0, len(labels), BATCH_ROWS):
-            rows = np.asarray(values[start : start + BATCH_ROWS], np.float64)
-            if len(wrong := np.flatnonzero(~(np.abs(rows) <= 2).all(axis=1))):
-                raise TrafficError(f"{file.path}, row {start + wrong[0] + 1}: not in about ±0.5.")
-            sizes = np.rint(np.abs(rows) * BYTES_PER_UNIT).astype(np.int32)
-            lists = {"sizes": sizes, "directions": np.where(rows < 0, -1, 1).astype(np.int8)}
-            yield pl.DataFrame(lists).with_columns(
-                pl.all().arr.to_list(),
-                label=pl.Series(labels[start : start + BATCH_ROWS].astype(np.int64)).cast(
-                    pl.String
-                ),
-                split=pl.lit(os.path.relpath(stem, folder.path)),
+            batch = slice(start, start + BATCH_ROWS)
+            rows = Rows(str(file), start)
+            frame = _series(np.asarray(values[batch], np.float64), rows).with_columns(
+                label=pl.Series(labels[batch].astype(np.int64)),
+                split=pl.lit(name.removesuffix("_x.npy")),
             )
+            yield Piece(frame, rows)
+
+
+def _series(values: Array, rows: Rows) -> pl.DataFrame:
+    rows.require((np.abs(values) <= LARGEST_VALUE).all(axis=1), "not in about ±0.5")
+    signed_sizes = np.rint(values * BYTES_PER_UNIT).astype(np.int32)
+    # A zero gets the direction 0, which makes it padding.
+    return pl.DataFrame({"sizes": np.abs(signed_sizes), "directions": np.sign(signed_sizes)})
 
 
 def _load(path: str) -> Array:

@@ -1,6 +1,7 @@
 """Reads MIRAGE-2019: its archive, a folder of its JSON files, or one of them."""
 
 import json
+import math
 import os
 import re
 import tarfile
@@ -10,11 +11,13 @@ from typing import Any
 import polars as pl
 
 from trafficfsl.errors import TrafficError
-from trafficfsl.extract.importers.conversion import BATCH_ROWS, Imported
-from trafficfsl.extract.importers.sequences import checked
+from trafficfsl.extract.importers.source import DataSet, Piece
+from trafficfsl.extract.importers.tables import files_below
 from trafficfsl.storage import Location
+from trafficfsl.table.checking import Rows
 
-PACKETS = 32  # a flow has no more in the release, empty ones included
+LEAST_PACKETS = 32  # a flow has no more in the release, empty ones included
+DIRECTIONS = {0: 1, 1: -1}  # 0 is from the source in the flow's key
 COLUMNS = {
     **dict.fromkeys(("sizes", "directions", "gaps", "tcp_windows"), pl.List(pl.Float64)),
     **dict.fromkeys(("capture", "label", "client_ip", "server_ip", "labelling"), pl.String()),
@@ -26,14 +29,8 @@ COLUMNS = {
 }
 
 
-def read(location: Location) -> Imported:
-    return Imported(_frames(location), PACKETS, ())
-
-
-def _frames(location: Location) -> Iterator[pl.DataFrame]:
-    held: list[pl.DataFrame] = []
-    rows = 0
-    for name, content in _json_files(location):
+def read(data_set: DataSet) -> Iterator[Piece]:
+    for name, content in _json_files(data_set.location):
         key = "the start"
         try:
             flows = []
@@ -42,32 +39,29 @@ def _frames(location: Location) -> Iterator[pl.DataFrame]:
             frame = pl.DataFrame(flows, COLUMNS, strict=False)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise TrafficError(f"{name} is not in MIRAGE's form at {key}: {error!r}.") from None
-        held.append(checked(frame, name, 0))
-        if (rows := rows + len(frame)) >= BATCH_ROWS:
-            yield pl.concat(held)
-            held, rows = [], 0
-    if rows:
-        yield pl.concat(held)
+        if flows:
+            yield Piece(frame, Rows(name))
 
 
 def _json_files(location: Location) -> Iterator[tuple[str, bytes]]:
     if location.is_folder():
-        for file in location.listing(recursive=True):
-            if _is_data(name := os.path.relpath(file.path, location.path)):
-                yield name, location.child(name).read()
+        for name, file in files_below(location, re.compile(r"\.json$")):
+            yield name, file.read()
     elif location.path.endswith(".json"):
         yield os.path.basename(location.path), location.read()
     else:
-        try:
-            with location.open() as file, tarfile.open(fileobj=file, mode="r:*") as archive:
-                for member in archive:
-                    if member.isfile() and _is_data(member.name):
-                        content = archive.extractfile(member)
-                        yield member.name.removeprefix("./"), content.read() if content else b""
-        except (tarfile.TarError, EOFError):
-            raise TrafficError(
-                f"{location} is no whole tar archive, folder or .json file."
-            ) from None
+        yield from _archived_files(location)
+
+
+def _archived_files(location: Location) -> Iterator[tuple[str, bytes]]:
+    try:
+        with location.open() as file, tarfile.open(fileobj=file, mode="r:*") as archive:
+            for member in archive:
+                if member.isfile() and _is_data(member.name):
+                    content = archive.extractfile(member)
+                    yield member.name.removeprefix("./"), content.read() if content else b""
+    except (tarfile.TarError, EOFError):
+        raise TrafficError(f"{location} is no whole tar archive, folder or .json file.") from None
 
 
 def _is_data(name: str) -> bool:
@@ -76,11 +70,12 @@ def _is_data(name: str) -> bool:
 
 def _row(name: str, key: str, flow: dict[str, Any]) -> dict[str, Any]:
     client, client_port, server, server_port, protocol = key.split(",")
-    packets, about = flow["packet_data"], flow["flow_metadata"]
+    packets = flow["packet_data"]
+    about = flow["flow_metadata"]
     started = re.match(r"\d{10}(?=_)", os.path.basename(name))
     return {
         "sizes": packets["L4_payload_bytes"],
-        "directions": [{0: 1, 1: -1}[direction] for direction in packets["packet_dir"]],
+        "directions": [DIRECTIONS[direction] for direction in packets["packet_dir"]],
         "gaps": _without_nan(packets["iat"]),
         "tcp_windows": _without_nan(packets["TCP_win_size"]),
         "capture": name,
@@ -101,4 +96,4 @@ def _row(name: str, key: str, flow: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_nan(values: list[float | None]) -> list[float]:
-    return [value if value and value == value else 0 for value in values]
+    return [0 if value is None or math.isnan(value) else value for value in values]

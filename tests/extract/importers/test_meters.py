@@ -1,0 +1,129 @@
+"""The tables of NFStream and ipfixprobe, and CESNET's data sets."""
+
+import gzip
+import io
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support.captures import Connection
+from trafficfsl import TrafficError
+from trafficfsl.api.importing import import_flows
+
+# NFStream 6.6.0's output for `Connection().whole()`, with accounting_mode=3, less some columns.
+NFSTREAM = (
+    "id,src_ip,src_port,dst_ip,dst_port,protocol,vlan_id,bidirectional_first_seen_ms,"
+    "bidirectional_duration_ms,src2dst_packets,src2dst_bytes,dst2src_packets,dst2src_bytes,"
+    "splt_direction,splt_ps,splt_piat_ms,application_name,requested_server_name\n"
+    "0,192.0.2.1,40000,198.51.100.2,443,6,0,1700000000000,70,5,100,3,1000,"
+    '"[0, 1, 0, 0, 1, 0, 1, 0, -1, -1]","[0, 0, 0, 100, 1000, 0, 0, 0, -1, -1]",'
+    '"[0, 10, 10, 10, 10, 10, 10, 10, -1, -1]",TLS,\n'
+)
+PAYLOADS = "0, 0, 0, 100, 1000, 0, 0, 0"
+FRAME_SIZES = "54, 54, 54, 154, 1054, 54, 54, 54"
+SHARED_COLUMNS = (
+    *("client_ip", "server_ip", "client_port", "server_port", "protocol", "start_time"),
+    *("duration", "packets_up", "packets_down", "payload_bytes_up", "payload_bytes_down"),
+    *("server_name", "sizes", "directions", "gaps", "flow_view"),
+)
+
+
+@pytest.mark.parametrize("series", ["payload", "all"])
+def test_nfstream_gives_what_extract_gives(extract, saved, series):
+    (extracted,) = extract(Connection(ports=(40000, 443)).whole(), series=series)
+    for source in (saved(NFSTREAM), pd.read_csv(io.StringIO(NFSTREAM))):
+        flows = import_flows(source, "nfstream", series=series, label_column="application_name")
+        (flow,) = flows.to_dicts()
+        assert [flow[name] for name in SHARED_COLUMNS] == [extracted[n] for n in SHARED_COLUMNS]
+        assert flow["label"] == "TLS"
+
+
+def test_nfstream_sizes_with_headers_are_refused(imported, saved):
+    source = saved(NFSTREAM.replace(PAYLOADS, FRAME_SIZES))
+    assert "accounting_mode=3" in imported("nfstream", source, status=1)
+
+
+def test_nfstream_sizes_that_show_nothing_must_be_vouched_for(imported, saved):
+    source = saved(NFSTREAM.replace(PAYLOADS, FRAME_SIZES).replace("443,6", "443,17"))
+    assert "--payload-sizes" in imported("nfstream", source, status=1)
+    assert imported("nfstream", source, "--payload-sizes")["sizes"][0][3] == 154
+
+
+def test_nfstream_without_series_names_the_setting(imported, saved):
+    assert "splt_analysis" in imported("nfstream", saved("id,src_ip\n0,192.0.2.1\n"), status=1)
+
+
+def test_a_flow_first_seen_from_the_server_is_turned_round(imported, saved):
+    source = saved(NFSTREAM.replace("40000,198.51.100.2,443", "443,198.51.100.2,40000"))
+    flows = imported("nfstream", source)
+    found = flows.select("client_ip", "server_port", "directions", "payload_bytes_up").rows()
+    assert found == [("198.51.100.2", 443, [-1, 1], 1000)]
+
+
+CESNET = (
+    "ID,SRC_IP,DST_IP,SRC_PORT,DST_PORT,PROTOCOL,QUIC_SNI,TIME_FIRST,TIME_LAST,DURATION,BYTES,"
+    "PACKETS,PACKETS_REV,PPI,PPI_LEN,APP\n"
+    "1,192.0.2.1,198.51.100.2,40000,443,17,example.com,2022-10-31T10:00:00.250000,"
+    "2022-10-31T10:00:02.250000,2.0,9999,7,8,"
+    '"[[0, 250, 1500], [1, -1, 1], [1250, 1200, 45]]",3,web\n'
+)
+IPFIXPROBE = (
+    "ipaddr DST_IP,ipaddr SRC_IP,uint64 BYTES,time TIME_FIRST,time TIME_LAST,uint32 PACKETS,"
+    "uint32 PACKETS_REV,uint16 DST_PORT,uint16 SRC_PORT,uint8 PROTOCOL,string TLS_SNI,"
+    "string QUIC_SNI,int8* PPI_PKT_DIRECTIONS,uint8* PPI_PKT_FLAGS,uint16* PPI_PKT_LENGTHS,"
+    "time* PPI_PKT_TIMES\n"
+    "198.51.100.2,192.0.2.1,9999,2022-10-31T10:00:00.250000,2022-10-31T10:00:02.250000,7,8,443,"
+    '40000,17,"","example.com",[1|-1|1],[0|0|0],[1250|1200|45],'
+    "[2022-10-31T10:00:00.250000|2022-10-31T10:00:00.500000|2022-10-31T10:00:02.000000]\n"
+)
+SERIES = ([1250, 1200, 45], [1, -1, 1], [0, 0.25, 1.5])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CESNET,
+        CESNET.replace("45]]", "45], [0, 1, 1]]").replace("T10:00:", "T10-00-"),
+        IPFIXPROBE,
+    ],
+)
+def test_cesnet_and_ipfixprobe_in_their_own_units(imported, saved, text):
+    flows = imported("ppi", saved(gzip.compress(text.encode()), "flows-20221031.csv.gz"))
+    (flow,) = flows.to_dicts()
+    assert (flow["sizes"], flow["directions"], flow["gaps"]) == SERIES
+    assert flow["start_time"] == datetime(2022, 10, 31, 10, 0, 0, 250_000, UTC)
+    assert (flow["duration"], flow["packets_down"], flow["payload_bytes_up"]) == (2, 8, 1295)
+    assert (flow["client_ip"], flow["server_name"]) == ("192.0.2.1", "example.com")
+    assert flow["capture"] == "flows-20221031.csv.gz"
+    assert flow["label"] == ("web" if "APP" in text else None)
+
+
+def test_ipfixprobe_leaves_the_series_of_a_scan_empty(saved):
+    scan = IPFIXPROBE.splitlines()[1].partition("[")[0] + "[],[],[],[]\n"
+    flows = import_flows(saved(IPFIXPROBE + scan + IPFIXPROBE.splitlines()[1]), "ppi")
+    assert flows["gaps"].to_list() == [SERIES[2], [], SERIES[2]]
+
+
+def test_datazoo_frames_whole_or_flattened():
+    matrix = np.zeros((3, 30), np.float32)
+    matrix[:, :3] = [[0, 250, 1500], [1, -1, 1], [1250, 1200, 45]]
+    names = [f"{row}_{packet}" for row in ("IPT", "DIR", "SIZE") for packet in range(1, 31)]
+    for frame in (pd.DataFrame({"PPI": [matrix]}), pd.DataFrame([matrix.ravel()], columns=names)):
+        flows = import_flows(frame.assign(APP=7), "ppi")
+        assert flows.select("sizes", "directions", "gaps", "label").rows() == [(*SERIES, "7")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CESNET.replace(", [1250, 1200, 45]]", ""), "row 1: PPI must be"),
+        (CESNET.replace("1250", "0.37"), "row 1: sizes must hold whole numbers"),
+        (IPFIXPROBE.replace("00.500000", "soon"), "row 1: PPI_PKT_TIMES must hold times"),
+        (IPFIXPROBE.splitlines()[1] + "\n" + IPFIXPROBE.splitlines()[1], "logger with `-t`"),
+    ],
+)
+def test_ppi_that_cannot_be_read_says_why(saved, text, message):
+    with pytest.raises(TrafficError, match=message):
+        import_flows(saved(text), "ppi")

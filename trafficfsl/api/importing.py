@@ -1,0 +1,81 @@
+"""Other tools' tables in, and named features out."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from trafficfsl.errors import TrafficError, UsageError, suggest
+from trafficfsl.extract.importers.conversion import imported_batches
+from trafficfsl.extract.importers.source import DataSet
+from trafficfsl.features.catalogue import FEATURE_NAMES
+from trafficfsl.storage import PathLike, locate, shown
+from trafficfsl.table.reading import to_frame
+from trafficfsl.table.schema import FEATURE_NAMES_KEY
+from trafficfsl.table.writing import write_table
+
+# The options that only some formats have a use for.
+FORMATS_FOR_OPTION = {
+    "label_column": ("sequences", "nfstream", "ppi"),
+    "gap_unit": ("sequences",),
+    "payload_sizes": ("nfstream",),
+}
+
+
+def import_flows(source: Any, format: str = "sequences", **options: Any) -> pl.DataFrame:
+    """Return the flow table of a file, a folder, or a Polars, pandas or Arrow table.
+
+    The options are those of `trafficfsl import`: packets, series, label, label_column, gap_unit
+    and payload_sizes.
+    """
+    return to_frame(pa.Table.from_batches(list(_batches(source, format, **options))))
+
+
+def import_table(source: Any, output: PathLike, format: str = "sequences", **options: Any) -> int:
+    """Write what `import_flows` would return, in bounded memory. Return the number of flows."""
+    if not shown(output).lower().endswith(".parquet"):
+        raise UsageError(f"The output, {shown(output)}, must end in .parquet.")
+    target = locate(output)
+    if _is_path(source) and locate(source).path == target.path:
+        raise UsageError("The output would replace the input. Choose another name.")
+    batches = _batches(source, format, **options)
+    first = next(batches)
+    flow_count = 0
+
+    def counted() -> Iterator[pa.RecordBatch]:
+        nonlocal flow_count
+        for batch in itertools.chain([first], batches):
+            flow_count += batch.num_rows
+            yield batch
+
+    write_table(target, first.schema, counted(), lambda: {FEATURE_NAMES_KEY: FEATURE_NAMES})
+    return flow_count
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _batches(
+    source: Any,
+    format: str,
+    *,
+    packets: int | None = None,
+    series: str = "payload",
+    label: str | None = None,
+    **stated: Any,
+) -> Iterator[pa.RecordBatch]:
+    for name, value in stated.items():
+        if name not in FORMATS_FOR_OPTION:
+            known = ("packets", "series", "label", *FORMATS_FOR_OPTION)
+            raise UsageError(f"There is no option {name!r}. {suggest(name, known)}")
+        if value and format not in FORMATS_FOR_OPTION[name]:
+            raise UsageError(f"{name} applies only to {', '.join(FORMATS_FOR_OPTION[name])}.")
+    if label is not None and (stated.get("label_column") or not label.strip()):
+        raise UsageError("Give either a label that is not empty, or a column of labels.")
+    if _is_path(source) and not (source := locate(source)).exists():
+        raise TrafficError(f"{source} does not exist.")
+    return imported_batches(format, DataSet(source, **stated), packets, series, label)

@@ -1,0 +1,104 @@
+"""Reads the lists, numbers and times that a table may hold as text."""
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trafficfsl.table.checking import Rows
+
+# Python writes [1, 2], NumPy [1 2], ipfixprobe [1|2], PostgreSQL {1,2}, and people 1;2.
+SEPARATORS = b"[](){},;|"
+SEPARATORS_TO_SPACES = bytes.maketrans(SEPARATORS, b" " * len(SEPARATORS))
+NO_VALUE = ["", "na", "n/a", "nan", "none", "null"]
+PROTOCOL_NUMBERS = {"icmp": "1", "tcp": "6", "udp": "17"}
+LATEST_MICROSECOND = 9e15  # in the year 2255; a time in milliseconds is far beyond it
+
+
+def words_in(column: pl.Series) -> pl.Series:
+    """Split each text such as "[1, 2]" into a list of words. Other columns stay as they are."""
+    if column.dtype != pl.String:
+        return column
+    text = column.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    validity, offsets, characters = text.buffers()
+    # Translating the whole buffer is many times faster than a regular expression on each cell.
+    spaced = pa.py_buffer(characters.to_pybytes().translate(SEPARATORS_TO_SPACES))
+    text = pa.Array.from_buffers(text.type, len(text), [validity, offsets, spaced], -1, text.offset)
+    trimmed = pc.ascii_trim_whitespace(text)
+    words = pl.Series(column.name, pc.ascii_split_whitespace(trimmed))
+    is_empty = pl.Series(trimmed) == ""
+    return pl.select(pl.when(is_empty).then([]).otherwise(words).alias(column.name)).to_series()
+
+
+def number_lists(column: pl.Series) -> pl.Series:
+    """Return lists of numbers where there is text, with a null for a word that is no number."""
+    lists = words_in(column)
+    if isinstance(lists.dtype, pl.Array):
+        lists = lists.arr.to_list()
+    if lists.dtype in (pl.List(pl.String), pl.List(pl.Null)) or lists.null_count() == len(lists):
+        return lists.cast(pl.List(pl.Float64), strict=False)
+    return lists
+
+
+def with_values(name: str, values: np.ndarray, lengths: np.ndarray) -> pl.Series:
+    """Return the list column whose elements, end to end, are `values`."""
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    return pl.Series(name, pa.LargeListArray.from_arrays(offsets, values))
+
+
+def converted(given: pl.Series, kind: pl.DataType, rows: Rows) -> pl.Series:
+    """Return a column of single values in the type `kind`, or name the first that has none."""
+    if given.dtype.is_nested():
+        rows.require(given.is_null().to_numpy(), f"{given.name} must be one value")
+        return pl.Series(given.name, dtype=kind).clear(len(given))
+    if kind == pl.String:
+        return given.fill_nan(None).cast(kind) if given.dtype.is_float() else given.cast(kind)
+    given = _without_blanks(given)
+    if kind == pl.Datetime:
+        result = _timestamps(given).cast(kind)
+        wanted = "epoch seconds (not ms) or a time such as 2024-03-01 14:30:00"
+    else:
+        result = _amounts(given, kind)
+        wanted = "a whole number from 0" if kind.is_integer() else "a number from 0, such as 1234.5"
+    if len(wrong := (given.is_not_null() & result.is_null()).arg_true()):
+        raise rows.error(wrong[0], f"{given.name} must be {wanted}, not {str(given[wrong[0]])!r}")
+    return result.alias(given.name)
+
+
+def _without_blanks(given: pl.Series) -> pl.Series:
+    if given.dtype.is_float():
+        return given.fill_nan(None)
+    if given.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return given
+    text = given.cast(pl.String).str.strip_chars()
+    return text.set(text.str.to_lowercase().is_in(NO_VALUE).fill_null(False), None)
+
+
+def _amounts(given: pl.Series, kind: pl.DataType) -> pl.Series:
+    if isinstance(given.dtype, pl.Duration):
+        given = given.dt.total_microseconds() / 1e6
+    if given.name == "protocol" and given.dtype == pl.String:
+        given = given.str.to_lowercase().replace(PROTOCOL_NUMBERS)
+    numbers = given.cast(pl.Float64, strict=False)
+    result = numbers.cast(kind, strict=False)
+    is_exact = numbers.is_finite() & (numbers >= 0) & (result == numbers)
+    return result.set(~is_exact.fill_null(False), None)
+
+
+def _timestamps(given: pl.Series) -> pl.Series:
+    kind = pl.Datetime("us", "UTC")
+    if given.dtype.is_temporal():
+        return given.cast(kind, strict=False)
+    microseconds = (given.cast(pl.Float64, strict=False) * 1e6).round()
+    is_too_late = (microseconds.abs() > LATEST_MICROSECOND).fill_null(False)
+    from_numbers = microseconds.set(is_too_late, None).cast(pl.Int64, strict=False).cast(kind)
+    if given.dtype != pl.String:
+        return from_numbers
+    # Only with the year first: 01/02/2024 can be read in two ways.
+    is_dated = given.str.contains(r"^\d{4}[-/]\d\d[-/]\d\d").fill_null(False)
+    dated = given.set(~is_dated, None).str.replace_all("/", "-", literal=True)
+    try:
+        from_text = dated.str.to_datetime(time_unit="us", time_zone="UTC", strict=False)
+    except pl.exceptions.PolarsError:
+        return from_numbers
+    return from_text.fill_null(from_numbers)
