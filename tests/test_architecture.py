@@ -20,7 +20,7 @@ LAYERS = {
         {"extract"},
         {"features"},
         {"table", "kernels", "cluster"},
-        {"storage", "threads", "progress", "text"},
+        {"storage", "threads", "progress", "text", "forking"},
         {"errors"},
     ],
     "trafficfsl.models": [

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from trafficfsl import forking as forking  # watches for forks from now on
 from trafficfsl.errors import TrafficError, TrafficWarning, UsageError
 
 if TYPE_CHECKING:

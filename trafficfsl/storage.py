@@ -3,7 +3,9 @@
 import contextlib
 import os
 import re
+import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeAlias
 
 from pyarrow import fs
@@ -12,9 +14,13 @@ from trafficfsl.errors import TrafficError, UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 TEMPORARY_SUFFIX = ".unfinished"
-CAPTURE, PARQUET, MODEL = "a capture", "a Parquet file", "a model"
+COPY_BYTES = 64 << 20
+CAPTURE = "a capture"
+PARQUET = "a Parquet file"
+MODEL = "a model"
+CAPTURE_START = rb"\xa1\xb2|(?s:..)\xb2\xa1|\n\r\r\n"
 _STARTS = {
-    CAPTURE: rb"\xa1\xb2|(?s:..)\xb2\xa1|\n\r\r\n",
+    CAPTURE: CAPTURE_START,
     PARQUET: rb"PAR1",
     MODEL: rb"(?s:....)\0\0\0\0\{",  # a safetensors header's length, and its first byte
 }
@@ -40,7 +46,8 @@ class Location(NamedTuple):
         return bool(self.filesystem.type_name == "local")
 
     def child(self, name: str) -> "Location":
-        path, shown = (f"{text.rstrip('/')}/{name}" for text in (self.path, self.shown))
+        path = f"{self.path.rstrip('/')}/{name}"
+        shown = f"{self.shown.rstrip('/')}/{name}"
         return Location(self.filesystem, path, shown)
 
     def info(self) -> Any:
@@ -73,6 +80,17 @@ class Location(NamedTuple):
         with self.open() as file:
             return bytes(file.read())
 
+    def start(self, count: int) -> bytes:
+        with self.open() as file:
+            return bytes(file.read(min(count, file.size())))
+
+    def create(self) -> Any:
+        """Open for writing. Most callers want `whole_or_nothing`."""
+        return self.filesystem.open_output_stream(os.fsencode(self.path), compression=None)
+
+    def delete(self) -> None:
+        self.filesystem.delete_file(os.fsencode(self.path))
+
 
 def shown(place: PathLike) -> str:
     """Return a path as typed, or a URI without its user, password and query."""
@@ -102,14 +120,14 @@ def kind_of(location: Location) -> str | None:
     """Tell by its first bytes whether a file is a CAPTURE, a PARQUET file or a MODEL."""
     if not location.info().is_file:
         return None
-    with location.open() as file:
-        start = file.read(min(16, file.size()))
+    start = location.start(16)
     return next((kind for kind, pattern in _STARTS.items() if re.match(pattern, start)), None)
 
 
 def spare_other_kinds(target: Location, kind: str | None, suffix: str) -> None:
     """Refuse to replace a file unless it is an earlier output of the same kind."""
-    found, is_named_so = kind_of(target), target.path.lower().endswith(suffix)
+    found = kind_of(target)
+    is_named_so = target.path.lower().endswith(suffix)
     if found != kind and (found or (target.info().size and not is_named_so)):
         raise TrafficError(f"{target} is {found or 'another kind of file'}. Choose another name.")
 
@@ -120,18 +138,78 @@ def whole_or_nothing(place: PathLike | Location) -> Iterator[Any]:
     target = locate(place)
     if target.is_folder():
         raise UsageError(f"{target} is a folder. Name a file.")
-    path = os.path.realpath(target.path) if target.is_local else target.path
-    folder, name = os.path.split(path)
-    temporary = f"{folder}/.{name[:100]}.{os.urandom(6).hex()}{TEMPORARY_SUFFIX}"
     if target.is_local:
-        os.makedirs(folder, exist_ok=True)
+        target = target._replace(path=os.path.realpath(target.path))  # a link stays a link
+        os.makedirs(os.path.dirname(target.path), exist_ok=True)
+    temporary = temporary_beside(target)
+    with discarded_on_failure(temporary), temporary.create() as file:
+        yield file
+    publish(temporary, target)
+
+
+def temporary_beside(target: Location) -> Location:
+    folder, name = os.path.split(target.path)
+    hidden = f".{name[:100]}.{os.urandom(6).hex()}{TEMPORARY_SUFFIX}"
+    shown_folder = folder if target.is_local else os.path.dirname(target.shown)
+    return Location(target.filesystem, folder, shown_folder).child(hidden)
+
+
+@contextlib.contextmanager
+def discarded_on_failure(temporary: Location) -> Iterator[None]:
     try:
-        with target.filesystem.open_output_stream(os.fsencode(temporary), compression=None) as file:
-            yield file
-        if target.is_local and os.path.exists(path):
-            os.chmod(temporary, os.stat(path).st_mode)  # a private file stays private
-        target.filesystem.move(os.fsencode(temporary), os.fsencode(path))
+        yield
     except BaseException:
-        with contextlib.suppress(OSError):
-            target.filesystem.delete_file(os.fsencode(temporary))
+        discard(temporary)
         raise
+
+
+def discard(temporary: Location) -> None:
+    """Delete a file or, for a role that may not, empty it. Readers pass over both alike."""
+    try:
+        temporary.delete()
+    except OSError:
+        with contextlib.suppress(OSError):
+            if temporary.info().size:
+                temporary.create().close()
+
+
+def publish(finished: Location, target: Location) -> None:
+    """Give a finished file the target's name. If that cannot be done, it stays where it is."""
+    if target.is_local:
+        with discarded_on_failure(finished):
+            _sync(finished.path, os.O_RDWR)
+        with contextlib.suppress(OSError):
+            shutil.copymode(target.path, finished.path)  # a private file stays private
+    try:
+        target.filesystem.move(os.fsencode(finished.path), os.fsencode(target.path))
+    except (OSError, NotImplementedError):
+        # In a thread, which Ctrl-C does not reach: a store would keep half a copy as whole.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(_copy, finished, target).result()
+        discard(finished)
+    if target.is_local:
+        with contextlib.suppress(OSError):  # Windows cannot open a folder
+            _sync(os.path.dirname(target.path), os.O_RDONLY)
+
+
+def _copy(finished: Location, target: Location) -> None:
+    """Copy by way of this machine, which needs no more of a store than to read and write."""
+    try:
+        with finished.open() as source, target.create() as copy:
+            while (block := source.read_buffer(COPY_BYTES)).size:
+                copy.write(block)
+                copy.flush()  # or blocks would pile up in memory before a slow store
+        if target.is_local:
+            _sync(target.path, os.O_RDWR)
+    except OSError as error:
+        raise TrafficError(
+            f"The output is whole in {finished}, but could not be moved to {target}: {error}"
+        ) from None
+
+
+def _sync(path: str, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -17,7 +17,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Ahead(Generic[Item]):
+class Prefetcher(Generic[Item]):
     """Produces the items of an iterable in a thread, at most `depth` before they are taken."""
 
     def __init__(self, items: Iterable[Item], depth: int, patient: bool = True) -> None:
@@ -65,16 +65,19 @@ class Ahead(Generic[Item]):
             self._thread.join(timeout=5)
 
 
+Ahead = Prefetcher
+
+
 def chain_ahead(lanes: Iterable[Iterable[Item]], width: int, depth: int) -> Iterator[Item]:
     """Chain `lanes`, running `width` of them at once."""
-    running: collections.deque[Ahead[Item]] = collections.deque()
+    running: collections.deque[Prefetcher[Item]] = collections.deque()
     try:
         for lane in lanes:
-            running.append(Ahead(lane, depth))
+            running.append(Prefetcher(lane, depth))
             if len(running) == width:
                 yield from running.popleft()
         while running:
             yield from running.popleft()
     finally:
-        for ahead in running:
-            ahead.close()
+        for prefetcher in running:
+            prefetcher.close()

@@ -134,7 +134,7 @@ def test_every_frame_is_used_or_counted_under_a_reason(tmp_path):
     frames += [ether() / ip(ihl=2) / bytes(30), ether() / ip(frag=9) / bytes(30)]
     (tmp_path / "a.pcap").write_bytes(pcap(frames, link_type=1))
     (tmp_path / "b.pcap").write_bytes(pcap([framings.wifi(udp(), flags=0x41)], link_type=105))
-    list((plan := plan_extraction([tmp_path])).batches())
+    list(extraction := plan_extraction([tmp_path]).run())
     reasons = (
         "not_ip",
         "header_cut_short",
@@ -143,7 +143,7 @@ def test_every_frame_is_used_or_counted_under_a_reason(tmp_path):
         "later_fragment",
         "encrypted_wifi",
     )
-    assert plan.report.frame_counts() == {
+    assert extraction.report.frame_counts() == {
         "read": 7,
         "used": 1,
         "skipped": dict.fromkeys(reasons, 1),

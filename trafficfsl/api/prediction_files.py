@@ -12,15 +12,15 @@ from trafficfsl.storage import (
     PARQUET,
     Location,
     PathLike,
-    kind_of,
     locate,
     spare_other_kinds,
     whole_or_nothing,
 )
-from trafficfsl.table.reading import open_parquet
-from trafficfsl.table.writing import write_table
+from trafficfsl.table.writing import column_names_in, write_table
 
 SUFFIXES = (".parquet", ".csv", ".jsonl")
+VERDICT_COLUMNS = {"prediction", "nearest"}
+FIRST_LINE_BYTES = 1 << 20
 FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 TERMINAL_CONTROLS = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # JSON escapes the others
 
@@ -31,11 +31,20 @@ def check_prediction_output(path: PathLike) -> Location:
     if suffix is None:
         raise UsageError(f"The output, {target}, must end in {', '.join(SUFFIXES)}.")
     spare_other_kinds(target, PARQUET if suffix == ".parquet" else None, suffix)
-    if kind_of(target) == PARQUET:
-        with open_parquet(target) as file:
-            if "sizes" in file.schema_arrow.names:
-                raise TrafficError(f"{target} holds flows, not predictions. Choose another name.")
+    if target.info().size and not _holds_predictions(target, suffix):
+        raise TrafficError(
+            f"{target} holds something other than predictions. Choose another name, or remove it."
+        )
     return target
+
+
+def _holds_predictions(target: Location, suffix: str) -> bool:
+    """Tell earlier predictions from rules, flows, or any other file that only shares the suffix."""
+    if suffix == ".parquet":
+        names = column_names_in(target)
+        return names is None or ("sizes" not in names and {*names} >= VERDICT_COLUMNS)
+    first_line = target.start(FIRST_LINE_BYTES).partition(b"\n")[0].decode(errors="replace")
+    return all(f'"{name}"' in first_line for name in VERDICT_COLUMNS)
 
 
 def write_predictions(frames: Iterator[pl.DataFrame], target: Location) -> None:

@@ -6,7 +6,7 @@ import click
 
 from trafficfsl.cli import options
 from trafficfsl.cli.printing import close_with, count, say
-from trafficfsl.table.settings import DEFAULT_PACKETS
+from trafficfsl.table.settings import DEFAULT_PACKETS, TUNNEL_NAMES
 
 if TYPE_CHECKING:
     from trafficfsl.extract.plan import Plan
@@ -40,6 +40,21 @@ if TYPE_CHECKING:
     show_default=True,
     help="Key flows by the innermost IP header, or stop at the outer one.",
 )
+@click.option(
+    "--tunnel-port",
+    "tunnel_ports",
+    multiple=True,
+    metavar="NAME=PORT",
+    help=f"A tunnel on another UDP port than its usual one: {', '.join(TUNNEL_NAMES)}. "
+    "May be repeated.",
+)
+@click.option(
+    "--duplicates",
+    type=click.Choice(["drop", "keep"]),
+    default="drop",
+    show_default=True,
+    help="What to do with packets that the capture holds more than once, as from a mirror port.",
+)
 @options.label
 @options.labels
 @click.option("--join", is_flag=True, help="The files of a label are pieces of one capture.")
@@ -58,9 +73,8 @@ def command(
     Example:
       trafficfsl extract pcaps/ flows.parquet
     """
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # unused here, and its threads start by spinning
+    # Unused here, and its threads start by spinning.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from trafficfsl.extract.output import check_output_name, write_output
     from trafficfsl.extract.plan import plan_extraction
     from trafficfsl.storage import shown
@@ -77,18 +91,28 @@ def command(
 
 
 def _summarise(plan: "Plan", report: "Report", output: str) -> None:
-    frames = report.frame_counts()
-    others = {
-        "unchanged": report.files_unchanged,
-        "ignored as hidden or no capture": report.files_ignored,
-        "failed": len(report.failures),
-    }
-    files = "".join(f", {number:,} {what}" for what, number in others.items() if number)
     say(f"Wrote {count(report.flows, 'flow')} to {output}.")
-    say(f"Files: {report.files_done:,} read{files}.")
-    reasons = ", ".join(f"{n:,} {why.replace('_', ' ')}" for why, n in frames["skipped"].items())
-    skipped = f"{frames['read'] - frames['used']:,} skipped" + (f" ({reasons})" if reasons else "")
-    say(f"Frames: {frames['read']:,} read, {frames['used']:,} used, {skipped}.")
+    _say_files(report)
+    _say_frames(report)
     for rule in plan.labelling.rules.rules if plan.labelling.rules else ():
         matched = count(report.rule_matches[rule.line], "flow")
         say(f"The rule on line {rule.line} ({rule.label}) matched {matched}.")
+
+
+def _say_files(report: "Report") -> None:
+    others = {
+        "unchanged": report.files_unchanged,
+        "ignored as hidden, a second link or no capture": report.files_ignored,
+        "failed": len(report.failures),
+    }
+    rest = "".join(f", {number:,} {what}" for what, number in others.items() if number)
+    say(f"Files: {report.files_done:,} read{rest}.")
+
+
+def _say_frames(report: "Report") -> None:
+    frames = report.frame_counts()
+    skipped = f"{frames['read'] - frames['used']:,} skipped"
+    reasons = [f"{number:,} {why.replace('_', ' ')}" for why, number in frames["skipped"].items()]
+    if reasons:
+        skipped += f" ({', '.join(reasons)})"
+    say(f"Frames: {frames['read']:,} read, {frames['used']:,} used, {skipped}.")

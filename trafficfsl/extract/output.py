@@ -1,6 +1,7 @@
 """Carries out a plan: into one Parquet file, or into a folder of parts."""
 
 import itertools
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,9 +13,11 @@ from trafficfsl.extract.report import Report
 from trafficfsl.storage import PathLike, locate, shown
 from trafficfsl.table.writing import write_table
 
+FOLDER_ENDS = ("/", os.sep)
+
 
 def check_output_name(output: PathLike) -> None:
-    if not shown(output).lower().endswith((".parquet", "/")):
+    if not shown(output).lower().endswith((".parquet", *FOLDER_ENDS)):
         raise UsageError(
             f"The output, {shown(output)}, must end in .parquet, or in / for a folder of parts."
         )
@@ -25,7 +28,7 @@ def write_output(plan: Plan, output: PathLike, scheduler: str | None = None) -> 
     if scheduler and plan.has_pipe:
         raise UsageError("A cluster cannot read a pipe. Leave out --scheduler.")
     target = locate(output)
-    if shown(output).endswith("/"):
+    if shown(output).endswith(FOLDER_ENDS):
         from trafficfsl.extract.parts.folder import update_folder
 
         return update_folder(plan, target, scheduler)

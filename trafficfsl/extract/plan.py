@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
@@ -15,15 +15,16 @@ from trafficfsl import progress
 from trafficfsl.cluster import map_on_cluster
 from trafficfsl.errors import UsageError, suggest
 from trafficfsl.extract.labels import Labelling
+from trafficfsl.extract.live import Promptness
 from trafficfsl.extract.reading.chunks import ChunkReader
 from trafficfsl.extract.reading.scapy_packets import scapy_source
-from trafficfsl.extract.reading.sources import Capture, Source, find_sources
+from trafficfsl.extract.reading.sources import Capture, Labels, Source, find_sources
 from trafficfsl.extract.report import Report
 from trafficfsl.extract.task import BATCHES_AHEAD, Task
 from trafficfsl.features.catalogue import FEATURE_NAMES
 from trafficfsl.storage import PathLike
 from trafficfsl.table.schema import FEATURE_NAMES_KEY, FRAME_COUNTS_KEY
-from trafficfsl.table.settings import Settings
+from trafficfsl.table.settings import EXTRACTION_OPTIONS, Settings
 from trafficfsl.threads import chain_ahead, usable_cores
 
 TASK_BYTES = 128 << 20  # fixed, so that the table does not depend on the number of jobs
@@ -54,7 +55,6 @@ class Plan:
     join: bool = False
     jobs: int | None = None
     files_ignored: int = 0  # already when the inputs were listed
-    report: Report = field(default_factory=Report)
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -85,28 +85,23 @@ class Plan:
         labelled = [Capture(s.name, (s,), self.labelling.of(s)) for s in self.sources]
         if not self.join or self.has_pipe:
             return labelled
-        groups: dict[tuple[str | None, ...], list[Source]] = {}
+        groups: dict[Labels, list[Source]] = {}
         for capture in labelled:
             groups.setdefault(capture.labels, []).extend(capture.sources)
-        for pieces in groups.values():
-            pieces.sort(key=_first_time)
-        return [Capture(pieces[0].name, tuple(pieces), labels) for labels, pieces in groups.items()]
+        return [joined(sources, labels) for labels, sources in groups.items()]
 
     def tasks(self, captures: Sequence[Capture]) -> list[Task]:
-        groups: list[list[Capture]] = []
-        room = 0
-        for capture in captures:
-            if room <= 0:
-                groups.append([])
-                room = TASK_BYTES
-            groups[-1].append(capture)
-            room -= sum(source.size for source in capture.sources)
-        return [Task(group, self.settings, self.labelling, self.width > 1) for group in groups]
+        return [self.task(group) for group in in_tasks(captures, lambda capture: capture.size)]
 
-    def run(self, early: int | None = None) -> Run[pa.RecordBatch]:
-        """Give the whole table in order. With `early`, read as `LiveMeter` does."""
+    def task(self, captures: Sequence[Capture]) -> Task:
+        return Task(list(captures), self.settings, self.labelling, self.width > 1)
+
+    def run(self, live: Promptness | int | None = None) -> Run[pa.RecordBatch]:
+        """Give the whole table in order or, if `live`, each flow as promptly as that says."""
+        if isinstance(live, int):
+            live = Promptness(closed=True, packets=live or None)
         report = self.new_report()
-        return Run(self._batches(early, report), report)
+        return Run(self._batches(live, report), report)
 
     def run_on_cluster(self, scheduler: str, work: Callable[..., Item], *shared: Any) -> Run[Item]:
         """Give `work(batches, *shared)` for each task in order. It must use up the batches."""
@@ -115,18 +110,11 @@ class Plan:
         report = self.new_report()
         return Run(self._results(scheduler, work, shared, report), report)
 
-    def batches(self, early: int | None = None) -> Iterator[pa.RecordBatch]:
-        run = self.run(early)
-        yield from run
-        self.report.add(run.report)
-
-    def _batches(self, early: int | None, report: Report) -> Iterator[pa.RecordBatch]:
-        tasks = self.tasks(self.captures())
-        if early is not None:
-            tasks = [dataclasses.replace(task, live=True, early=early) for task in tasks]
+    def _batches(self, live: Promptness | None, report: Report) -> Iterator[pa.RecordBatch]:
+        tasks = [dataclasses.replace(task, live=live) for task in self.tasks(self.captures())]
         with self.showing_progress() as on_read:
             lanes = (task.batches(on_read) for task in tasks)
-            if self.width == 1 or early is not None:
+            if self.width == 1 or live is not None:
                 yield from itertools.chain.from_iterable(lanes)
             else:
                 yield from chain_ahead(lanes, self.width, BATCHES_AHEAD)
@@ -145,6 +133,26 @@ class Plan:
                 yield result
 
 
+def in_tasks(items: Iterable[Item], size_of: Callable[[Item], int]) -> list[list[Item]]:
+    """Group items in order, each group with just enough bytes for a task."""
+    groups: list[list[Item]] = []
+    room = 0
+    for item in items:
+        if room <= 0:
+            groups.append([])
+            room = TASK_BYTES
+        groups[-1].append(item)
+        room -= size_of(item)
+    return groups
+
+
+def joined(sources: Iterable[Source], labels: Labels) -> Capture:
+    """Make one capture of pieces, in the order in which they start."""
+    pieces = [dataclasses.replace(source, first_time=_first_time(source)) for source in sources]
+    pieces.sort(key=lambda piece: (piece.first_time is None, piece.first_time or 0))
+    return Capture(pieces[0].name, tuple(pieces), labels)
+
+
 def _work_on(work: Callable[..., Item], task: Task, *shared: Any) -> tuple[Item, Report]:
     result = work(task.batches(), *shared)
     return result, task.report
@@ -159,21 +167,22 @@ def plan_extraction(
     **settings: Any,
 ) -> Plan:
     """Plan the extraction of paths, URIs and pipes, or of Scapy packets."""
-    known = [*Settings().extraction_options(), "label", "labels", "join", "jobs"]
+    known = [*EXTRACTION_OPTIONS, "label", "labels", "join", "jobs"]
     for name in settings.keys() - known:
         raise UsageError(f"There is no option {name!r}. {suggest(name, known)}")
-    given, chosen, labelling = list(inputs), Settings(**settings), Labelling.choose(label, labels)
-    if all(isinstance(item, str | os.PathLike) for item in given):
-        sources, hidden = find_sources(given)
-    else:
-        sources, hidden = [scapy_source(given)], 0
-    return Plan(tuple(sources), chosen, labelling, join, jobs, hidden)
+    chosen = Settings(**settings)
+    labelling = Labelling.choose(label, labels)
+    given = list(inputs)
+    if not all(isinstance(item, str | os.PathLike) for item in given):
+        return Plan((scapy_source(given),), chosen, labelling, join, jobs)
+    sources, passed_over = find_sources(given)
+    return Plan(tuple(sources), chosen, labelling, join, jobs, passed_over)
 
 
 def table_metadata(report: Report) -> dict[str, Any]:
     return {FEATURE_NAMES_KEY: FEATURE_NAMES, FRAME_COUNTS_KEY: report.frame_counts()}
 
 
-def _first_time(source: Source) -> float:
+def _first_time(source: Source) -> int | None:
     first = next(iter(ChunkReader([source], chunk_bytes=PEEK_BYTES)), None)
-    return float("inf") if first is None else int(first.frames["time"][0])
+    return None if first is None else int(first.frames["time"][0])

@@ -44,7 +44,8 @@ def choices(options: pa.Array, chosen: NDArray[Any]) -> pa.Array:
 
 def lists(name: str, offsets: NDArray[np.int32], values: NDArray[Any]) -> pa.Array:
     """Return the series column `name`."""
-    kind, buffers = SCHEMA.field(name).type, [None, pa.py_buffer(offsets)]
+    kind = SCHEMA.field(name).type
+    buffers = [None, pa.py_buffer(offsets)]
     return pa.Array.from_buffers(kind, len(offsets) - 1, buffers, children=[numbers(values)])
 
 

@@ -31,7 +31,8 @@ def sample_classes(
 
     for frame in frames:
         held.append(frame.with_columns(pl.Series(LOT, random.random(len(frame)))))
-        rows_seen, rows_held = rows_seen + len(frame), rows_held + len(frame)
+        rows_seen += len(frame)
+        rows_held += len(frame)
         if rows_held > 2 * max(rows_kept, 10 * most):  # doubling keeps the total work linear
             held = [thinned()]
             rows_held = rows_kept = len(held[0])

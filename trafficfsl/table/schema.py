@@ -22,7 +22,7 @@ SCHEMA = pa.schema(
         ("client_port", pa.int32()),
         ("server_port", pa.int32()),
         ("protocol", pa.int32()),
-        ("start_time", pa.timestamp("ns", "UTC")),
+        ("start_time", pa.timestamp("us", "UTC")),
         ("duration", pa.float64()),
         ("end_reason", pa.string()),
         ("packets_up", pa.int64()),
@@ -32,6 +32,12 @@ SCHEMA = pa.schema(
         ("server_name", pa.string()),
         ("alpn", pa.string()),
         ("ja4", pa.string()),
+        ("dns_name", pa.string()),
+        ("http_host", pa.string()),
+        ("community_id", pa.string()),
+        ("client_mac", pa.string()),
+        ("server_mac", pa.string()),
+        ("vlan", pa.int32()),
         *(pa.field(name, _list_of(pa.float32(), VIEW_WIDTH), False) for name in VIEW_COLUMNS),
         ("sizes", _list_of(pa.int32())),
         ("directions", _list_of(pa.int8())),
@@ -41,6 +47,8 @@ SCHEMA = pa.schema(
         ("settings", pa.dictionary(pa.int32(), pa.string())),
     ]
 )
+
+ADDED_IN_FORMAT_2 = ("dns_name", "http_host", "community_id", "client_mac", "server_mac", "vlan")
 
 # What tells a reader which flow a prediction is about.
 IDENTIFYING_COLUMNS = (

@@ -7,35 +7,66 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trafficfsl.storage import PARQUET, Location, spare_other_kinds, whole_or_nothing
+from trafficfsl.errors import TrafficError
+from trafficfsl.storage import PARQUET, Location, kind_of, spare_other_kinds, whole_or_nothing
+from trafficfsl.table.parquet import SEAL_KEY, open_parquet, seal
 
 # Dictionaries and statistics pay only on columns that repeat, and that readers filter by.
 REPETITIVE = ["capture", "label", "end_reason", "alpn", "ja4", "settings", "protocol"]
+REPETITIVE += ["client_mac", "server_mac", "vlan"]
 FILTERED_BY = ["capture", "label", "start_time"]
+
+Metadata = Callable[[], Mapping[str, Any]]  # called after the last batch; values go in as JSON
 
 
 def write_table(
-    place: Location,
-    schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
-    metadata: Callable[[], Mapping[str, Any]],
+    place: Location, schema: pa.Schema, batches: Iterable[pa.RecordBatch], metadata: Metadata
 ) -> None:
-    """Write `batches` whole or not at all.
-
-    `metadata` is called after the last batch, and each of its values is stored as JSON.
-    """
+    """Write `batches` whole or not at all."""
     spare_other_kinds(place, PARQUET, ".parquet")
-    with (
-        whole_or_nothing(place) as file,
-        pq.ParquetWriter(
-            file,
-            schema,
-            compression="snappy",
-            use_dictionary=REPETITIVE,
-            write_statistics=FILTERED_BY,
-            write_batch_size=16384,
-        ) as writer,
-    ):
+    _spare_other_tables(place, schema)
+    with whole_or_nothing(place) as file:
+        write_parquet(file, schema, batches, metadata)
+
+
+def write_parquet(
+    file: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch], metadata: Metadata
+) -> None:
+    rows = 0
+    with pq.ParquetWriter(
+        file,
+        schema,
+        compression="snappy",
+        use_dictionary=REPETITIVE,
+        write_statistics=FILTERED_BY,
+        write_batch_size=16384,
+        write_page_checksum=True,
+    ) as writer:
         for batch in batches:
             writer.write_batch(batch)
-        writer.add_key_value_metadata({key: json.dumps(v) for key, v in metadata().items()})
+            rows += batch.num_rows
+        stored = {key: json.dumps(value) for key, value in metadata().items()}
+        writer.add_key_value_metadata(stored | {SEAL_KEY: seal(schema, rows, stored)})
+
+
+def column_names_in(place: Location) -> list[str] | None:
+    """Return the columns of the Parquet file that is there, if one is and can be read."""
+    if kind_of(place) != PARQUET:
+        return None
+    try:
+        with open_parquet(place) as file:
+            return list(file.schema_arrow.names)
+    except TrafficError:
+        return None
+
+
+def _spare_other_tables(place: Location, schema: pa.Schema) -> None:
+    """Flows replace only flows, and nothing else replaces them."""
+    names = column_names_in(place)
+    if names is not None and _are_flows(names) != _are_flows(schema.names):
+        found = "flows" if _are_flows(names) else "a table that is no flow table"
+        raise TrafficError(f"{place} holds {found}. Choose another name.")
+
+
+def _are_flows(names: list[str]) -> bool:
+    return "settings" in names and "sizes" in names

@@ -13,8 +13,8 @@ from trafficfsl.errors import TrafficError, suggest
 from trafficfsl.extract.labels import cells
 from trafficfsl.extract.labels.conditions import Pattern, Range
 from trafficfsl.extract.labels.rules import Columns, Condition, Rule, Rules
-from trafficfsl.extract.labels.times import MAX_NANOSECONDS, day_comes_first, parse_time
 from trafficfsl.storage import Location, PathLike, locate
+from trafficfsl.table.times import MAX_NANOSECONDS, day_comes_first, parse_time
 
 # By heading: the flow table's columns that it is about, and how its cells are read.
 CONDITIONS: dict[str, tuple[Columns, Callable[[str], Condition]]] = {

@@ -3,51 +3,78 @@
 import contextlib
 import io
 import os
-import select
+import queue
+import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from trafficfsl.extract.reading import foreign
 from trafficfsl.extract.reading.codecs import MAGIC_BYTES, ReadInto, decompressing
 from trafficfsl.extract.reading.sources import Source
+from trafficfsl.threads import Prefetcher
 
+STANDARD_INPUT = 0
 REMOTE_BUFFER_BYTES = 16 << 20  # each read of an object is a request
 READ_ATTEMPTS = 4
-QUIET_SECONDS, DRAIN_SECONDS = 0.2, 1.0
+PIPE_BLOCK_BYTES = 1 << 16  # as much as a pipe usually holds
+PIPE_BLOCKS_AHEAD = 64
+QUIET_SECONDS = 0.2
+DRAIN_SECONDS = 1.0
 
 stop_reading_pipes = threading.Event()  # once set, pipes end as soon as they are drained
 
 
-class _Rewound:
-    """A stream whose first bytes have been looked at, and are served again."""
+class _Peekable:
+    """A stream whose first bytes can be looked at, and are then served again."""
 
-    def __init__(self, read_into: ReadInto, on_read: Callable[[int], None]) -> None:
-        self._read_into, self._on_read = read_into, on_read
-        head, have = memoryview(bytearray(MAGIC_BYTES)), 0
-        while have < MAGIC_BYTES and (count := read_into(head[have:])):
-            have += count
-        self.head = bytes(head[:have])
+    def __init__(self, read_into: ReadInto) -> None:
+        self._read_into = read_into
+        self._head = b""
+        self._error: Exception | None = None  # met while peeking, and raised in its turn
 
-    def readinto(self, buffer: Any) -> int:
-        if self.head:
-            count = min(len(self.head), len(buffer))
-            buffer[:count], self.head = self.head[:count], self.head[count:]
-        else:
-            count = self._read_into(buffer)
-        self._on_read(count)
-        return count
+    def peek(self, count: int) -> bytes:
+        while len(self._head) < count and not self._error:
+            room = memoryview(bytearray(count - len(self._head)))
+            try:
+                if not (read := self._read_into(room)):
+                    break
+                self._head += room[:read]
+            except Exception as error:  # each codec has errors of its own
+                self._error = error
+        return self._head
+
+    def read_into(self, buffer: Any) -> int:
+        if self._head:
+            count = min(len(self._head), len(buffer))
+            buffer[:count] = self._head[:count]
+            self._head = self._head[count:]
+            return count
+        if self._error:
+            raise self._error
+        return self._read_into(buffer)
 
 
 @contextlib.contextmanager
 def open_plain(source: Source, on_read: Callable[[int], None]) -> Iterator[ReadInto]:
     """Yield a function that fills a buffer with what has arrived, and returns 0 at the end.
 
-    `on_read` is told the bytes read before decompression.
+    `on_read` is told the bytes read before decompression. An archive, or a capture in another
+    format, raises an `OSError` that says what to do with it.
     """
-    with _open_raw(source) as read_into:
-        raw = _Rewound(read_into, on_read)
-        yield decompressing(raw.head, raw.readinto)
+    with _open_raw(source) as read_raw:
+
+        def counted(buffer: Any) -> int:
+            count = read_raw(buffer)
+            on_read(count)
+            return count
+
+        raw = _Peekable(counted)
+        plain = _Peekable(decompressing(raw.peek(MAGIC_BYTES), raw.read_into))
+        if advice := foreign.advice(source.below, plain.peek):
+            raise OSError(advice)
+        yield plain.read_into
 
 
 @contextlib.contextmanager
@@ -56,22 +83,30 @@ def _open_raw(source: Source) -> Iterator[ReadInto]:
         raise OSError(source.unreadable)
     if source.content is not None:
         yield io.BytesIO(source.content).readinto
-    elif source.location is None:
-        yield _pipe_reader(0)
-    elif source.location.is_local:
-        with open(source.location.path, "rb", buffering=0) as file:
-            yield _pipe_reader(file.fileno()) if source.is_pipe else file.readinto
-    else:
+    elif source.location and not source.location.is_local:
         with source.location.open() as remote:
             size = min(REMOTE_BUFFER_BYTES, source.size + 1)
             yield io.BufferedReader(_Patient(remote), size).readinto
+    else:
+        place = source.location.path if source.location else STANDARD_INPUT
+        if source.is_pipe and not stat.S_ISREG(os.stat(place).st_mode):
+            with contextlib.closing(_Pipe(place)) as pipe:
+                yield pipe.read_into
+        else:
+            with _open_local(place) as file:
+                yield file.readinto
+
+
+def _open_local(place: str | int) -> io.FileIO:
+    return io.FileIO(place, closefd=place != STANDARD_INPUT)
 
 
 class _Patient(io.RawIOBase):
     """An object in a store, read again from the same place when a connection is lost."""
 
     def __init__(self, remote: Any) -> None:
-        self._remote, self._position = remote, 0
+        self._remote = remote
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -90,19 +125,40 @@ class _Patient(io.RawIOBase):
         return count
 
 
-def _pipe_reader(descriptor: int) -> ReadInto:
-    deadline = float("inf")
+class _Pipe:
+    """A pipe that can be given up while it is quiet. A thread does the waiting."""
 
-    def read_into(buffer: Any) -> int:
-        nonlocal deadline
-        while time.monotonic() < deadline:
-            if stopping := stop_reading_pipes.is_set():
-                deadline = min(deadline, time.monotonic() + DRAIN_SECONDS)
-            if select.select([descriptor], [], [], QUIET_SECONDS)[0]:
-                return os.readv(descriptor, [buffer])
-            if stopping:
+    def __init__(self, place: str | int) -> None:
+        self._blocks = Prefetcher(_blocks_of(place), PIPE_BLOCKS_AHEAD, patient=False)
+        self._rest = memoryview(b"")
+        self._deadline = float("inf")
+
+    def read_into(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(self._next_block())
+        count = min(len(self._rest), len(buffer))
+        buffer[:count] = self._rest[:count]
+        self._rest = self._rest[count:]
+        return count
+
+    def close(self) -> None:
+        self._blocks.close()
+
+    def _next_block(self) -> bytes:
+        while time.monotonic() < self._deadline:
+            if is_stopping := stop_reading_pipes.is_set():
+                self._deadline = min(self._deadline, time.monotonic() + DRAIN_SECONDS)
+            try:
+                return self._blocks.take(timeout=QUIET_SECONDS)
+            except queue.Empty:
+                if is_stopping:
+                    break
+            except StopIteration:
                 break
-        deadline = 0
-        return 0
+        self._deadline = 0
+        return b""
 
-    return read_into
+
+def _blocks_of(place: str | int) -> Iterator[bytes]:
+    with _open_local(place) as file:
+        while block := file.read(PIPE_BLOCK_BYTES):
+            yield block

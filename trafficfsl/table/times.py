@@ -1,4 +1,4 @@
-"""Reads the times in a rules file, and refuses those that can be read in two ways."""
+"""Reads times as people write them, and refuses those that can be read in two ways."""
 
 import re
 from collections.abc import Iterable
