@@ -10,7 +10,7 @@ import torch
 import trafficfsl
 from tests.support.commands import run
 from trafficfsl.demo import SAMPLE
-from trafficfsl.models import files
+from trafficfsl.models.files import container
 from trafficfsl.table.settings import Settings
 
 BOTH = pytest.mark.parametrize("method", ["fingerprint", "cl-metaflow"])
@@ -175,14 +175,14 @@ def rewritten(path, target, change):
         described = json.loads(file.metadata()["trafficfsl"])
     del described["checksum"]
     change(described, tensors)
-    described["checksum"] = files._checksum(described, tensors)
+    described["checksum"] = container.checksum_of(described, tensors)
     safetensors.numpy.save_file(tensors, target, {"trafficfsl": json.dumps(described)})
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda described, _: described.update(format_version=2), "format version 2.*Upgrade"),
+        (lambda described, _: described.update(format_version=3), "format version 3.*Upgrade"),
         (lambda described, _: described["classes"].pop(), "damaged"),
         (lambda _, tensors: tensors["head/index"].fill(10**9), "damaged"),
         (lambda _, tensors: tensors.update({"encoder/by_cell": np.ones(3)}), "damaged"),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from trafficfsl.models import enrolling
+from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.methods.registry import (
     DEFAULT_METHOD,
     new_learner,
@@ -10,7 +11,8 @@ from trafficfsl.models.methods.registry import (
     refuse_foreign_options,
 )
 from trafficfsl.models.model import Model
-from trafficfsl.sources import Source, extraction_like_tables, training_flows
+from trafficfsl.models.options import DEFAULT_FALSE_ALARMS, checked_false_alarms
+from trafficfsl.sources import TrainingInputs, extraction_like_tables
 from trafficfsl.storage import PathLike
 from trafficfsl.table.settings import Settings
 
@@ -22,15 +24,22 @@ def fit(
     where: str | None = None,
     label: str | None = None,
     labels: PathLike | None = None,
+    background: Any = None,
+    background_where: str | None = None,
+    false_alarms: float = DEFAULT_FALSE_ALARMS,
     **options: Any,
 ) -> Model:
     """Train on the labelled flows of a frame, tables or captures, and enrol their classes.
 
-    The options are those of `trafficfsl fit`, such as seed, epochs and device.
+    `background` is traffic of none of the classes, and `background_where` takes some from `flows`.
+    At most the share `false_alarms` of unknown traffic gets a name. The other options are
+    those of `trafficfsl fit`, such as seed, epochs and device.
     """
     refuse_foreign_options([method], options)
     chosen = options_for(method, options)
-    columns = new_learner(method, chosen, Settings()).requirements().columns
-    source = Source(flows, label=label, labels=labels, **extraction_like_tables(flows))
-    frame = training_flows(source, columns, where, chosen.max_flows, chosen.seed)
-    return Model(enrolling.fit(frame, method, chosen, is_detector=label is not None))
+    false_alarms = checked_false_alarms(false_alarms)
+    columns = {*new_learner(method, chosen, Settings()).requirements().columns, *IDENTITY_COLUMNS}
+    inputs = TrainingInputs(flows, where, label, labels, background, background_where)
+    given = inputs.read(extraction_like_tables(flows), columns, chosen.max_flows, chosen.seed)
+    is_detector = label is not None or given.background is not None
+    return Model(enrolling.fit(given, method, chosen, false_alarms, is_detector))

@@ -15,8 +15,18 @@ from trafficfsl.cli.printing import error, show_messages
 from trafficfsl.errors import TrafficError, UsageError, suggest
 
 COMMANDS = (
-    *("extract", "import", "fit", "enroll", "predict"),
-    *("evaluate", "inspect", "methods", "demo"),
+    "extract",
+    "import",
+    "fit",
+    "enroll",
+    "forget",
+    "rename",
+    "upgrade",
+    "predict",
+    "evaluate",
+    "inspect",
+    "methods",
+    "demo",
 )
 INTERRUPTED = 130
 

@@ -1,43 +1,51 @@
+from typing import Any
+
 import click
 
 from trafficfsl.cli import options
+from trafficfsl.cli.models import is_same_file, say_written
 from trafficfsl.cli.printing import count, say
-from trafficfsl.errors import list_some
+from trafficfsl.errors import TrafficError, list_some
 
 
 @click.command("enroll")
 @click.argument("model_path", metavar="MODEL")
-@options.inputs
-@click.option("-o", "--output", metavar="MODEL", required=True)
+@click.argument("inputs", nargs=-1, metavar="INPUT...")
+@options.model_output
 @click.option("--replace", is_flag=True, help="Forget the classes enrolled so far.")
 @options.label
 @options.labels
 @options.where
+@options.background
+@options.background_where
 @options.device
 def command(
     model_path: str,
     inputs: tuple[str, ...],
     output: str,
-    replace: bool,
-    label: str | None,
-    labels: str | None,
-    where: str | None,
+    background: tuple[str, ...],
     device: str,
+    **given: Any,
 ) -> None:
-    """Add classes to a model from a few flows. Only its head is fitted again.
+    """Add classes to a model from a few flows, or add background. Only its head is fitted again.
 
     \b
     Example:
       trafficfsl enroll model.safetensors camera.pcap --label camera -o model2.safetensors
     """
-    from trafficfsl import load_model
-    from trafficfsl.models.files import check_model_output
+    from trafficfsl import Model, load_model
 
-    target = check_model_output(output)
+    Model.check_output(output)
     old = load_model(model_path, device)
-    model = old.enroll(inputs, replace, label, labels=labels, where=where)
+    model = old.enroll(inputs or None, background=background or None, **given)
+    dropped = [name for name in old.classes if name not in model.classes]
+    if dropped and is_same_file(model_path, output):
+        raise TrafficError(
+            f"--replace would drop {list_some(dropped)} from the only copy of this model, so "
+            "nothing was written. Name another output with -o."
+        )
     model.save(output)
-    added = model.state.enrolled.labels[0 if replace else len(old.state.enrolled) :]
-    names = list_some(model.classes[label] for label in sorted({*added.tolist()}))
-    say(f"Enrolled {count(len(added), 'flow')} of {names}.")
-    say(f"Wrote {target}, with {count(len(model.classes), 'class')}.")
+    added = model.enrolments[-1]
+    if added.number > old.enrolments[-1].number and added.classes:
+        say(f"Enrolled {count(added.flows, 'flow')} of {list_some(added.classes)}.")
+    say_written(model, output)

@@ -4,9 +4,10 @@ from typing import Any
 import click
 
 from trafficfsl.cli import options
-from trafficfsl.cli.printing import count, say
+from trafficfsl.cli.models import say_written
 from trafficfsl.errors import TrafficError
 from trafficfsl.models.methods.registry import DEFAULT_METHOD
+from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
 
 DEFAULT_OUTPUT = "model.safetensors"
 
@@ -16,8 +17,20 @@ DEFAULT_OUTPUT = "model.safetensors"
 @click.option("-o", "--output", metavar="MODEL", help=f"[default: {DEFAULT_OUTPUT}, if it is new]")
 @click.option("--method", default=DEFAULT_METHOD, show_default=True, help="See `methods`.")
 @options.label
+@options.background
+@options.background_where
+@click.option(
+    "--false-alarms",
+    type=float,
+    metavar="SHARE",
+    default=DEFAULT_FALSE_ALARMS,
+    show_default=True,
+    help="The share of unknown traffic that may get a name.",
+)
 @options.training
-def command(flows: tuple[str, ...], output: str | None, **given: Any) -> None:
+def command(
+    flows: tuple[str, ...], output: str | None, background: tuple[str, ...], **given: Any
+) -> None:
     """Train a model on labelled flows, and enrol their classes.
 
     FLOWS are flow tables or captures.
@@ -26,13 +39,12 @@ def command(flows: tuple[str, ...], output: str | None, **given: Any) -> None:
     Example:
       trafficfsl fit flows.parquet -o model.safetensors
     """
-    from trafficfsl import fit
-    from trafficfsl.models.files import check_model_output
+    from trafficfsl import Model, fit
 
     if output is None and os.path.lexists(DEFAULT_OUTPUT):
         raise TrafficError(f"{DEFAULT_OUTPUT} exists. Name the output with -o, even to replace it.")
-    target = check_model_output(output := output or DEFAULT_OUTPUT)
-    model = fit(flows, **given)
+    output = output or DEFAULT_OUTPUT
+    Model.check_output(output)
+    model = fit(flows, background=background or None, **given)
     model.save(output)
-    classes, enrolled = count(len(model.classes), "class"), count(len(model.state.enrolled), "flow")
-    say(f"Wrote {target}: {model.method}, with {classes} from {enrolled}.")
+    say_written(model, output)

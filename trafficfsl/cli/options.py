@@ -32,7 +32,18 @@ label = click.option("--label", metavar="NAME", help="Give every flow this label
 labels = click.option(
     "--labels",
     metavar="folder|filename|iscx|none|RULES.csv",
-    help="Where captures get their labels.  [default: folder]",
+    help="Where captures get their labels; rules label tables too.  [default: folder]",
+)
+
+model_output = click.option("-o", "--output", metavar="MODEL", required=True)
+background = click.option(
+    "--background",
+    multiple=True,
+    metavar="INPUT",
+    help="Traffic that is none of the classes. May be repeated.",
+)
+background_where = click.option(
+    "--background-where", metavar="SQL", help="Take the flows that meet this as background."
 )
 
 _TRAINING = (

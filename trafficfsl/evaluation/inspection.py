@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from trafficfsl.errors import list_some
 from trafficfsl.evaluation import pitfalls
 from trafficfsl.evaluation.pitfalls import Pitfall
+from trafficfsl.models.contents import USERS_BACKGROUND, Contents
 from trafficfsl.models.state import ModelState
 from trafficfsl.table.reading import settings_in
 from trafficfsl.table.settings import Settings
@@ -89,29 +91,57 @@ def _most_common(values: pl.Series, most: int | None) -> list[tuple[Any, ...]]:
     return counts.rows()[:most]
 
 
-def inspect_model(model: ModelState) -> Inspection:
-    enrolled, options = model.enrolled, model.learner.options
+def inspect_model(state: ModelState) -> Inspection:
+    options = state.learner.options
+    trained_on = state.base.trained_on
+    contents = state.contents
     changed = {
-        n: v for n, v in vars(options).items() if v != getattr(type(options), n) or n == "seed"
+        name: value
+        for name, value in vars(options).items()
+        if value != getattr(type(options), name, None) or name == "seed"
     }
-    trained = (
-        f"{sum(model.base.trained_on.values()):,} flows of {len(model.base.trained_on):,} classes"
-    )
+    trained = f"{sum(trained_on.values()):,} flows of {len(trained_on):,} classes"
+    adapted = int(contents.is_adapted.sum())
     facts = {
-        "Method": model.base.method,
+        "Method": state.base.method,
         "Options": ", ".join(f"{name} {value}" for name, value in changed.items()),
-        "Settings": _described(model.settings),
-        "Trained on": trained if model.base.trained_on else "nothing; only its head is fitted",
-        "Enrolled": f"{len(enrolled):,} flows of {len(model.classes):,} classes",
+        "Settings": _described(state.settings),
+        "Trained on": trained if trained_on else "nothing; only its head is fitted",
+        "Enrolled": f"{len(contents.members) - adapted:,} flows of {len(state.classes):,} classes",
+        "Background": _described_background(contents),
+        "False alarms": f"at most {100 * state.false_alarms:g}% of unknown traffic",
     }
-    rows: list[Any] = [
-        (name, len(own), len(np.unique(enrolled.captures[own])), model.base.trained_on.get(name, 0))
-        for name, own in zip(model.classes, enrolled.rows_by_class())
+    if adapted:
+        facts["Adapted"] = f"{adapted:,} model-labelled flows"
+    return Inspection(facts, [_by_class(state), _enrolments(contents)])
+
+
+def _described_background(contents: Contents) -> str:
+    users_own = np.count_nonzero(contents.background.labels == USERS_BACKGROUND)
+    retired = len(contents.background) - users_own
+    parts = [f"{users_own:,} flows"] if users_own else []
+    if retired:
+        parts.append(f"{retired:,} flows of {len(contents.retired):,} replaced base classes")
+    return ", and ".join(parts) or "none"
+
+
+def _by_class(state: ModelState) -> Listing:
+    is_adapted = state.contents.is_adapted
+    trained_on = state.base.trained_on
+    rows: list[Any] = []
+    for name, members in zip(state.classes, state.enrolled.rows_by_class()):
+        own = members[~is_adapted[members]]
+        captures = len(np.unique(state.enrolled.captures[own]))
+        rows.append((name, len(own), captures, trained_on.get(name, 0), len(members) - len(own)))
+    rows += [(name, 0, 0, n, 0) for name, n in trained_on.items() if name not in state.classes]
+    header = ["Class", "Enrolled flows", "Captures", "Training flows", "Adapted flows"]
+    width = len(header) if is_adapted.any() else -1
+    return Listing("By class", header[:width], [row[:width] for row in rows])
+
+
+def _enrolments(contents: Contents) -> Listing:
+    rows = [
+        (each.number, each.origin, each.flows, each.background_flows, list_some(each.classes))
+        for each in contents.listed_enrolments()
     ]
-    rows += [
-        (name, 0, 0, count)
-        for name, count in model.base.trained_on.items()
-        if name not in model.classes
-    ]
-    header = ["Class", "Enrolled flows", "Captures", "Training flows"]
-    return Inspection(facts, [Listing("By class", header, rows)])
+    return Listing("Enrolments", ["Batch", "By", "Flows", "Background flows", "Classes"], rows)

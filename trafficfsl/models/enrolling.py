@@ -1,55 +1,107 @@
 """Makes a model's state from labelled flows, and a new state from an old one."""
 
 import dataclasses
+import logging
 
+import numpy as np
 import polars as pl
 
-from trafficfsl.errors import TrafficError
-from trafficfsl.models import calibrating
+from trafficfsl.errors import TrafficError, UsageError, list_some
+from trafficfsl.models import admitting, calibrating
 from trafficfsl.models.capabilities import ExtendsHead
+from trafficfsl.models.contents import Contents
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.labelled import examples_of, labelled_flows
+from trafficfsl.models.data.kept import KeptFlows
+from trafficfsl.models.data.labelled import labelled_flows
 from trafficfsl.models.data.requirements import common_settings
 from trafficfsl.models.methods.registry import new_learner
-from trafficfsl.models.options import Options
+from trafficfsl.models.options import DEFAULT_FALSE_ALARMS, Options
 from trafficfsl.models.state import Base, ModelState
 from trafficfsl.models.training import trained, with_settings
+from trafficfsl.sources import TrainingFlows
+
+log = logging.getLogger(__name__)
 
 
-def fit(flows: pl.DataFrame, method: str, options: Options, is_detector: bool) -> ModelState:
+def fit(
+    given: TrainingFlows, method: str, options: Options, false_alarms: float, is_detector: bool
+) -> ModelState:
     """One class is most often a slip in the folders, so a detector must be asked for."""
-    frame = labelled_flows(flows, options)
+    frame = labelled_flows(pl.DataFrame() if given.labelled is None else given.labelled, options)
     learner = new_learner(method, options, common_settings(frame))
-    classes, examples = examples_of(frame, learner.reader)
+    contents = admitting.first_contents(frame, learner.reader)
     least_classes = learner.reader.requirements.least_classes if is_detector else 2
-    if len(classes) < least_classes:
+    if len(contents.classes) < least_classes:
         raise TrafficError(
-            f"All flows have the label {classes[0]!r}, and training needs two classes or more. "
-            "Add captures of another class, in a folder of its own. For a detector of this one, "
-            "fit the method fingerprint with --label NAME."
+            f"All flows have the label {contents.classes[0]!r}, and training needs two classes or "
+            "more. Add captures of another class, in a folder of its own. For a detector of this "
+            "one, fit the method fingerprint with --label NAME."
         )
-    return enrolled_in(trained(method, learner, classes, examples), classes, examples)
+    if given.background is not None:
+        contents = admitting.with_background(contents, given.background, learner.reader, 1)
+    base = trained(method, learner, contents.classes, contents.examples)
+    return state_of(base, contents, false_alarms)
 
 
-def enrolled_in(base: Base, classes: list[str], examples: Examples) -> ModelState:
-    """Return the model of just these examples."""
-    calibration = calibrating.calibrate(base.learner, examples)
-    return ModelState(base, classes, examples, base.learner.fit_head(examples), calibration)
+def state_of(base: Base, contents: Contents, false_alarms: float) -> ModelState:
+    """Fit the head and calibrate it. Both follow from the contents alone."""
+    calibration = calibrating.calibrate(base.learner, contents.examples)
+    head = base.learner.fit_head(contents.examples)
+    return ModelState(base, contents, head, calibration, false_alarms)
 
 
-def enroll(state: ModelState, flows: pl.DataFrame, replace: bool) -> ModelState:
-    frame = labelled_flows(flows, state.learner.options)
-    state = restricted_to(state, frame)
-    learner = state.learner
-    classes, added = examples_of(frame, learner.reader, [] if replace else state.classes)
-    if replace:
-        return enrolled_in(state.base, classes, added)
-    examples = state.enrolled.followed_by(added)
-    head = learner.extend_head(state.head, examples) if isinstance(learner, ExtendsHead) else None
-    if head is None:
-        return enrolled_in(state.base, classes, examples)
-    calibration = calibrating.extended(state.calibration, learner, examples)
-    return ModelState(state.base, classes, examples, head, calibration)
+def enrolled_in(
+    base: Base, classes: list[str], examples: Examples, false_alarms: float = DEFAULT_FALSE_ALARMS
+) -> ModelState:
+    """Return the model of just these examples, and of their background."""
+    contents = Contents.of(classes, KeptFlows.of(examples, enrolment=1))
+    if (background := examples.background) is not None:
+        retired = [f"base class {label}" for label in range(1, background.class_count)]
+        kept = KeptFlows.of(background, enrolment=1)
+        contents = dataclasses.replace(contents, background=kept, retired=retired)
+    return state_of(base, contents, false_alarms)
+
+
+def enroll(state: ModelState, given: TrainingFlows, replace: bool) -> ModelState:
+    reader = state.learner.reader
+    number = state.contents.next_enrolment
+    contents = state.contents.retiring(state.base.trained_on) if replace else state.contents
+    if given.labelled is not None:
+        frame = labelled_flows(given.labelled, state.learner.options, contents.classes)
+        contents = admitting.with_labelled(contents, frame, reader, number)
+    elif replace or given.background is None:
+        raise UsageError("Name the captures or flow tables to enrol.")
+    if given.background is not None:
+        contents = admitting.with_background(contents, given.background, reader, number)
+    if dropped := [name for name in state.classes if name not in contents.classes]:
+        log.info(f"Dropped {len(dropped):,} of the model's classes: {list_some(dropped, 40)}.")
+    return with_contents(state, contents)
+
+
+def with_adapted(state: ModelState, learned: Examples | None) -> ModelState:
+    """Keep flows and background that the model labelled itself, in place of any earlier ones."""
+    return state_of(state.base, state.contents.adapted(learned), state.false_alarms)
+
+
+def with_contents(state: ModelState, contents: Contents) -> ModelState:
+    """Return the model of other contents. A few more flows beside very many extend its head."""
+    if contents is state.contents:
+        return state
+    if isinstance(state.learner, ExtendsHead) and _only_appends(state.contents, contents):
+        head = state.learner.extend_head(state.head, contents.examples)
+        if head is not None:
+            calibration = calibrating.extended(state.calibration, state.learner, contents.examples)
+            return ModelState(state.base, contents, head, calibration, state.false_alarms)
+    return state_of(state.base, contents, state.false_alarms)
+
+
+def _only_appends(old: Contents, new: Contents) -> bool:
+    count = len(old.members)
+    return (
+        new.background is old.background
+        and np.array_equal(new.members.enrolments[:count], old.members.enrolments)
+        and np.array_equal(new.members.labels[:count], old.members.labels)
+    )
 
 
 def restricted_to(state: ModelState, frame: pl.DataFrame) -> ModelState:
@@ -59,10 +111,14 @@ def restricted_to(state: ModelState, frame: pl.DataFrame) -> ModelState:
         return state
     if settings not in state.restricted:
         base = with_settings(state.base, settings)
-        flows = base.learner.reader.cut_down(state.enrolled.flows)
-        examples = dataclasses.replace(state.enrolled, flows=flows)
-        head = base.learner.fit_head(examples)
-        state.restricted[settings] = dataclasses.replace(
-            state, base=base, enrolled=examples, head=head
+
+        def cut_down(kept: KeptFlows) -> KeptFlows:
+            return dataclasses.replace(kept, flows=base.learner.reader.cut_down(kept.flows))
+
+        contents = dataclasses.replace(
+            state.contents,
+            members=cut_down(state.contents.members),
+            background=cut_down(state.contents.background),
         )
+        state.restricted[settings] = state_of(base, contents, state.false_alarms)
     return state.restricted[settings]

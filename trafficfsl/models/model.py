@@ -1,5 +1,6 @@
 """The public face of a model. Wherever it takes flows, they may be a frame or any input."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
-from trafficfsl.models import enrolling, files, predicting
+from trafficfsl.models import enrolling, files, predicting, upkeep
+from trafficfsl.models.contents import Enrolment
+from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.state import ModelState
-from trafficfsl.sources import Source, training_flows
+from trafficfsl.sources import Source, TrainingInputs
 from trafficfsl.storage import PathLike
 
 
@@ -37,23 +40,45 @@ class Model:
         """The options under which `extract_flows` makes flows that this model accepts."""
         return self.state.settings.extraction_options()
 
+    @property
+    def false_alarms(self) -> float:
+        """The share of unknown traffic that may get a name, unless `predict` is told another."""
+        return self.state.false_alarms
+
+    @property
+    def enrolments(self) -> list[Enrolment]:
+        """The batches in which its flows came, oldest first."""
+        return self.state.contents.listed_enrolments()
+
     def enroll(
         self,
-        flows: Any,
+        flows: Any = None,
         replace: bool = False,
         label: str | None = None,
         *,
         labels: PathLike | None = None,
         where: str | None = None,
+        background: Any = None,
+        background_where: str | None = None,
     ) -> "Model":
-        """Return a model that also knows the labelled `flows`; with `replace`, only those."""
-        learner = self.state.learner
-        source = Source(flows, label=label, labels=labels, **self.extraction_options)
-        options = learner.options
-        frame = training_flows(
-            source, learner.reader.columns, where, options.max_flows, options.seed
-        )
-        return Model(enrolling.enroll(self.state, frame, replace))
+        """Return a model that also knows the labelled `flows`; with `replace`, only those.
+
+        `background` is traffic of none of the classes; `background_where` takes some from `flows`.
+        """
+        options = self.state.learner.options
+        columns = {*self.state.learner.reader.columns, *IDENTITY_COLUMNS}
+        inputs = TrainingInputs(flows, where, label, labels, background, background_where)
+        given = inputs.read(self.extraction_options, columns, options.max_flows, options.seed)
+        return Model(enrolling.enroll(self.state, given, replace))
+
+    def forget(self, labels: str | Iterable[str] = (), *, batch: int | None = None) -> "Model":
+        """Return a model without these classes, or without the enrolment of that number."""
+        listed = [labels] if isinstance(labels, str) else list(labels)
+        return Model(upkeep.forget(self.state, listed, batch))
+
+    def rename(self, names: Mapping[str, str]) -> "Model":
+        """Return a model with new names for these classes. Those that get one name are merged."""
+        return Model(upkeep.rename(self.state, names))
 
     def predict(
         self, flows: Any, by: str | None = None, explain: bool = False, **choices: Any
@@ -76,6 +101,11 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         files.save_state(self.state, path)
+
+    @staticmethod
+    def check_output(path: PathLike) -> None:
+        """Raise now, before any long work, if `save` would refuse this path."""
+        files.check_model_output(path)
 
 
 def load_model(path: PathLike, device: str = "auto") -> Model:

@@ -1,5 +1,6 @@
 """The options that every method takes, and the checks for a method's own."""
 
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from trafficfsl.errors import UsageError, suggest
 
 DEVICES = ("auto", "cpu", "cuda")
+DEFAULT_FALSE_ALARMS = 0.02
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,14 @@ class Options:
         check_count("seed", self.seed, least=0)
         check_count("max_flows", self.max_flows)
         check_choice("device", self.device, DEVICES)
+
+
+def checked_false_alarms(share: Any) -> float:
+    if not (isinstance(share, numbers.Real) and 0 < float(share) < 1):
+        raise UsageError(
+            f"false_alarms must be a share between 0 and 1, such as 0.02 for 2%, not {share!r}."
+        )
+    return float(share)
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:

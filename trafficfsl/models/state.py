@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from trafficfsl.models.contents import Contents
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Tensors
@@ -22,12 +23,20 @@ class Base:
 @dataclass(frozen=True, eq=False)
 class ModelState:
     base: Base
-    classes: list[str]
-    enrolled: Examples
+    contents: Contents
     head: Tensors
     calibration: Calibration
+    false_alarms: float  # the share of unknown traffic that may get a name
     # The same model for tables that tell less than its own flows did; see `restricted_to`.
     restricted: dict[Settings, "ModelState"] = field(default_factory=dict, init=False)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.contents.classes
+
+    @property
+    def enrolled(self) -> Examples:
+        return self.contents.examples
 
     @property
     def learner(self) -> Learner:

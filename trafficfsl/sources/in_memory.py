@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from trafficfsl.table.checking import check_series
 from trafficfsl.table.reading import check_is_flow_table
 
 
@@ -16,4 +17,6 @@ def as_frame(flows: Any) -> pl.DataFrame:
         flows = flows.collect()
     frame = flows if isinstance(flows, pl.DataFrame) else pl.DataFrame(flows)
     check_is_flow_table(frame.columns, "The frame")
+    # A user who edits the series need not keep up windows, which few models read.
+    check_series(frame.drop("tcp_windows", strict=False), "The frame")
     return frame

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,18 +12,19 @@ import pyarrow as pa
 
 from trafficfsl import progress
 from trafficfsl.cluster import map_on_cluster
+from trafficfsl.extract.labels.rules import Rules
 from trafficfsl.extract.plan import Plan
 from trafficfsl.extract.report import Report
-from trafficfsl.sources.frames import Reading
+from trafficfsl.sources.frames import Item, Reading
 from trafficfsl.storage import Location
 from trafficfsl.table.reading import BATCH_ROWS, frames_of, matching, open_parquet, to_frame
 
-Work = Callable[..., pl.DataFrame]  # of a batch of flows, and of what all batches share
+Work = Callable[..., Item]  # of a batch of flows, and of what all batches share
 
 
 @dataclass(frozen=True)
 class Selection:
-    columns: Collection[str] | None = None  # those of them that there are; None for all
+    columns: Container[str] | None = None  # those of them that there are; None for all
     where: str | None = None
     early: int | None = None  # read pipes as `LiveMeter` does, with this many packets
 
@@ -35,44 +36,55 @@ class Selection:
 @dataclass(frozen=True)
 class InMemory:
     frame: pl.DataFrame
+    rules: Rules | None = None  # which label the flows anew
 
-    def read(self, selection: Selection) -> Reading:
+    def read(self, selection: Selection) -> Reading[pl.DataFrame]:
         for piece in self._pieces():
-            yield selection.of(piece.frame)
+            yield selection.of(self.rules.label_frame(piece.frame) if self.rules else piece.frame)
         return Report()
 
-    def on_cluster(self, scheduler: str, selection: Selection, work: Work, *shared: Any) -> Reading:
+    def on_cluster(
+        self, scheduler: str, selection: Selection, work: Work[Item], *shared: Any
+    ) -> Reading[Item]:
         return _pieces_on_cluster(self._pieces(), scheduler, selection, work, *shared)
 
     def capture_names(self) -> set[str]:
         return _capture_names(self.frame)
 
     def _pieces(self) -> list["InMemory"]:
-        return [InMemory(rows) for rows in self.frame.iter_slices(BATCH_ROWS)] or [self]
+        return [InMemory(rows, self.rules) for rows in self.frame.iter_slices(BATCH_ROWS)] or [self]
 
 
 @dataclass(frozen=True)
 class Table:
     name: str
     files: list[Location]
+    rules: Rules | None = None  # which label the flows anew
     prefixed: bool = False  # with its name, to keep its captures apart from another input's
 
-    def read(self, selection: Selection) -> Reading:
+    def read(self, selection: Selection) -> Reading[pl.DataFrame]:
         with progress.stage("Reading", self._row_count()) as advance:
-            for frame in frames_of(self.files, selection.columns, selection.where):
+            for frame in self._frames(selection):
                 if self.prefixed and "capture" in frame.columns:
                     frame = frame.with_columns(capture=pl.lit(f"{self.name}/") + pl.col("capture"))
                 yield frame
                 advance(len(frame))
         return Report()
 
-    def on_cluster(self, scheduler: str, selection: Selection, work: Work, *shared: Any) -> Reading:
+    def on_cluster(
+        self, scheduler: str, selection: Selection, work: Work[Item], *shared: Any
+    ) -> Reading[Item]:
         pieces = [dataclasses.replace(self, files=[file]) for file in self.files]
         return _pieces_on_cluster(pieces, scheduler, selection, work, *shared)
 
     def capture_names(self) -> set[str]:
         frames = frames_of(self.files, ["capture"])
         return {name for frame in frames for name in _capture_names(frame)}
+
+    def _frames(self, selection: Selection) -> Iterator[pl.DataFrame]:
+        if self.rules is None:
+            return frames_of(self.files, selection.columns, selection.where)
+        return map(selection.of, map(self.rules.label_frame, frames_of(self.files)))
 
     def _row_count(self) -> int:
         count = 0
@@ -86,12 +98,14 @@ class Table:
 class Captures:
     plan: Plan
 
-    def read(self, selection: Selection) -> Reading:
+    def read(self, selection: Selection) -> Reading[pl.DataFrame]:
         run = self.plan.run(selection.early if self.plan.has_pipe else None)
         yield from _selected(run, self.plan.schema, selection)
         return run.report
 
-    def on_cluster(self, scheduler: str, selection: Selection, work: Work, *shared: Any) -> Reading:
+    def on_cluster(
+        self, scheduler: str, selection: Selection, work: Work[Item], *shared: Any
+    ) -> Reading[Item]:
         task = functools.partial(
             _work_on_batches, schema=self.plan.schema, selection=selection, work=work
         )
@@ -119,16 +133,14 @@ def _capture_names(frame: pl.DataFrame) -> set[str]:
 
 
 def _pieces_on_cluster(
-    pieces: Iterable[Part], scheduler: str, selection: Selection, work: Work, *shared: Any
-) -> Reading:
+    pieces: Iterable[Part], scheduler: str, selection: Selection, work: Work[Item], *shared: Any
+) -> Reading[Item]:
     task = functools.partial(_work_on_piece, selection=selection, work=work)
     yield from itertools.chain.from_iterable(map_on_cluster(scheduler, task, pieces, *shared))
     return Report()
 
 
-def _work_on_piece(
-    piece: Part, *shared: Any, selection: Selection, work: Work
-) -> list[pl.DataFrame]:
+def _work_on_piece(piece: Part, *shared: Any, selection: Selection, work: Work[Item]) -> list[Item]:
     return [work(frame, *shared) for frame in piece.read(selection)]
 
 
@@ -137,6 +149,6 @@ def _work_on_batches(
     *shared: Any,
     schema: pa.Schema,
     selection: Selection,
-    work: Work,
-) -> list[pl.DataFrame]:
+    work: Work[Item],
+) -> list[Item]:
     return [work(frame, *shared) for frame in _selected(batches, schema, selection)]

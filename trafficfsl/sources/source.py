@@ -4,16 +4,16 @@ import collections
 import dataclasses
 import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Container
 from typing import Any
 
-import polars as pl
-
 from trafficfsl.errors import UsageError
+from trafficfsl.extract.labels import Labelling
+from trafficfsl.extract.labels.rules import Rules
 from trafficfsl.extract.output import check_something_read
 from trafficfsl.extract.plan import plan_extraction
 from trafficfsl.extract.report import Report
-from trafficfsl.sources.frames import Frames, Reading
+from trafficfsl.sources.frames import Frames, Item, Reading, Stream
 from trafficfsl.sources.in_memory import as_frame, is_frame
 from trafficfsl.sources.parts import Captures, InMemory, Part, Selection, Table, Work
 from trafficfsl.storage import PathLike, shown
@@ -41,9 +41,9 @@ class Source:
         labels: PathLike | None = None,
         **extraction: Any,
     ) -> None:
-        self._label = label
+        labelling = Labelling.choose(label, labels)
         parts: list[Part] = []
-        stored = [(item, _stored_part(item)) for item in as_list(inputs)]
+        stored = [(item, _stored_part(item, labelling.rules)) for item in as_list(inputs)]
         for are_captures, run in itertools.groupby(stored, key=lambda pair: pair[1] is None):
             if are_captures:
                 items = [item for item, _ in run]
@@ -53,8 +53,11 @@ class Source:
         if not parts:
             raise UsageError("Name at least one capture or flow table.")
         self.parts = _with_captures_apart(parts) if len(parts) > 1 else parts
-        if labels is not None and not any(isinstance(part, Captures) for part in parts):
-            raise UsageError("--labels applies to captures. A flow table has its labels already.")
+        has_captures = any(isinstance(part, Captures) for part in parts)
+        if labels is not None and labelling.rules is None and not has_captures:
+            raise UsageError(
+                f"--labels {labels} applies to captures. To label a flow table, give a rules file."
+            )
 
     @property
     def has_pipe(self) -> bool:
@@ -62,26 +65,26 @@ class Source:
 
     def read(
         self,
-        columns: Collection[str] | None = None,
+        columns: Container[str] | None = None,
         where: str | None = None,
         early: int | None = None,
     ) -> Frames:
         """Yield the flows in batches. With `early`, pipes are read as `LiveMeter` does."""
-        return self.map(self._labelled, columns=columns, where=where, early=early)
+        return self.map(lambda frame: frame, columns=columns, where=where, early=early)
 
     def map(
         self,
-        work: Work,
+        work: Work[Item],
         *shared: Any,
-        columns: Collection[str] | None = None,
+        columns: Container[str] | None = None,
         where: str | None = None,
         early: int | None = None,
         scheduler: str | None = None,
-    ) -> Frames:
+    ) -> Stream[Item]:
         """Yield `work(batch, *shared)` for each batch in order, from here or from a cluster."""
         selection = Selection(columns, where, early)
 
-        def reading() -> Reading:
+        def reading() -> Reading[Item]:
             report = Report()
             for part in self.parts:
                 if scheduler is None:
@@ -92,18 +95,15 @@ class Source:
                 check_something_read(report)
             return report
 
-        return Frames(reading(), self.has_pipe)
-
-    def _labelled(self, frame: pl.DataFrame) -> pl.DataFrame:
-        return frame if self._label is None else frame.with_columns(label=pl.lit(self._label))
+        return Stream(reading(), self.has_pipe)
 
 
-def _stored_part(item: Any) -> InMemory | Table | None:
+def _stored_part(item: Any, rules: Rules | None) -> InMemory | Table | None:
     """Return flows that are extracted already, or None for captures."""
     if is_frame(item):
-        return InMemory(as_frame(item))
+        return InMemory(as_frame(item), rules)
     if isinstance(item, str | os.PathLike) and (files := table_files(item)):
-        return Table(shown(item).rstrip("/"), files)
+        return Table(shown(item).rstrip("/"), files, rules)
     return None
 
 
@@ -118,8 +118,8 @@ def _with_captures_apart(parts: list[Part]) -> list[Part]:
     ]
 
 
-def _worked(part: Part, selection: Selection, work: Work, *shared: Any) -> Reading:
-    frames = Frames(part.read(selection))
+def _worked(part: Part, selection: Selection, work: Work[Item], *shared: Any) -> Reading[Item]:
+    frames = Stream(part.read(selection))
     for frame in frames:
         yield work(frame, *shared)
     return frames.report

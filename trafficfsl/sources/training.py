@@ -1,31 +1,100 @@
-"""Reads a source for training, which needs its flows all at once."""
+"""Reads sources for training, which needs its flows all at once."""
 
 import os
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from trafficfsl.sources.parts import InMemory
+from trafficfsl.sources.parts import InMemory, Selection
 from trafficfsl.sources.source import Source, as_list
-from trafficfsl.table.reading import frames_of, settings_in, table_files
+from trafficfsl.storage import PathLike
+from trafficfsl.table.reading import frames_of, matching, settings_in, table_files
 from trafficfsl.table.sampling import sample_classes
 from trafficfsl.table.settings import Settings
+
+BACKGROUND_FLOWS_READ = 100_000  # a model picks its own from these
+BACKGROUND_LABEL = "\0background"  # while both kinds are sampled from one stream
+ROW = "\0row"
+
+
+class TrainingFlows(NamedTuple):
+    labelled: pl.DataFrame | None
+    background: pl.DataFrame | None
+
+
+@dataclass(frozen=True)
+class TrainingInputs:
+    """All that `fit` and `enroll` are told of where their flows are."""
+
+    inputs: Any
+    where: str | None = None
+    label: str | None = None
+    labels: PathLike | None = None
+    background: Any = None
+    background_where: str | None = None  # of `inputs`, whatever `where` says of those flows
+
+    def read(
+        self, extraction: dict[str, Any], columns: Collection[str], most_a_class: int, seed: int
+    ) -> TrainingFlows:
+        labelled = None
+        backgrounds = []
+        # Both are planned first, so that a slip in either is told before the long work.
+        others = None if self.background is None else Source(self.background, **extraction)
+        if self.inputs is not None:
+            source = Source(self.inputs, self.label, self.labels, **extraction)
+            labelled = gathered(source, self._batches(source, columns), most_a_class, seed)
+        if labelled is not None and self.background_where:
+            is_background = pl.col("label").eq_missing(BACKGROUND_LABEL)
+            backgrounds.append(labelled.filter(is_background))
+            labelled = labelled.filter(~is_background)
+        if others is not None:
+            batches = (_named(f, BACKGROUND_LABEL) for f in others.read(columns).telling())
+            backgrounds.append(sample_classes(batches, BACKGROUND_FLOWS_READ, seed, quietly=True))
+        background = pl.concat(backgrounds, how="diagonal_relaxed") if backgrounds else None
+        return TrainingFlows(labelled, background)
+
+    def _batches(self, source: Source, columns: Collection[str]) -> Iterator[pl.DataFrame]:
+        if not self.background_where:
+            yield from (_named(f, self.label) for f in source.read(columns, self.where).telling())
+            return
+        for frame in source.read().telling():
+            numbered = frame.with_row_index(ROW)
+            background = matching(numbered, self.background_where, frame.columns)
+            rest = numbered.filter(~pl.col(ROW).is_in(background[ROW].implode())).drop(ROW)
+            yield _named(Selection(columns, self.where).of(rest), self.label)
+            yield _named(Selection(columns).of(background), BACKGROUND_LABEL)
 
 
 def training_flows(
     source: Source, columns: Collection[str], where: str | None, most_a_class: int, seed: int
 ) -> pl.DataFrame:
-    """Read the needed columns. What is not in memory yet is sampled, so that it will fit."""
-    frames = source.read(columns, where).telling()
+    return gathered(source, source.read(columns, where).telling(), most_a_class, seed)
+
+
+def gathered(
+    source: Source, batches: Iterable[pl.DataFrame], most_a_class: int, seed: int
+) -> pl.DataFrame:
+    """Join a source's batches. What is not in memory yet is sampled, so that it will fit."""
     if all(isinstance(part, InMemory) for part in source.parts):
-        return pl.concat(frames, how="diagonal_relaxed")
-    return sample_classes(frames, most_a_class, seed)
+        return pl.concat(batches, how="diagonal_relaxed")
+    return sample_classes(batches, most_a_class, seed)
 
 
 def extraction_like_tables(inputs: Any) -> dict[str, Any]:
-    """Return the options that extract any captures among `inputs` as their tables were."""
-    paths = [item for item in as_list(inputs) if isinstance(item, str | os.PathLike)]
-    files = [file for item in paths for file in table_files(item)]
-    found = settings_in(next(frames_of(files, ["settings"]))) if files and len(paths) > 1 else []
-    return (found[0] if found else Settings()).extraction_options()
+    """Return the options that extract captures as the first table or frame of `inputs` was."""
+    for item in as_list(inputs):
+        if isinstance(item, pl.DataFrame) and "settings" in item.columns:
+            found = settings_in(item.head(1))
+        elif isinstance(item, str | os.PathLike) and (files := table_files(item)):
+            found = settings_in(next(frames_of(files, ["settings"])))
+        else:
+            continue
+        if found:
+            return found[0].extraction_options()
+    return Settings().extraction_options()
+
+
+def _named(frame: pl.DataFrame, label: str | None) -> pl.DataFrame:
+    return frame if label is None else frame.with_columns(label=pl.lit(label))

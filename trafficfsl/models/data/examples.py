@@ -19,7 +19,8 @@ class Examples:
     class_count: int
     # 1 for a user's label, which is the default, and less for one that the model gave itself.
     weights: Array = field(default_factory=lambda: np.empty(0, np.float32))
-    background: "Examples | None" = None  # traffic of none of the classes; its labels are all 0
+    # Traffic of none of the classes. Label 0 is a mix; any other is a base class that was replaced.
+    background: "Examples | None" = None
 
     def __post_init__(self) -> None:
         if len(self.weights) == 0:
@@ -40,18 +41,6 @@ class Examples:
             labels=self.labels[rows],
             captures=self.captures[rows],
             weights=self.weights[rows],
-        )
-
-    def followed_by(self, later: "Examples") -> "Examples":
-        """Append examples whose captures are all new, and whose classes continue these."""
-        first_new_capture = self.captures.max(initial=-1) + 1
-        return dataclasses.replace(
-            self,
-            flows=Flows.join([self.flows, later.flows]),
-            labels=np.concatenate([self.labels, later.labels]),
-            captures=np.concatenate([self.captures, later.captures + first_new_capture]),
-            class_count=max(self.class_count, later.class_count),
-            weights=np.concatenate([self.weights, later.weights]),
         )
 
     def rows_by_class(self) -> list[Array]:

@@ -8,6 +8,7 @@ import polars as pl
 
 from trafficfsl.errors import TrafficError
 from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.labels import with_class_names
 from trafficfsl.models.data.reader import FlowReader, has_payload
 from trafficfsl.models.options import Options
 from trafficfsl.table.sampling import sample_classes
@@ -15,13 +16,14 @@ from trafficfsl.table.sampling import sample_classes
 log = logging.getLogger(__name__)
 
 
-def labelled_flows(frame: pl.DataFrame, options: Options) -> pl.DataFrame:
+def labelled_flows(
+    frame: pl.DataFrame, options: Options, known: Sequence[str] = ()
+) -> pl.DataFrame:
     """Keep the flows with a label and a payload, up to the limit for a class, and say so."""
     if frame.is_empty():
         raise TrafficError("There are no flows. Check the input, and any --where condition.")
-    if "label" in frame.columns:
-        frame = frame.with_columns(pl.col("label").cast(pl.String).replace("", None))
-    if "label" not in frame.columns or frame["label"].null_count() == len(frame):
+    frame = with_class_names(frame, known)
+    if frame["label"].null_count() == len(frame):
         raise TrafficError(
             "These flows have no labels. Put each class's captures in a folder of its own, "
             "or give --label NAME, or extract with --labels filename."
@@ -41,12 +43,16 @@ def labelled_flows(frame: pl.DataFrame, options: Options) -> pl.DataFrame:
     return sample_classes([usable], options.max_flows, options.seed)
 
 
+def class_numbers(frame: pl.DataFrame, known: Sequence[str] = ()) -> tuple[list[str], np.ndarray]:
+    """Number the classes, those that are `known` first. Return their names, and each flow's."""
+    classes = [*known, *sorted({*frame["label"].unique()} - {*known})]
+    return classes, frame["label"].cast(pl.Enum(classes)).to_physical().to_numpy().astype(np.int32)
+
+
 def examples_of(
     frame: pl.DataFrame, reader: FlowReader, known: Sequence[str] = ()
 ) -> tuple[list[str], Examples]:
-    """Number the classes, those that are `known` first, and return their names."""
-    classes = [*known, *sorted({*frame["label"].unique()} - {*known})]
-    labels = frame["label"].cast(pl.Enum(classes)).to_physical().to_numpy().astype(np.int32)
+    classes, labels = class_numbers(frame, known)
     return classes, Examples(reader.read(frame), labels, capture_numbers(frame), len(classes))
 
 

@@ -21,7 +21,9 @@ from trafficfsl.models.data.requirements import (
 )
 from trafficfsl.table.reading import settings_in
 from trafficfsl.table.schema import VIEW_COLUMNS, VIEW_WIDTH
-from trafficfsl.table.settings import DEFAULT_PACKETS, Settings
+from trafficfsl.table.settings import Settings
+
+SHORTEST_SERIES = 20  # that a model is cut down to; AppClassNet has no more packets
 
 
 def has_payload(frame: pl.DataFrame) -> Array:
@@ -69,8 +71,7 @@ class FlowReader:
 
     def _conflicts(self, table: Settings) -> list[str]:
         conflicts = conflicts_between(table, self.settings)
-        # Past the default length packets add so little that a model can do without them.
-        if table.packets < min(self.settings.packets, DEFAULT_PACKETS):
+        if table.packets < min(self.settings.packets, SHORTEST_SERIES):
             conflicts.append(f"packets {table.packets}, not {self.settings.packets}")
         for what in sorted(self._lacking(table) - {*self.requirements.optional}):
             no_views = "views of the series only, not of the whole flow"
@@ -98,6 +99,12 @@ class FlowReader:
         flows = Flows(*series, windows, protocols, views, names)
         too_long = np.diff(flows.offsets).max(initial=0) > self.settings.packets
         return flows.take(slice(None), self.settings.packets) if too_long else flows
+
+    def read_beside(self, frame: pl.DataFrame) -> Flows:
+        """Read flows that are to stand beside the model's own. What they cannot tell is 0."""
+        untold = {*self.check(frame).unknown} & self.reads
+        absent = {column for what in untold for column in COLUMNS_FOR[what]} - {*frame.columns}
+        return self.read(frame.with_columns(pl.lit(None).alias(name) for name in absent))
 
     def cut_down(self, flows: Flows) -> Flows:
         """Return flows that a richer reader read as this one would have read them."""

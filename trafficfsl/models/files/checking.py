@@ -1,0 +1,81 @@
+"""Checks all that a file gave. Kernels check no bounds, and anyone can write a right checksum."""
+
+import numpy as np
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.capabilities import ChecksHead
+from trafficfsl.models.contents import Contents
+from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.flows import Flows, Tensors
+from trafficfsl.models.data.kept import KeptFlows
+from trafficfsl.models.data.names import NAME_COLUMNS
+from trafficfsl.models.data.reader import FlowReader
+from trafficfsl.models.data.requirements import STORED_VIEWS
+from trafficfsl.table.schema import VIEW_WIDTH, VIEWS
+
+
+def check_finite(tensors: Tensors) -> None:
+    for name, values in tensors.items():
+        _require(values.dtype.kind != "f" or np.isfinite(values).all(), f"{name} is not finite")
+
+
+def check_contents(contents: Contents, reader: FlowReader) -> None:
+    classes = contents.classes
+    _require(0 < len(classes) == len({*classes}), "its classes are not distinct")
+    for kept, labels in (
+        (contents.members, classes),
+        (contents.background, ["", *contents.retired]),
+    ):
+        _check_kept(kept, reader)
+        _require(_are_within(kept.labels, 0, len(labels) - 1), "a flow's class is not there")
+        _require(np.isin(kept.enrolments, [*contents.enrolments]).all(), "an enrolment is missing")
+    _require(len(np.unique(contents.members.labels)) == len(classes), "a class has no flows")
+
+
+def check_head(head: Tensors, learner: Learner, contents: Contents) -> None:
+    class_count = len(contents.classes)
+    check_finite(head)
+    if isinstance(learner, ChecksHead):
+        learner.check_head(head, class_count)
+    logits = learner.score(head, contents.members.flows.take(slice(1)), class_count).logits
+    _require(logits.shape == (1, class_count), "its head does not fit its classes")
+    _require(not np.isnan(logits).any(), "its head gives no scores")
+
+
+def _check_kept(kept: KeptFlows, reader: FlowReader) -> None:
+    flows = kept.flows
+    check_finite(vars(flows) | kept.columns)
+    for name, shape in _shapes(flows, reader).items():
+        _require(vars(flows)[name].shape == shape, f"{name} has the wrong shape")
+    for name, values in kept.columns.items():
+        _require(values.shape == (len(flows),), f"{name} has the wrong shape")
+    _require(flows.offsets[0] == 0 and flows.offsets[-1] == len(flows.sizes), "its series are cut")
+    _require(_are_within(flows.offsets, 0, len(flows.sizes)), "a series is out of range")
+    _require(
+        _are_within(np.diff(flows.offsets), 0, reader.settings.packets), "a series is too long"
+    )
+    _require(_are_within(flows.sizes, 1 - 2**31, 2**31), "a size is out of range")
+    _require(_are_within(flows.gaps, 0, np.inf), "a gap is negative")
+    _require(_are_within(kept.weights, 0, 1), "a weight is out of range")
+
+
+def _shapes(flows: Flows, reader: FlowReader) -> dict[str, tuple[int, ...]]:
+    packets = len(flows.sizes)
+    return {
+        "offsets": (len(flows) + 1,),
+        "sizes": (packets,),
+        "gaps": (packets,),
+        "windows": (packets if "tcp_windows" in reader.reads else 0,),
+        "protocols": (len(flows),),
+        "views": (len(flows), len(VIEWS) if STORED_VIEWS in reader.reads else 0, VIEW_WIDTH),
+        "names": (len(flows), len(NAME_COLUMNS) if "names" in reader.reads else 0),
+    }
+
+
+def _are_within(values: Array, least: float, most: float) -> bool:
+    return len(values) == 0 or bool(least <= values.min().item() and values.max().item() <= most)
+
+
+def _require(holds: object, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)

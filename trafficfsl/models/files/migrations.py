@@ -1,0 +1,47 @@
+"""Brings a model of an earlier format to the present one. Nothing else knows those formats.
+
+A migration may leave out the head or the calibration, which are then fitted again.
+"""
+
+import numpy as np
+import polars as pl
+
+from trafficfsl.models.contents import Origin
+from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.data.identities import identities_of
+from trafficfsl.models.files.container import StoredModel
+from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
+
+
+def migrated(stored: StoredModel) -> StoredModel:
+    for version, migration in MIGRATIONS.items():
+        if stored.description["format_version"] <= version:
+            stored = migration(stored)
+    return stored
+
+
+def _from_format_1(stored: StoredModel) -> StoredModel:
+    """Format 1 had one enrolment, no background, and thresholds that kept 95% of known flows."""
+    description, groups = stored
+    count = len(groups["enrolled"]["labels"])
+    flows = Flows(**groups["flows"], names=np.empty((count, 0), np.uint32))
+    if len(flows) != count or flows.offsets[-1] != len(flows.sizes):
+        raise ValueError("its enrolled flows are inconsistent")
+    enrolled = groups["enrolled"] | {
+        "weights": np.ones(count, np.float32),
+        "identities": identities_of(flows, pl.DataFrame({"row": np.arange(count)})).numbers,
+        "enrolments": np.ones(count, np.int32),
+    }
+    new_groups = {
+        "encoder": groups.get("encoder", {}),
+        "head": groups["head"],
+        "flows": vars(flows),
+        "enrolled": enrolled,
+        "background_flows": vars(flows.take(slice(0))),
+        "background": {name: values[:0] for name, values in enrolled.items()},
+    }
+    added = {"retired": [], "enrolments": {"1": Origin.FIT}, "false_alarms": DEFAULT_FALSE_ALARMS}
+    return StoredModel(description | added, new_groups)
+
+
+MIGRATIONS = {1: _from_format_1}
