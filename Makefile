@@ -28,9 +28,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable .
-	touch $@
+	@echo "Installing trafficfsl and its dependencies into .venv. This happens once, and takes a few minutes."
+	@$(INSTALL) --editable .
+	@touch $@
 
 .venv/.dev .venv/.benchmark: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[$*]'
-	touch $@
+	@echo "Installing trafficfsl with its $* extra into .venv."
+	@$(INSTALL) --editable '.[$*]'
+	@touch $@

@@ -14,7 +14,8 @@ display: ContextVar[Display | None] = ContextVar("display", default=None)
 @contextlib.contextmanager
 def stage(title: str, total: float | None) -> Iterator[Advance]:
     """Yield a function that takes each amount done. Stages inside this one are not shown."""
-    show, token = display.get(), display.set(None)
+    show = display.get()
+    token = display.set(None)
     try:
         with show(title, total) if show else contextlib.nullcontext(lambda amount: None) as advance:
             yield advance

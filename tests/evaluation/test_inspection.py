@@ -26,7 +26,8 @@ def test_a_clean_table_has_no_pitfalls(applications, tmp_path):
     assert pitfalls(applications, tmp_path) == []
 
 
-IS_ONE, IS_SOME = pl.col("label") == "app01", pl.int_range(pl.len()) % 4 == 0
+IS_ONE = pl.col("label") == "app01"
+IS_SOME = pl.int_range(pl.len()) % 4 == 0
 
 
 @pytest.mark.parametrize(

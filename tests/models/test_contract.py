@@ -6,16 +6,19 @@ import trafficfsl
 from trafficfsl.models.methods.neural import stages
 from trafficfsl.models.methods.registry import METHODS
 
-BASE, NEW = ["https", "ssh", "redis", "http2"], ["postgresql", "quic", "git"]
+BASE = ["https", "ssh", "redis", "http2"]
+NEW = ["postgresql", "quic", "git"]
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_fits_saves_loads_enrols_and_learns(method, sample, tmp_path, monkeypatch):
     monkeypatch.setattr(stages, "EPISODES_AN_EPOCH", 10)
-    early, queries = sample.filter(pl.col("number") <= 2), sample.filter(pl.col("number") > 2)
+    early = sample.filter(pl.col("number") <= 2)
+    queries = sample.filter(pl.col("number") > 2)
     fitted = trafficfsl.fit(early.filter(pl.col("label").is_in(BASE)), method, epochs=2)
     fitted.save(tmp_path / "model.safetensors")
-    loaded, before = trafficfsl.load_model(tmp_path / "model.safetensors"), fitted.predict(queries)
+    loaded = trafficfsl.load_model(tmp_path / "model.safetensors")
+    before = fitted.predict(queries)
     assert loaded.predict(queries).equals(before)
 
     few = early.filter(pl.col("label").is_in(NEW)).group_by("label", maintain_order=True).head(5)

@@ -10,7 +10,8 @@ import torch
 import trafficfsl
 from tests.support.commands import run
 from trafficfsl.demo import SAMPLE
-from trafficfsl.models.files import container
+from trafficfsl.models.files.container import read_model
+from trafficfsl.storage import locate
 from trafficfsl.table.settings import Settings
 
 BOTH = pytest.mark.parametrize("method", ["fingerprint", "cl-metaflow"])
@@ -90,7 +91,8 @@ def test_flows_without_payload_are_counted_and_keep_their_rows(sample, caplog):
 
 
 def test_a_frame_may_be_filtered_sliced_and_joined(model, sample):
-    whole, order = model.predict(sample), [*range(300, 100, -3), *range(7, 50)]
+    whole = model.predict(sample)
+    order = [*range(300, 100, -3), *range(7, 50)]
     pieces = pl.concat(
         [sample[101:301].reverse().gather_every(3), sample.slice(7, 43)], rechunk=False
     )
@@ -113,10 +115,15 @@ def test_no_model_reads_or_holds_what_identifies_a_flow(sample, method, tmp_path
     )
     assert model.predict(anonymous).select(VERDICT).equals(model.predict(sample).select(VERDICT))
     model.save(tmp_path / "m.safetensors")
-    assert not any(
-        text in (tmp_path / "m.safetensors").read_bytes()
-        for text in (b"127.0.0.1", b"localhost", b".pcap")
-    )
+    stored = read_model(locate(tmp_path / "m.safetensors"))
+    unpacked = [array.tobytes() for group in stored.groups.values() for array in group.values()]
+    content = json.dumps(stored.description).encode() + b"".join(unpacked)
+    flow = sample.row(0, named=True)
+    assert np.array(flow["sizes"][:1], np.int32).tobytes() in content  # the search can find things
+    microseconds = sample["start_time"].dt.epoch("us")[:1].to_numpy().tobytes()
+    ports = sample["client_port"][:3].to_numpy().tobytes()
+    for secret in (flow["client_ip"].encode(), b"localhost", b".pcap", microseconds, ports):
+        assert secret not in content
 
 
 @pytest.mark.parametrize(
@@ -166,48 +173,6 @@ def test_the_default_method_does_without_times_where_a_table_has_none(model, sam
     settings = Settings(view_scope="series", unknown=("protocol", "times")).to_json()
     result = model.predict(sample.drop("gaps", "protocol").with_columns(settings=pl.lit(settings)))
     assert (result["nearest"] == result["label"]).mean() > 0.95
-
-
-def rewritten(path, target, change):
-    """Change a model as an attacker would, with a checksum that is right again."""
-    tensors = safetensors.numpy.load_file(path)
-    with safetensors.safe_open(path, "numpy") as file:
-        described = json.loads(file.metadata()["trafficfsl"])
-    del described["checksum"]
-    change(described, tensors)
-    described["checksum"] = container.checksum_of(described, tensors)
-    safetensors.numpy.save_file(tensors, target, {"trafficfsl": json.dumps(described)})
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda described, _: described.update(format_version=3), "format version 3.*Upgrade"),
-        (lambda described, _: described["classes"].pop(), "damaged"),
-        (lambda _, tensors: tensors["head/index"].fill(10**9), "damaged"),
-        (lambda _, tensors: tensors.update({"encoder/by_cell": np.ones(3)}), "damaged"),
-        (lambda _, tensors: tensors.pop("flows/sizes"), "damaged"),
-    ],
-)
-def test_a_newer_or_forged_model_is_refused(model_path, tmp_path, change, message):
-    rewritten(model_path, tmp_path / "m.safetensors", change)
-    with pytest.raises(trafficfsl.TrafficError, match=message):
-        trafficfsl.load_model(tmp_path / "m.safetensors")
-
-
-def test_a_damaged_or_foreign_model_is_refused(model_path, tmp_path):
-    content = model_path.read_bytes()
-    foreign = safetensors.numpy.save({"weight": np.ones(3)})
-    flipped = content[:-500] + bytes([content[-500] ^ 1]) + content[-499:]
-    for wrong, message in (
-        (content[:-9], "damaged"),
-        (flipped, "checksum"),
-        (foreign, "no model of"),
-        (b"\x80\4", "no model"),
-    ):
-        (tmp_path / "m.safetensors").write_bytes(wrong)
-        with pytest.raises(trafficfsl.TrafficError, match=message):
-            trafficfsl.load_model(tmp_path / "m.safetensors")
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import click
 
 from trafficfsl.table.settings import MAX_PACKETS
 
+ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # no system has all four
 POSITIVE = click.IntRange(min=1)
 PACKETS = click.IntRange(1, MAX_PACKETS)
 
@@ -88,18 +89,23 @@ def training(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextlib.contextmanager
 def interrupt_ends_pipe(has_pipe: bool) -> Iterator[None]:
-    """Make the first Ctrl-C the end of a pipe, so that its open flows are written."""
+    """Make a signal to stop the end of a pipe, so that its open flows are written."""
     from trafficfsl.extract.reading.streams import stop_reading_pipes
 
     def stop(number: int, frame: object) -> None:
-        if stop_reading_pipes.is_set():
+        # Only a second Ctrl-C gives up: a closing terminal sends its hang-up twice.
+        if stop_reading_pipes.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         stop_reading_pipes.set()
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if has_pipe else ()
+    present = [getattr(signal, name) for name in ENDING_SIGNALS if hasattr(signal, name)]
+    # `nohup` has asked for a hang-up to be ignored.
+    heeded = [n for n in present if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN]
+    numbers = heeded if has_pipe else []
     handlers = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+        stop_reading_pipes.clear()

@@ -40,7 +40,8 @@ def close_with(report: "Report") -> None:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
@@ -73,7 +74,8 @@ class _Notes(logging.Handler):
 @contextlib.contextmanager
 def show_messages() -> Iterator[None]:
     """Send the library's remarks, warnings and progress to standard error."""
-    log, handler = logging.getLogger("trafficfsl"), _Notes()
+    log = logging.getLogger("trafficfsl")
+    handler = _Notes()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     token = progress.display.set(_bar if sys.stderr.isatty() else None)

@@ -28,7 +28,9 @@ KEPT = (
     "gaps",
 )
 WORTH_A_REMARK = 0.05  # of the flows
-ETHERNET_PAYLOAD, TUNNEL_PAYLOAD, LARGE_SEGMENT = 1460, 1380, 1000
+ETHERNET_PAYLOAD = 1460
+TUNNEL_PAYLOAD = 1380
+LARGE_SEGMENT = 1000
 LEAST_FLOWS = 10  # to judge how a class was captured
 
 
@@ -44,6 +46,15 @@ class Pitfall(NamedTuple):
             return ""
         needs_care = {*self.where} & {*'"$`\\!'}
         return f"--where {shlex.quote(self.where)}" if needs_care else f'--where "{self.where}"'
+
+
+class CaptureStyle(NamedTuple):
+    """A mark that the set-up of a capture leaves on its flows."""
+
+    telling_flows: pl.Expr
+    is_shown: pl.Expr  # by a class
+    description: str
+    advice: str = ""
 
 
 def traits_of(frame: pl.DataFrame) -> pl.DataFrame:
@@ -139,41 +150,35 @@ def _shared_series(flows: pl.DataFrame) -> Iterator[Pitfall]:
     )
 
 
+def _known_styles() -> list[CaptureStyle]:
+    is_tcp = pl.col("protocol") == TCP
+    large = pl.col("largest").filter(is_tcp & (pl.col("largest") >= LARGE_SEGMENT))
+    are_merged = (large > ETHERNET_PAYLOAD).mean() > 0.2
+    are_capped = (large.max() < TUNNEL_PAYLOAD) & ((large == large.max()).mean() > 0.5)
+    finely_timed = pl.col("finely_timed").filter("timed")
+    two_way = pl.col("two_way").filter(is_tcp & (pl.col("length") > 2))
+    no_offload = " and after ethtool -K IFACE gro off tso off"
+    return [
+        CaptureStyle(large, are_merged, "segments merged by offload", no_offload),
+        CaptureStyle(large, are_capped, "only small segments, as inside a VPN"),
+        CaptureStyle(finely_timed, finely_timed.mean() < 0.02, "times in whole milliseconds"),
+        CaptureStyle(two_way, two_way.mean() < 0.02, "one direction of TCP only"),
+    ]
+
+
 def _capture_styles(flows: pl.DataFrame) -> Iterator[Pitfall]:
-    is_tcp, largest = pl.col("protocol") == TCP, pl.col("largest")
-    large = largest.filter(is_tcp & (largest >= LARGE_SEGMENT))
-    timed, talks = (
-        pl.col("finely_timed").filter("timed"),
-        pl.col("two_way").filter(is_tcp & (pl.col("length") > 2)),
-    )
-    # What to count, whether a class shows it, and how to say so.
-    styles = (
-        (
-            large,
-            (large > ETHERNET_PAYLOAD).mean() > 0.2,
-            "segments merged by offload",
-            " and after ethtool -K IFACE gro off tso off",
-        ),
-        (
-            large,
-            (large.max() < TUNNEL_PAYLOAD) & ((large == large.max()).mean() > 0.5),
-            "only small segments, as inside a VPN",
-            "",
-        ),
-        (timed, timed.mean() < 0.02, "times in whole milliseconds", ""),
-        (talks, talks.mean() < 0.02, "one direction of TCP only", ""),
-    )
-    for counted, shows, what, hint in styles:
-        judged = (
-            flows.group_by("label")
-            .agg(count=counted.len(), shows=shows)
-            .filter(pl.col("count") >= LEAST_FLOWS)
+    for style in _known_styles():
+        by_class = flows.group_by("label").agg(
+            count=style.telling_flows.len(), shows=style.is_shown
         )
-        if 0 < len(names := judged.filter("shows")["label"].sort().to_list()) < len(judged):
+        judged = by_class.filter(pl.col("count") >= LEAST_FLOWS)
+        names = judged.filter("shows")["label"].sort().to_list()
+        if 0 < len(names) < len(judged):
             yield Pitfall(
-                f"Classes were captured in different ways: {list_some(names)} have {what}, "
-                f"and {len(judged) - len(names):,} others do not. A model may learn the set-up.",
-                f"Capture all classes at the same place{hint}, or leave these out:",
+                f"Classes were captured in different ways: {list_some(names)} have "
+                f"{style.description}, and {len(judged) - len(names):,} others do not. "
+                "A model may learn the set-up.",
+                f"Capture all classes at the same place{style.advice}, or leave these out:",
                 f"label NOT IN ({_quoted(names)})",
             )
     if flows["settings"].n_unique() > 1:

@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from trafficfsl.table.checking import check_series
+from trafficfsl.table.migration import migrated
 from trafficfsl.table.reading import check_is_flow_table
 
 
@@ -19,4 +20,4 @@ def as_frame(flows: Any) -> pl.DataFrame:
     check_is_flow_table(frame.columns, "The frame")
     # A user who edits the series need not keep up windows, which few models read.
     check_series(frame.drop("tcp_windows", strict=False), "The frame")
-    return frame
+    return migrated(frame)

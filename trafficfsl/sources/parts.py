@@ -13,11 +13,14 @@ import pyarrow as pa
 from trafficfsl import progress
 from trafficfsl.cluster import map_on_cluster
 from trafficfsl.extract.labels.rules import Rules
+from trafficfsl.extract.live import Promptness
 from trafficfsl.extract.plan import Plan
 from trafficfsl.extract.report import Report
 from trafficfsl.sources.frames import Item, Reading
 from trafficfsl.storage import Location
-from trafficfsl.table.reading import BATCH_ROWS, frames_of, matching, open_parquet, to_frame
+from trafficfsl.table.filtering import matching
+from trafficfsl.table.parquet import BATCH_ROWS, open_parquet
+from trafficfsl.table.reading import frames_of, to_frame
 
 Work = Callable[..., Item]  # of a batch of flows, and of what all batches share
 
@@ -26,7 +29,7 @@ Work = Callable[..., Item]  # of a batch of flows, and of what all batches share
 class Selection:
     columns: Container[str] | None = None  # those of them that there are; None for all
     where: str | None = None
-    early: int | None = None  # read pipes as `LiveMeter` does, with this many packets
+    early: Promptness | int | None = None  # when a pipe's flows are reported before they end
 
     def of(self, frame: pl.DataFrame) -> pl.DataFrame:
         names = [name for name in frame.columns if self.columns is None or name in self.columns]

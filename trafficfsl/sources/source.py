@@ -10,9 +10,11 @@ from typing import Any
 from trafficfsl.errors import UsageError
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.labels.rules import Rules
+from trafficfsl.extract.live import Promptness
 from trafficfsl.extract.output import check_something_read
 from trafficfsl.extract.plan import plan_extraction
 from trafficfsl.extract.report import Report
+from trafficfsl.forking import check_not_forked
 from trafficfsl.sources.frames import Frames, Item, Reading, Stream
 from trafficfsl.sources.in_memory import as_frame, is_frame
 from trafficfsl.sources.parts import Captures, InMemory, Part, Selection, Table, Work
@@ -41,6 +43,7 @@ class Source:
         labels: PathLike | None = None,
         **extraction: Any,
     ) -> None:
+        check_not_forked()
         labelling = Labelling.choose(label, labels)
         parts: list[Part] = []
         stored = [(item, _stored_part(item, labelling.rules)) for item in as_list(inputs)]
@@ -67,7 +70,7 @@ class Source:
         self,
         columns: Container[str] | None = None,
         where: str | None = None,
-        early: int | None = None,
+        early: Promptness | int | None = None,
     ) -> Frames:
         """Yield the flows in batches. With `early`, pipes are read as `LiveMeter` does."""
         return self.map(lambda frame: frame, columns=columns, where=where, early=early)
@@ -78,7 +81,7 @@ class Source:
         *shared: Any,
         columns: Container[str] | None = None,
         where: str | None = None,
-        early: int | None = None,
+        early: Promptness | int | None = None,
         scheduler: str | None = None,
     ) -> Stream[Item]:
         """Yield `work(batch, *shared)` for each batch in order, from here or from a cluster."""

@@ -10,7 +10,8 @@ import polars as pl
 from trafficfsl.sources.parts import InMemory, Selection
 from trafficfsl.sources.source import Source, as_list
 from trafficfsl.storage import PathLike
-from trafficfsl.table.reading import frames_of, matching, settings_in, table_files
+from trafficfsl.table.filtering import matching
+from trafficfsl.table.reading import frames_of, settings_in, table_files
 from trafficfsl.table.sampling import sample_classes
 from trafficfsl.table.settings import Settings
 

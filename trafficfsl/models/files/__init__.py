@@ -7,6 +7,7 @@ import safetensors
 
 from trafficfsl import __version__
 from trafficfsl.errors import TrafficError, UsageError
+from trafficfsl.forking import check_not_forked
 from trafficfsl.models import calibrating
 from trafficfsl.models.contents import Contents, Origin
 from trafficfsl.models.data.flows import Flows, Tensors
@@ -71,6 +72,7 @@ def save_state(state: ModelState, path: PathLike) -> None:
 
 
 def load_state(path: PathLike, device: str = "auto") -> ModelState:
+    check_not_forked()
     check_choice("device", device, DEVICES)
     source = locate(path)
     if not source.exists():
