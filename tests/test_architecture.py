@@ -32,6 +32,8 @@ LAYERS = {
         {"enrolling"},
         {"training", "admitting"},
         {"calibrating"},
+        {"holding_out"},
+        {"folds"},
         {"state"},
         {"contents"},
         {"methods"},

@@ -33,7 +33,7 @@ def test_the_head_agrees_with_non_negative_least_squares(sample):
     dense[vectors.rows, np.searchsorted(keys, vectors.keys)] = vectors.values
     np.testing.assert_allclose(np.linalg.norm(dense, axis=1), 1, atol=1e-5)
     found, gram = (
-        model.state.learner.score(model.state.head, model.state.enrolled.flows, 10).evidence,
+        model.state.learner._head_scores(model.state.head, model.state.enrolled.flows, 10),
         dense @ dense.T,
     )
     for label in range(10):

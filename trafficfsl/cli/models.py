@@ -19,6 +19,7 @@ def say_written(model: "Model", output: str) -> None:
     background = sum(each.background_flows for each in enrolments)
     beside = f", and {count(background, 'flow')} of background" if background else ""
     say(f"Wrote {shown(output)}: {model.method}, with {classes} from {flows}{beside}.")
+    say(str(model.expectation))
 
 
 def is_same_file(first: str, second: str) -> bool:

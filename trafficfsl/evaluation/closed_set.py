@@ -17,7 +17,7 @@ from trafficfsl.models.data.requirements import common_settings
 from trafficfsl.models.enrolling import enrolled_in
 from trafficfsl.models.options import Options
 from trafficfsl.models.scoring import judgement_of
-from trafficfsl.models.verdicts.score_scale import scale_of
+from trafficfsl.models.verdicts.captures import capture_votes
 
 RESAMPLES = 500
 
@@ -55,9 +55,7 @@ def evaluate_closed_set(
         f1, recall = (float(np.nanmean(values)) for values in metrics.scores_of(confusion))
         units = groups if by_capture and not by_time else np.arange(len(truth))
         f1_margin, recall_margin = _margins(truth, judgement.nearest, units, len(classes))
-        pooled = _counts(groups, np.arange(len(truth)), len(truth)) @ scale_of(
-            learner
-        ).pooling_weights(judgement.scores)
+        pooled = _counts(groups, judgement.nearest, len(classes), capture_votes(judgement))
         captures_right = (pooled.argmax(axis=1) == truth[np.unique(groups, True)[1]]).mean()
         figures = f1, f1_margin, recall, recall_margin, repeats, float(captures_right)
         result.scores.append(Score(name, None, *figures))

@@ -1,72 +1,35 @@
-"""Scores enrolled flows with heads that have not seen them, for the calibration to rest on."""
+"""Calibrates a model on its own flows."""
 
 import numpy as np
 
-from trafficfsl.kernels import Array
+from trafficfsl.models.contents import Contents
 from trafficfsl.models.contract import Learner
-from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.verdicts.calibration import (
-    Calibration,
-    HeldOutScores,
-    calibration_from,
-    from_prior,
-)
-from trafficfsl.models.verdicts.score_scale import scale_of
-
-MANY_FLOWS = 5000
-ENOUGH_HELD_OUT = 500
-MOST_HELD_OUT = 10_000
-MOST_FITTED = 150_000
+from trafficfsl.models.data.flows import Tensors
+from trafficfsl.models.holding_out import held_out_scores
+from trafficfsl.models.state import Base
+from trafficfsl.models.verdicts.calibration import Calibration, Prior, calibration_from
+from trafficfsl.models.verdicts.held_out import HeldOutScores
 
 
-def calibrate(learner: Learner, examples: Examples) -> Calibration:
-    folds = assign_folds(examples, learner.options.seed)
-    return calibration_from(cross_validate(learner, examples, folds), scale_of(learner), examples)
+def prior_of(learner: Learner) -> Prior | None:
+    return getattr(learner, "prior", None)
 
 
-def extended(calibration: Calibration, learner: Learner, examples: Examples) -> Calibration:
-    """Keep what was measured, and give the classes that were added the prior."""
-    fresh = from_prior(scale_of(learner), examples)
-    for values, measured in zip(fresh, calibration):
-        values[: len(measured)] = measured
-    return fresh
+def _measure_count(learner: Learner) -> int:
+    prior = prior_of(learner)
+    return 1 if prior is None else len(prior.curves)
 
 
-def assign_folds(examples: Examples, seed: int) -> Array:
-    """Deal each class out by capture, or in runs if it has one. A lone flow gets fold -1."""
-    count, random = 10 if len(examples) >= MANY_FLOWS else 5, np.random.default_rng(seed)
-    folds = np.full(len(examples), -1)
-    for rows in examples.rows_by_class():
-        _, captures, sizes = np.unique(examples.captures[rows], False, True, True)
-        if len(sizes) > 1 and sizes.max() <= 0.8 * len(rows):
-            folds[rows] = random.permutation(len(sizes))[captures] % count
-        elif len(rows) > 1:
-            folds[rows] = np.arange(len(rows)) * min(count, len(rows)) // len(rows)
-    return folds
+def restored(arrays: Tensors, learner: Learner, class_count: int) -> Calibration:
+    """Raise `ValueError` if arrays from a file are no calibration of such a model."""
+    return Calibration.from_arrays(arrays, class_count, _measure_count(learner))
 
 
-def cross_validate(learner: Learner, examples: Examples, folds: Array) -> HeldOutScores:
-    random = np.random.default_rng(0)
-    logits = [np.empty((0, examples.class_count), np.float32)]
-    evidence = list(logits)
-    held = np.empty(0, np.intp)
-    for fold in range(folds.max() + 1):
-        if len(held) >= ENOUGH_HELD_OUT:
-            break
-        rows = random.permutation(np.flatnonzero(folds == fold))[:MOST_HELD_OUT]
-        others = examples.take(np.flatnonzero(folds != fold))
-        if (
-            len(others) > MOST_FITTED
-        ):  # a second full fit is dear, and a sample errs on the lenient side
-            others = others.take(others.sample_rows(MOST_FITTED // others.class_count + 1, random))
-        head = learner.fit_head(others)
-        scores = learner.score(head, examples.flows.take(rows), examples.class_count)
-        logits.append(scores.logits)
-        evidence.append(scores.logits if scores.evidence is None else scores.evidence)
-        held = np.concatenate([held, rows])
-    return HeldOutScores(
-        np.concatenate(logits),
-        np.concatenate(evidence),
-        examples.labels[held],
-        examples.captures[held],
-    )
+def calibrate(base: Base, contents: Contents) -> Calibration:
+    prior = prior_of(base.learner)
+    # An encoder has learned to keep its base classes apart, so one of them, left out of the head,
+    # looks less like the others than unknown traffic does. A prior is a guard against that.
+    is_stranger = [prior is not None or name not in base.trained_on for name in contents.classes]
+    parts = held_out_scores(base.learner, contents.examples, np.array(is_stranger))
+    held = HeldOutScores.join(parts, _measure_count(base.learner))
+    return calibration_from(held, prior, len(contents.classes))

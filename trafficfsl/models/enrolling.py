@@ -45,7 +45,7 @@ def fit(
 
 def state_of(base: Base, contents: Contents, false_alarms: float) -> ModelState:
     """Fit the head and calibrate it. Both follow from the contents alone."""
-    calibration = calibrating.calibrate(base.learner, contents.examples)
+    calibration = calibrating.calibrate(base, contents)
     head = base.learner.fit_head(contents.examples)
     return ModelState(base, contents, head, calibration, false_alarms)
 
@@ -90,7 +90,7 @@ def with_contents(state: ModelState, contents: Contents) -> ModelState:
     if isinstance(state.learner, ExtendsHead) and _only_appends(state.contents, contents):
         head = state.learner.extend_head(state.head, contents.examples)
         if head is not None:
-            calibration = calibrating.extended(state.calibration, state.learner, contents.examples)
+            calibration = state.calibration.for_classes(len(contents.classes))
             return ModelState(state.base, contents, head, calibration, state.false_alarms)
     return state_of(state.base, contents, state.false_alarms)
 

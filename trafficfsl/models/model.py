@@ -13,6 +13,7 @@ from trafficfsl.models.contents import Enrolment
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.state import ModelState
+from trafficfsl.models.verdicts.expectation import Expectation, expectation_of
 from trafficfsl.sources import Source, TrainingInputs
 from trafficfsl.storage import PathLike
 
@@ -44,6 +45,11 @@ class Model:
     def false_alarms(self) -> float:
         """The share of unknown traffic that may get a name, unless `predict` is told another."""
         return self.state.false_alarms
+
+    @property
+    def expectation(self) -> Expectation:
+        """How much it can be expected to name, and how that was estimated. It prints as text."""
+        return expectation_of(self.state.calibration, self.state.false_alarms)
 
     @property
     def enrolments(self) -> list[Enrolment]:

@@ -17,7 +17,6 @@ from trafficfsl.models.verdicts.captures import ByCapture
 from trafficfsl.models.verdicts.clients import ByClient
 from trafficfsl.models.verdicts.flows import verdict_columns
 from trafficfsl.models.verdicts.groups import Pool
-from trafficfsl.models.verdicts.score_scale import scale_of
 from trafficfsl.sources import Frames, Source
 from trafficfsl.table.schema import IDENTIFYING_COLUMNS
 
@@ -64,7 +63,7 @@ def _packets_enough(state: ModelState) -> int:
 
 
 def _pool(state: ModelState, by: str) -> Pool:
-    return POOLS[by](state.classes, state.calibration, scale_of(state.learner))
+    return POOLS[by](state.classes, state.calibration, state.false_alarms)
 
 
 def _pooled(pool: Pool, pieces: Frames) -> Generator[pl.DataFrame, None, Report]:

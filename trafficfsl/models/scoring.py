@@ -26,7 +26,7 @@ class JudgedFrame(NamedTuple):
 
 def judgement_of(state: ModelState, flows: Flows) -> Judgement:
     scores = state.learner.score(state.head, flows, len(state.classes))
-    return judge_flows(scores, state.calibration)
+    return judge_flows(scores, state.calibration, state.false_alarms)
 
 
 def judge_frame(state: ModelState, frame: pl.DataFrame) -> JudgedFrame:

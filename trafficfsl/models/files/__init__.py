@@ -18,7 +18,6 @@ from trafficfsl.models.files.migrations import migrated
 from trafficfsl.models.methods.registry import new_learner, option_names, options_for
 from trafficfsl.models.options import DEVICES, check_choice, checked_false_alarms
 from trafficfsl.models.state import Base, ModelState
-from trafficfsl.models.verdicts.calibration import Calibration
 from trafficfsl.storage import MODEL, Location, PathLike, kind_of, locate, shown, spare_other_kinds
 from trafficfsl.table.settings import Settings
 
@@ -62,7 +61,7 @@ def save_state(state: ModelState, path: PathLike) -> None:
     groups = {
         "encoder": base.weights,
         "head": state.head,
-        "calibration": state.calibration._asdict(),
+        "calibration": state.calibration.to_arrays(),
         "flows": vars(contents.members.flows),
         "enrolled": contents.members.columns,
         "background_flows": vars(contents.background.flows),
@@ -108,9 +107,9 @@ def _state_of(stored: StoredModel, device: str) -> ModelState:
     head = groups["head"] if "head" in groups else learner.fit_head(contents.examples)
     checking.check_head(head, learner, contents)
     if "calibration" in groups:
-        calibration = Calibration(**groups["calibration"])
+        calibration = calibrating.restored(groups["calibration"], learner, len(contents.classes))
     else:
-        calibration = calibrating.calibrate(learner, contents.examples)
+        calibration = calibrating.calibrate(base, contents)
     false_alarms = checked_false_alarms(description["false_alarms"])
     return ModelState(base, contents, head, calibration, false_alarms)
 

@@ -40,6 +40,8 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
         "background_flows": vars(flows.take(slice(0))),
         "background": {name: values[:0] for name, values in enrolled.items()},
     }
+    if description["method"] == "fingerprint":  # its head had no index of the enrolled flows
+        del new_groups["head"]
     added = {"retired": [], "enrolments": {"1": Origin.FIT}, "false_alarms": DEFAULT_FALSE_ALARMS}
     return StoredModel(description | added, new_groups)
 

@@ -13,7 +13,6 @@ from trafficfsl.models.data.packet_matrix import matrix_requirements, matrix_sha
 from trafficfsl.models.data.requirements import InputRequirements
 from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.options import Options, check_count
-from trafficfsl.models.verdicts.score_scale import ScoreScale
 
 TREES = 100
 THREADED_FROM = 1000  # flows; below this, threads cost more than they save
@@ -30,15 +29,9 @@ class ForestOptions(Options):
         check_count("max_depth", self.max_depth)
 
 
-class VoteScale(ScoreScale):
-    def pooled_logits(self, means: Array) -> Array:
-        return _logits(means)
-
-
 class Forest(Learner):
     options_type = ForestOptions
     options: ForestOptions
-    scale = VoteScale()
 
     def requirements(self) -> InputRequirements:
         return matrix_requirements(self.options.tcp_windows, self.settings)
@@ -75,7 +68,7 @@ class Forest(Learner):
         inputs = self.embed(flows)
         parts = np.split(inputs, range(FLOWS_AT_ONCE, len(inputs), FLOWS_AT_ONCE))
         votes = np.concatenate([_votes(head, part, class_count) for part in parts])
-        return Scores(_logits(votes), votes)
+        return Scores(_logits(votes))
 
 
 def _logits(votes: Array) -> Array:

@@ -1,130 +1,197 @@
-"""Turns scores into confidences, and sets the score below which traffic is called unknown.
+"""All that turns a method's scores into verdicts, as a pure function of held-out scores."""
 
-Both are measured on enrolled flows that a head has not seen. Where those are few, a method's
-prior, from episodes on its training classes, makes up the rest.
-"""
-
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.verdicts.score_scale import ScoreScale
+from trafficfsl.models.data.flows import Tensors
+from trafficfsl.models.verdicts.held_out import HeldOutScores, Role
+from trafficfsl.models.verdicts.sharpness import fit_sharpness
+from trafficfsl.models.verdicts.thresholds import (
+    LEVELS,
+    USUAL,
+    Negatives,
+    chances_on,
+    threshold_curve,
+)
 
-REJECTED_SHARE = 0.05  # of known traffic
-PRIOR_FLOWS, PRIOR_CAPTURES = 100, 10  # what a prior is worth
-PRIOR_STIFFNESS = 10.0
-ONE_CAPTURE_WORTH = 0.7  # of a flow, beside flows of many captures
-LEAST_POOLED = 4  # flows
-SHARPNESS_GRID = np.linspace(-5, 5, 41)
-SHOTS, SHARPNESS, THRESHOLD, POOLED_THRESHOLD = range(4)  # the columns of a prior
-
-
-class Calibration(NamedTuple):
-    sharpness: Array  # one value
-    thresholds: Array  # for each class; NaN where nothing could be measured
-    pooled_thresholds: Array  # likewise, for the mean score of many flows
-
-
-class HeldOutScores(NamedTuple):
-    """Scores of flows that the head had not seen."""
-
-    logits: Array
-    scores: Array
-    labels: Array
-    captures: Array
-
-
-def softmax(logits: Array) -> Array:
-    raised = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return np.asarray(raised / raised.sum(axis=-1, keepdims=True))
+FLOWS_A_CLASS = 3.0  # see `Negatives.flows_a_source`
+FLOWS_A_CAPTURE = 25.0
+FLOWS_A_BASE_CLASS = 25.0
+# Base classes are of the enrolled traffic's kind if, unaided, they reach this share of the prior.
+LIKE_KIND = 0.5
+# A class turns away flows that are less close than nearly all of its own. Alone it spares 60% of
+# its own, and more with every other source that the threshold was measured on.
+OWN_TURNED_AWAY = 0.4
+OWN_ALLOWANCE = 0.9
+LEAST_OWN_FLOWS = 3
+HIGHEST_OWN_THRESHOLD = 0.85
+BETTER_BY = 0.1  # in known flows named, for a later measure of evidence to be taken
+# A flow with this chance supports its class by a half.
+HALF_SUPPORT = 0.005
 
 
-def fit_sharpness(logits: Array, labels: Array, expected: float | None = None) -> float:
-    """Return the factor under which the top probability best predicts being right."""
-    if len(labels) == 0 or logits.shape[1] == 1:
-        return expected or 1.0
-    # Platt's targets: a few flows that are all right do not prove certainty.
-    right = ((logits.argmax(axis=1) == labels) * len(labels) + 1) / (len(labels) + 2)
-    gaps = np.sort(logits - logits.max(axis=1, keepdims=True), axis=1)[:, -64:]
-    centre = -np.log(max(-np.median(gaps[:, -2]), 1e-6)) if expected is None else np.log(expected)
+class Prior(NamedTuple):
+    """What a method knows of any traffic. A learner that has one has it as `prior`."""
 
-    def cost(log_sharpness: float) -> float:
-        top = (1 / np.exp(np.exp(log_sharpness) * gaps).sum(axis=1)).clip(1e-6, 1 - 1e-6)
-        pull = 0 if expected is None else PRIOR_STIFFNESS * (log_sharpness - centre) ** 2
-        return float(pull - (right * np.log(top) + (1 - right) * np.log1p(-top)).sum())
-
-    coarse = min(centre + SHARPNESS_GRID, key=cost)
-    return float(np.exp(min(coarse + SHARPNESS_GRID[::4] / 25, key=cost)))
+    sharpness: float
+    curves: Array  # (measures, levels), of evidence that runs from 0 to about 1
 
 
-def has_several_captures(examples: Examples) -> Array:
-    """Tell it for each class. Flows of one capture are more alike than they will be in the next."""
-    one = np.zeros(examples.class_count, examples.captures.dtype)
-    one[examples.labels] = examples.captures
-    return np.bincount(examples.labels, examples.captures != one[examples.labels], len(one)) > 0
+@dataclass(frozen=True)
+class Calibration:
+    sharpness: Array  # one factor, on the logits
+    measure: Array  # one number: which of the method's measures of evidence is used
+    curve: Array  # a threshold for each of LEVELS; empty where nothing could be measured
+    class_factors: Array  # on the evidence for each class, at most 1
+    known_named: Array  # the share named right at each level; empty without held-out flows
+    flow_counts: Array  # of each role, as they were held out
+    source_counts: Array  # likewise: classes, but captures for known flows and the background
+
+    def chance(self, measures: Array, nearest: Array) -> Array:
+        """Return the share of unknown flows that show as much evidence as each of these."""
+        if len(self.curve) == 0:
+            return np.ones(len(nearest))
+        return chances_on(self.curve, measures[:, self.measure[0]] * self.class_factors[nearest])
+
+    def group_chance(self, summed_support: Array, flow_count: Array) -> Array:
+        """Return the share of unknown groups whose flows give a class this much `support`.
+
+        It rests on the mean, so a long group gathers nothing, and a group of one flow, or of
+        copies of it, has that flow's chance.
+        """
+        mean = (summed_support / np.maximum(flow_count, 1)).clip(1e-9, 1)
+        return np.asarray((HALF_SUPPORT * (1 / mean - 1)).clip(LEVELS[-1], 1))
+
+    def for_classes(self, class_count: int) -> "Calibration":
+        """Return this calibration for a model to which a few classes were added."""
+        added = np.ones(class_count - len(self.class_factors))
+        return replace(self, class_factors=np.concatenate([self.class_factors, added]))
+
+    def to_arrays(self) -> Tensors:
+        return dict(vars(self))
+
+    @staticmethod
+    def from_arrays(arrays: Tensors, class_count: int, measure_count: int) -> "Calibration":
+        """Raise `ValueError` if arrays from a file are no calibration of such a model."""
+        lengths = {
+            "sharpness": {1},
+            "measure": {1},
+            "curve": {0, len(LEVELS)},
+            "class_factors": {class_count},
+            "known_named": {0, len(LEVELS)},
+            "flow_counts": {len(Role)},
+            "source_counts": {len(Role)},
+        }
+        for name, allowed in lengths.items():
+            values = arrays[name]
+            if values.ndim != 1 or len(values) not in allowed or not np.isfinite(values).all():
+                raise ValueError(f"the calibration's {name} has the wrong shape or values")
+        found = Calibration(**arrays)
+        is_sound = (
+            found.sharpness[0] > 0
+            and found.measure.dtype.kind == "i"
+            and 0 <= found.measure[0] < measure_count
+            and (np.diff(found.curve) >= 0).all()
+            and ((found.class_factors > 0) & (found.class_factors <= 1)).all()
+        )
+        if not is_sound:
+            raise ValueError("its calibration is out of range")
+        return found
 
 
-def from_prior(scale: ScoreScale, examples: Examples) -> Calibration:
-    counts = examples.counts
-    if (prior := scale.prior()) is None:
-        return Calibration(np.ones(1), np.full(len(counts), np.nan), np.full(len(counts), np.nan))
-
-    def at(shots: Array, column: int) -> Array:
-        return np.asarray(np.interp(np.log(shots), np.log(prior[:, SHOTS]), prior[:, column]))
-
-    worth = np.where(has_several_captures(examples), counts, counts * ONE_CAPTURE_WORTH)
-    thresholds = (at(worth, c) * scale.class_factors(counts) for c in (THRESHOLD, POOLED_THRESHOLD))
-    return Calibration(at(np.median(counts, keepdims=True), SHARPNESS), *thresholds)
+def support(chance: Array) -> Array:
+    """Return what flows add to their nearest class in a group: from 0 to 1, and mostly near 0."""
+    return HALF_SUPPORT / (HALF_SUPPORT + chance)
 
 
-def calibration_from(trial: HeldOutScores, scale: ScoreScale, examples: Examples) -> Calibration:
-    counts = examples.counts
-    expected, thresholds, pooled = from_prior(scale, examples)
-    has_prior, is_apart = scale.prior() is not None, has_several_captures(examples)
-    sharpness = fit_sharpness(trial.logits, trial.labels, expected[0] if has_prior else None)
-    # A class of five flows scores lower than one of thousands, so like sizes go together.
-    sizes = np.log(counts) // np.log(20)
-    for size in np.unique(sizes[trial.labels]):
-        classes = sizes == size
-        part = HeldOutScores(*(values[classes[trial.labels]] for values in trial))
-        top, credit = part.scores.max(axis=1), 0.5 + is_apart[part.labels].mean() / 2
-        thresholds[classes] = _blend(thresholds[classes], top, PRIOR_FLOWS / credit**2)
-        if len(top) >= LEAST_POOLED:
-            # Classes that are evidently tight need no allowance for the prior's looser ones.
-            evident = min(top.mean() - 3 * top.std(ddof=1), top.min())
-            thresholds[classes] += (evident - thresholds[classes]).clip(min=0) * credit**0.5
-        means = _capture_means(HeldOutScores(*(values[is_apart[part.labels]] for values in part)))
-        if len(means) >= (1 if has_prior else PRIOR_CAPTURES):
-            pooled[classes] = _blend(pooled[classes], means, PRIOR_CAPTURES)
-        else:
-            own = part.scores[np.arange(len(top)), part.labels]
-            floor = np.minimum(thresholds[classes], own.mean() - own.std())
-            pooled[classes] = np.fmax(pooled[classes], floor)
-    # Where classes share much of their traffic, as sister devices do, a capture scores low even
-    # for its own class. No later capture need do better than the enrolled one did.
-    flows = np.bincount(trial.labels, minlength=len(counts))
-    own_totals = np.bincount(
-        trial.labels, trial.scores[np.arange(len(trial.labels)), trial.labels], len(counts)
+def calibration_from(held: HeldOutScores, prior: Prior | None, class_count: int) -> Calibration:
+    known = held.of(Role.KNOWN)
+    expected = None if prior is None else prior.sharpness
+    sharpness = fit_sharpness(known.gaps, known.nearest == known.labels, expected)
+    candidates = [
+        _calibration_on(held, measure, prior, class_count, sharpness)
+        for measure in range(held.evidence.shape[1])
+    ]
+    best = candidates[0]
+    for candidate in candidates[1:]:
+        if len(best.known_named) and (
+            candidate.known_named[USUAL] > best.known_named[USUAL] + BETTER_BY
+        ):
+            best = candidate
+    return best
+
+
+def _calibration_on(
+    held: HeldOutScores, measure: int, prior: Prior | None, class_count: int, sharpness: float
+) -> Calibration:
+    prior_curve = None if prior is None else prior.curves[measure]
+    curve = threshold_curve(_negatives(held, measure, prior_curve), prior_curve)
+    by_role = [held.of(role) for role in Role]
+    calibration = Calibration(
+        sharpness=np.array([sharpness]),
+        measure=np.array([measure]),
+        curve=np.empty(0) if curve is None else curve,
+        class_factors=np.ones(class_count),
+        known_named=np.empty(0),
+        flow_counts=np.array([len(part) for part in by_role]),
+        source_counts=np.array([len(np.unique(_sources(held, role))) for role in Role]),
     )
-    alone = ~is_apart & (flows >= LEAST_POOLED)
-    pooled[alone] = np.minimum(pooled[alone], own_totals[alone] / flows[alone])
-    if not has_prior and len(trial.labels):  # classes of one flow take the most lenient
-        thresholds, pooled = (np.nan_to_num(t, nan=np.nanmin(t)) for t in (thresholds, pooled))
-    return Calibration(np.array([sharpness]), thresholds, pooled)
+    known = by_role[Role.KNOWN]
+    if curve is None or len(known) == 0:
+        return calibration
+    if prior is not None:
+        source_count = class_count + calibration.source_counts[Role.BACKGROUND]
+        own = _own_thresholds(known, measure, class_count, source_count)
+        calibration = replace(calibration, class_factors=curve[USUAL] / own.clip(min=curve[USUAL]))
+    return replace(calibration, known_named=_known_named(calibration, known))
 
 
-def _capture_means(trial: HeldOutScores) -> Array:
-    """Return the mean score for their own class of the flows of each capture that has several."""
-    keys = trial.captures * trial.scores.shape[1] + trial.labels
-    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    own = trial.scores[np.arange(len(groups)), trial.labels]
-    return np.asarray((np.bincount(groups, own) / sizes)[sizes >= LEAST_POOLED])
+def _sources(held: HeldOutScores, role: Role) -> Array:
+    by_capture = role in (Role.KNOWN, Role.BACKGROUND)
+    return np.asarray((held.captures if by_capture else held.labels)[held.roles == role])
 
 
-def _blend(prior: Array, scores: Array, prior_worth: float) -> Array:
-    """Return the score that few known flows, or captures, fall below."""
-    measured = np.quantile(scores, REJECTED_SHARE, method="weibull")
-    trust = len(scores) / (len(scores) + prior_worth)
-    return np.asarray(np.where(np.isnan(prior), measured, trust * measured + (1 - trust) * prior))
+def _negatives(held: HeldOutScores, measure: int, prior_curve: Array | None) -> list[Negatives]:
+    def of(role: Role, flows_a_source: float) -> Negatives:
+        evidence = held.evidence[held.roles == role, measure].astype(np.float64)
+        return Negatives(evidence, _sources(held, role), flows_a_source)
+
+    # Base classes of another kind of traffic resemble nothing, and would put the curve near 0.
+    likeness = 0.0
+    unaided = of(Role.BASE_UNAIDED, FLOWS_A_BASE_CLASS).evidence
+    if prior_curve is not None and len(unaided):
+        reached = np.quantile(unaided, 1 - LEVELS[USUAL]) / prior_curve[USUAL]
+        likeness = min(reached / LIKE_KIND, 1.0) ** 2
+    return [
+        of(Role.OTHER_CLASS, FLOWS_A_CLASS),
+        replace(of(Role.BACKGROUND, FLOWS_A_CAPTURE), are_chosen=True),
+        replace(of(Role.BASE_CLASS, FLOWS_A_BASE_CLASS), likeness=likeness),
+    ]
+
+
+def _own_thresholds(
+    known: HeldOutScores, measure: int, class_count: int, source_count: int
+) -> Array:
+    """Return the evidence that most of each class's own flows show.
+
+    Where they all run through one tunnel or one handshake, so may what is unknown.
+    """
+    thresholds = np.zeros(class_count)
+    order = np.argsort(known.labels, kind="stable")
+    labels, starts = np.unique(known.labels[order], return_index=True)
+    for label, own in zip(labels, np.split(known.evidence[order, measure], starts[1:])):
+        if len(own) >= LEAST_OWN_FLOWS:
+            thresholds[label] = np.quantile(own, OWN_TURNED_AWAY / source_count)
+    allowance = 1.0 if source_count == 1 else OWN_ALLOWANCE
+    return (allowance * thresholds).clip(max=HIGHEST_OWN_THRESHOLD)
+
+
+def _known_named(calibration: Calibration, known: HeldOutScores) -> Array:
+    """Return the share of a class's flows named right at each level, as a mean over classes."""
+    chances = calibration.chance(known.evidence, known.nearest)
+    is_named_right = (chances <= LEVELS[:, None]) & (known.nearest == known.labels)
+    weights = 1 / np.bincount(known.labels)[known.labels]
+    return np.asarray(is_named_right @ weights / weights.sum())

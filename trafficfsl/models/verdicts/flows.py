@@ -7,35 +7,51 @@ import polars as pl
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.scores import Scores
-from trafficfsl.models.verdicts.calibration import Calibration, softmax
+from trafficfsl.models.verdicts.calibration import Calibration, support
+from trafficfsl.models.verdicts.sharpness import softmax
 
 
 class Judgement(NamedTuple):
-    scores: Array
-    probabilities: Array
+    probabilities: Array  # (flows, classes), given that a flow is of one of them
     nearest: Array
-    novelty: Array
-    accepted: Array
+    chance: Array  # the share of unknown flows that show this much evidence
+    closest: Array  # see `Scores`
+    false_alarms: float
 
     @property
     def confidence(self) -> Array:
+        """Return the probability of `nearest`; NaN if it is the only class."""
+        if self.probabilities.shape[1] == 1:
+            return np.full(len(self.nearest), np.nan, np.float32)
         return self.probabilities[np.arange(len(self.nearest)), self.nearest]
 
+    @property
+    def accepted(self) -> Array:
+        return self.chance <= self.false_alarms
 
-def judge(scores: Array, logits: Array, thresholds: Array) -> Judgement:
-    """`thresholds` is by class, or by row and class. Novelty above 0 means unknown."""
-    rows, nearest = np.arange(len(scores)), logits.argmax(axis=1)
-    threshold = np.broadcast_to(thresholds, scores.shape)[rows, nearest]
-    novelty = np.nan_to_num(threshold) - scores[rows, nearest]
+    @property
+    def novelty(self) -> Array:
+        return novelty_of(self.chance, self.false_alarms)
+
+    @property
+    def support(self) -> Array:
+        return support(self.chance)
+
+
+def judge_flows(scores: Scores, calibration: Calibration, false_alarms: float) -> Judgement:
+    nearest = scores.logits.argmax(axis=1)
     return Judgement(
-        scores, softmax(logits), nearest, novelty, np.isnan(threshold) | (novelty <= 0)
+        probabilities=softmax(scores.logits * float(calibration.sharpness[0])),
+        nearest=nearest,
+        chance=calibration.chance(scores.measures, nearest),
+        closest=np.full(len(nearest), -1, np.int32) if scores.closest is None else scores.closest,
+        false_alarms=false_alarms,
     )
 
 
-def judge_flows(scores: Scores, calibration: Calibration) -> Judgement:
-    evidence = scores.logits if scores.evidence is None else scores.evidence
-    logits = scores.logits * float(calibration.sharpness[0])
-    return judge(evidence, logits, calibration.thresholds)
+def novelty_of(chance: Array, false_alarms: float) -> Array:
+    """Above 0 means unknown. Each step of 1 is a factor of ten in the chance."""
+    return np.asarray(np.log10(chance / false_alarms))
 
 
 def class_names(classes: list[str], numbers: Array) -> pl.Series:
@@ -43,12 +59,18 @@ def class_names(classes: list[str], numbers: Array) -> pl.Series:
 
 
 def verdict_columns(classes: list[str], judgement: Judgement) -> pl.DataFrame:
-    nearest = class_names(classes, judgement.nearest)
+    return verdict_frame(classes, judgement.nearest, judgement.confidence, judgement.novelty)
+
+
+def verdict_frame(
+    classes: list[str], nearest: Array, confidence: Array, novelty: Array
+) -> pl.DataFrame:
+    names = class_names(classes, nearest)
     return pl.DataFrame(
         {
-            "prediction": nearest.set(pl.Series(~judgement.accepted), None),
-            "nearest": nearest,
-            "confidence": judgement.confidence.astype(np.float32),
-            "novelty": judgement.novelty.astype(np.float32),
+            "prediction": names.set(pl.Series(novelty > 0), None),
+            "nearest": names,
+            "confidence": pl.Series(confidence.astype(np.float32), nan_to_null=True),
+            "novelty": novelty.astype(np.float32),
         }
     )

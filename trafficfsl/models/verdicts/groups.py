@@ -11,7 +11,6 @@ from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
 from trafficfsl.models.verdicts.calibration import Calibration
 from trafficfsl.models.verdicts.flows import Judgement
-from trafficfsl.models.verdicts.score_scale import ScoreScale
 
 PIECES_AT_ONCE = 32
 
@@ -21,7 +20,7 @@ class Pool(ABC):
     key: ClassVar[str]
     classes: list[str]
     calibration: Calibration
-    scale: ScoreScale
+    false_alarms: float
 
     def _keys(self, frame: pl.DataFrame) -> pl.Series:
         if self.key not in frame.columns or 0 < frame[self.key].null_count() == len(frame):

@@ -14,7 +14,7 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.requirements import InputRequirements
 from trafficfsl.models.data.scores import Scores
-from trafficfsl.models.methods.fingerprint import defaults, weight_table
+from trafficfsl.models.methods.fingerprint import defaults, evidence, evidence_index, weight_table
 from trafficfsl.models.methods.fingerprint.counting import Census
 from trafficfsl.models.methods.fingerprint.solver import FEW_FLOWS, solve
 from trafficfsl.models.methods.fingerprint.tokens import PACKETS_READ, tokenise
@@ -26,7 +26,6 @@ from trafficfsl.models.methods.fingerprint.vectors import (
     weigh,
 )
 from trafficfsl.models.options import Options
-from trafficfsl.models.verdicts.score_scale import ScoreScale
 from trafficfsl.table.settings import Settings
 from trafficfsl.threads import usable_cores
 
@@ -36,24 +35,6 @@ EMBEDDING_WIDTH = 1024
 LAYERS = ("", "added_")  # the head of a fit, and the correction for what was enrolled since
 REFERENCE_FLOWS, RIVALS = 1500, 150
 SMALL_CLASS_BOOST, LARGE_CLASS = 0.33, 200
-
-
-class TokenScale(ScoreScale):
-    def __init__(self, prior: Array) -> None:
-        self._prior = prior
-
-    def prior(self) -> Array:
-        return self._prior
-
-    def pooling_weights(self, evidence: Array) -> Array:
-        """Squared, one flow that matches outweighs many that faintly resemble."""
-        return np.asarray(np.square(evidence.clip(min=0)))
-
-    def pooled_logits(self, means: Array) -> Array:
-        return _logits(np.sqrt(means))
-
-    def class_factors(self, counts: Array) -> Array:
-        return _class_factors(counts)
 
 
 def _logits(scores: Array) -> Array:
@@ -66,6 +47,8 @@ def _class_factors(counts: Array) -> Array:
 
 
 class Fingerprint(Learner):
+    prior = evidence.PRIOR
+
     def __init__(self, options: Options, settings: Settings) -> None:
         super().__init__(options, settings)
         if options.device == "cuda":  # it is faster without, but a wrong request is still told
@@ -85,10 +68,6 @@ class Fingerprint(Learner):
         return InputRequirements(
             wanted, optional=wanted, first_packets=PACKETS_READ, least_classes=1
         )
-
-    @property
-    def scale(self) -> ScoreScale:
-        return TokenScale(self._weights["prior"])
 
     def train(self, examples: Examples, held_out: Array) -> Tensors:
         if len(examples) < defaults.LEAST_FLOWS_TO_COUNT or examples.class_count < 2:
@@ -161,11 +140,16 @@ class Fingerprint(Learner):
 
     def fit_head(self, examples: Examples) -> Tensors:
         weights = self._solve(self.vectors(examples.flows), examples.labels, examples.class_count)
-        head = _layer(LAYERS[0], weights) | _layer(LAYERS[1], weights[:0])
+        head = _layer(LAYERS[0], weights) | _layer(LAYERS[1], weights[:0]) | self._index(examples)
         return head | {
             "fitted_flows": np.array([len(examples)]),
             "scale": _class_factors(examples.counts),
         }
+
+    def _index(self, examples: Examples) -> Tensors:
+        flows, labels = evidence_index.flows_to_index(examples)
+        tokens = tokenise(flows, False)
+        return evidence_index.build_index(tokens, labels, examples.class_count).tensors()
 
     def _solve(
         self, vectors: Vectors, labels: Array, classes: int, given: Array | None = None
@@ -192,9 +176,15 @@ class Fingerprint(Learner):
         correction = self._solve(
             vectors, labels[chosen], count, _score(vectors, head, LAYERS[:1], count)
         )
-        return head | _layer(LAYERS[1], correction) | {"scale": _class_factors(examples.counts)}
+        return (
+            head
+            | self._index(examples)
+            | _layer(LAYERS[1], correction)
+            | {"scale": _class_factors(examples.counts)}
+        )
 
     def check_head(self, head: Tensors, class_count: int) -> None:
+        evidence_index.check_index(head, class_count)
         for layer in LAYERS:
             weights, index = head[f"{layer}weights"], head[f"{layer}index"]
             ranges, labels = len(index) - 1, weights.view(weight_table.WEIGHT)["label"]
@@ -213,7 +203,7 @@ class Fingerprint(Learner):
 
     def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
         scores = self._head_scores(head, flows, class_count)
-        return Scores(_logits(scores), scores)
+        return Scores(_logits(scores), *evidence.evidence_of(tokenise(flows, False), head, scores))
 
     def _head_scores(self, head: Tensors, flows: Flows, class_count: int) -> Array:
         def of(rows: slice) -> Array:

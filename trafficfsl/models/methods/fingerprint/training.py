@@ -30,7 +30,8 @@ from trafficfsl.models.methods.fingerprint.vectors import (
 from trafficfsl.models.methods.neural import training
 from trafficfsl.models.methods.neural.losses import supcon_loss
 from trafficfsl.models.options import Options
-from trafficfsl.models.verdicts.calibration import REJECTED_SHARE, fit_sharpness
+from trafficfsl.models.verdicts.held_out import logit_gaps
+from trafficfsl.models.verdicts.sharpness import fit_sharpness
 
 CONTRAST_EPOCHS, EPISODE_EPOCHS, EPISODES_AN_EPOCH, EPISODES_A_GROUP = 3, 10, 100, 25
 DENSE_HIDDEN, DENSE_WIDTH, DENSE_NOISE, TEMPERATURE = 128, 16, 0.3, 0.1
@@ -191,11 +192,15 @@ class Weighting(training.Objective):
                 np.tile(np.arange(ways).repeat(QUERIES), len(scores)),
             )
             own = flat[np.arange(len(flat)), truth].reshape(-1, QUERIES).mean(axis=1)
-            thresholds = (np.quantile(values, REJECTED_SHARE) for values in (flat.max(axis=1), own))
+            thresholds = (np.quantile(values, 0.05) for values in (flat.max(axis=1), own))
             rows.append(
                 [
                     shots,
-                    fit_sharpness(np.arcsinh(flat / defaults.SCORE_UNIT), truth) / OPTIMISM,
+                    fit_sharpness(
+                        logit_gaps(np.arcsinh(flat / defaults.SCORE_UNIT)),
+                        flat.argmax(axis=1) == truth,
+                    )
+                    / OPTIMISM,
                     *thresholds,
                 ]
             )

@@ -1,0 +1,127 @@
+"""The rule: how much evidence each share of unknown traffic passes.
+
+A curve holds one threshold for each of `LEVELS`. A method's prior curve stands unless the
+negatives, which are held-out flows of none of a head's classes, show that it is too low or too
+high. Few negatives, or many from few sources, show little.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trafficfsl.kernels import Array
+
+LEVELS = np.array([1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 1e-3, 1e-4, 1e-6])
+USUAL = 5  # the place of 0.02 in LEVELS
+
+LEAST_NEGATIVES = 5
+TAIL_SHARE = 0.1  # of the negatives, whose spread extends a curve past the highest of them
+LEAST_IN_TAIL = 4
+MOST_IN_TAIL = 50
+# With k classes as negatives, the curve rises only for what more than the level and SLACK / k² of
+# them show, and keeps DOUBT / k² of the prior when it falls.
+SLACK = 2.0
+DOUBT = 3.0
+# However low one set of negatives puts the curve, no other set passes this many times a level.
+MOST_EXCESS = 2.5
+# Unknown flows of a kind reach about this many times the median evidence of that kind.
+TYPICAL_TO_THRESHOLD = 2.2
+LEAST_THRESHOLD = 1e-4
+
+
+@dataclass(frozen=True)
+class Negatives:
+    evidence: Array
+    sources: Array  # the class or capture of each flow; flows of one source are alike
+    flows_a_source: float  # at most so many independent flows is a source worth
+    # The user chose them to stand for the unknown, so their few sources are no accident.
+    are_chosen: bool = False
+    likeness: float = 1.0  # from 0 to 1: how far they are of the enrolled traffic's kind
+
+    @property
+    def source_count(self) -> int:
+        return len(np.unique(self.sources))
+
+    @property
+    def worth(self) -> float:
+        """Return the number of independent flows that would tell as much."""
+        return 1 / (1 / len(self.evidence) + 1 / (self.flows_a_source * self.source_count))
+
+    def passed_by(self, shares: Array) -> Array:
+        """Return the evidence that these shares of further such flows would pass."""
+        falling = np.sort(self.evidence)[::-1]
+        count = len(falling)
+        in_tail = int(np.clip(TAIL_SHARE * count, LEAST_IN_TAIL, MOST_IN_TAIL))
+        spread = np.mean(falling[:in_tail] - falling[in_tail])
+        ranks = shares * (count + 1)
+        beyond_highest = -spread * np.log(ranks.clip(max=1))
+        return np.asarray(np.interp(ranks, np.arange(count) + 1, falling) + beyond_highest)
+
+    def medians(self) -> Array:
+        """Return for each flow the median evidence of its source."""
+        _, numbers, counts = np.unique(self.sources, return_inverse=True, return_counts=True)
+        ordered = self.evidence[np.lexsort((self.evidence, numbers))]
+        return np.asarray(ordered[np.cumsum(counts) - (counts + 1) // 2][numbers])
+
+
+def threshold_curve(samples: Sequence[Negatives], prior: Array | None) -> Array | None:
+    """Return the curve, or None if there is neither a prior nor anything to measure on."""
+    if prior is not None:
+        prior = _raised_to_kind(prior, samples)
+        samples = [_without_twins(sample, prior[USUAL]) for sample in samples]
+    samples = [sample for sample in samples if len(sample.evidence) >= LEAST_NEGATIVES]
+    enough = [_enough(sample, prior) for sample in samples if sample.likeness > 0]
+    if not enough:
+        return prior
+    tolerated = [sample.passed_by(MOST_EXCESS * LEVELS) for sample in samples]
+    curve = np.max([np.min(enough, axis=0), *tolerated], axis=0)
+    if prior is not None:
+        curve = np.minimum(curve, prior)
+    curve = np.max([curve, *map(_needed, samples)], axis=0)
+    return np.maximum.accumulate(curve)
+
+
+def _enough(sample: Negatives, prior: Array | None) -> Array:
+    """Return a curve that these negatives show to be high enough."""
+    curve = sample.passed_by(LEVELS**2 / (LEVELS + (1 - LEVELS) / sample.worth))
+    if prior is None:
+        return curve
+    doubt = 0.0 if sample.are_chosen else min(DOUBT / sample.source_count**2, 1.0)
+    lowered = curve.clip(min=LEAST_THRESHOLD) ** (1 - doubt) * prior**doubt
+    return np.asarray(sample.likeness * lowered + (1 - sample.likeness) * prior)
+
+
+def _needed(sample: Negatives) -> Array:
+    """Return a curve that these negatives show to be needed."""
+    slack = 0.0 if sample.are_chosen else SLACK / sample.source_count**2
+    return sample.passed_by(LEVELS + slack)
+
+
+def _raised_to_kind(prior: Array, samples: Sequence[Negatives]) -> Array:
+    """Raise the prior where nearly all sources resemble each other, as pages of one site do."""
+    lows = [np.quantile(sample.medians(), 0.25) for sample in samples if len(sample.evidence)]
+    shortfall = TYPICAL_TO_THRESHOLD * max(lows, default=0) - prior[USUAL]
+    return prior + max(shortfall, 0)
+
+
+def _without_twins(sample: Negatives, threshold: float) -> Negatives:
+    """Leave out sources most of whose flows pass: they are an enrolled class under another name.
+
+    No threshold would tell them apart, and one that tried would silence every other class.
+    """
+    is_stranger = sample.medians() <= threshold
+    return Negatives(
+        sample.evidence[is_stranger],
+        sample.sources[is_stranger],
+        sample.flows_a_source,
+        sample.are_chosen,
+        sample.likeness,
+    )
+
+
+def chances_on(curve: Array, evidence: Array) -> Array:
+    """Return the share of unknown traffic that shows this much evidence."""
+    # Evidence that only equals a level's threshold has not passed it.
+    steps = np.arange(len(curve)) * 1e-6 * np.abs(curve).clip(min=1e-3)
+    return np.asarray(np.exp(np.interp(evidence, curve + steps, np.log(LEVELS))))
