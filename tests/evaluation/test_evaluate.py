@@ -3,6 +3,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 from sklearn import metrics as reference
 
 import trafficfsl
@@ -138,3 +139,55 @@ def test_the_command_takes_several_methods_and_falls_back_without_base_classes(
     assert "and not cl-metaflow" in result.stderr
     (closed,) = json.loads(run("evaluate", table, "--closed-set", "--json").stdout)["results"]
     assert closed["macro_f1"] > 0.95 and closed["capture_accuracy"] == 1
+
+
+def test_the_limit_on_flows_does_not_change_which_classes_are_tested(applications, tmp_path):
+    number = pl.col("label").rank("dense")
+    first_are_rarest = applications.filter(pl.int_range(pl.len()).over("label") < 40 + number)
+    first_are_rarest.write_parquet(table := tmp_path / "flows.parquet")
+    for flows in (first_are_rarest, table):
+        (split,) = trafficfsl.evaluate(flows, "input-nn", max_flows=30, **QUICK).splits
+        assert split.tested == ["app00", "app01", "app02", "app03", "app04"]
+    with pytest.raises(trafficfsl.UsageError, match="needs 25 flows of a class"):
+        trafficfsl.evaluate(table, "input-nn", max_flows=10, **QUICK)
+
+
+@pytest.mark.parametrize("protocol", [[], ["--closed-set"]], ids=["few-shot", "closed"])
+def test_the_episodes_file_lets_anyone_score_them_again(applications, tmp_path, protocol):
+    flows = applications.sample(fraction=0.5, shuffle=True, seed=0).with_row_index("mine")
+    flows.write_parquet(table := tmp_path / "flows.parquet")
+    output = tmp_path / "episodes.parquet"
+    options = ["--shots", 2, "--episodes", 6, "--where", "mine >= 100", "--max-flows", 45]
+    methods = ["--method", "input-nn", "random-forest"]
+    shown = run(
+        "evaluate", table, *methods, *options, *protocol, "--episodes-out", output, "--json"
+    )
+    episodes = pl.read_parquet(output)
+    for episode in episodes.iter_rows(named=True):
+        support = flows[episode["support_rows"]]
+        queries = flows[episode["query_rows"]]
+        assert {*support["label"]} == {*queries["label"]} == {*episode["classes"]}
+        assert not {*support["capture"]} & {*queries["capture"]}
+        assert min(episode["support_rows"] + episode["query_rows"]) >= 100
+        f1 = reference.f1_score(queries["label"], episode["predicted"], average="macro")
+        assert episode["macro_f1"] == pytest.approx(f1)
+    for row in json.loads(shown.stdout)["results"]:
+        assert row["macro_f1"] == pytest.approx(
+            episodes.filter(method=row["method"])["macro_f1"].mean()
+        )
+    assert "something else" in run("evaluate", table, "--episodes-out", table, status=1).stderr
+
+
+def test_differences_from_the_best_are_paired(applications):
+    methods = {"once": "fingerprint", "again": "fingerprint", "weaker": "input-nn"}
+    unseen = applications.filter(pl.col("label") < "app05")
+    result = trafficfsl.evaluate(unseen, methods, shots=2, episodes=20)
+    once, again, weaker = result.scores
+    assert once.macro_f1_margin > 0
+    assert (again.difference, again.difference_margin) == (0, 0)
+    f1 = result.episodes().pivot("method", index="episode", values="macro_f1")
+    interval = stats.ttest_rel(f1["weaker"], f1["once"]).confidence_interval()
+    assert weaker.difference + weaker.difference_margin == pytest.approx(interval.high)
+    assert weaker.difference - weaker.difference_margin == pytest.approx(interval.low)
+    header, cells = result.rows()
+    assert [row[header.index("From the best")][:4] for row in cells[:2]] == ["best", "best"]

@@ -1,46 +1,64 @@
 """Compares methods and models."""
 
+import contextlib
 import dataclasses
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import polars as pl
+
+from trafficfsl.api.derived_tables import check_derived_output
+from trafficfsl.api.prediction_files import write_predictions
+from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.protocol import Protocol
-from trafficfsl.evaluation.results import Evaluation
+from trafficfsl.evaluation.results import INPUT_ROW, Evaluation
 from trafficfsl.evaluation.run import run_evaluation
+from trafficfsl.evaluation.trainer import Entrants
 from trafficfsl.models.files import is_model_file
 from trafficfsl.models.methods.registry import (
     DEFAULT_METHOD,
+    method_named,
     new_learner,
     options_for,
     refuse_foreign_options,
 )
+from trafficfsl.models.methods.row import UnlistedMethod
 from trafficfsl.models.model import Model, load_model
 from trafficfsl.models.options import Options
 from trafficfsl.models.state import ModelState
-from trafficfsl.sources import Source, extraction_like_tables, training_flows
+from trafficfsl.sources import Source, extraction_like_tables
 from trafficfsl.storage import PathLike, shown
+from trafficfsl.table.filtering import matching
+from trafficfsl.table.schema import IDENTIFYING_COLUMNS
 from trafficfsl.table.settings import Settings
 
 
 def evaluate(
     flows: Any,
-    methods: str | Model | Sequence[str | Model] = DEFAULT_METHOD,
+    methods: Any = DEFAULT_METHOD,
     *,
     where: str | None = None,
     labels: PathLike | None = None,
+    episodes_out: PathLike | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Compare methods, models or model files on the same few-shot episodes of unseen classes.
+    """Compare methods on the same few-shot episodes of unseen classes.
+
+    `methods` is one, a list, or a dict from names of your choice. Each is a method's name, a
+    model or its file, a scikit-learn classifier, a torch module, or a subclass of `Learner`.
 
     The options are those of `trafficfsl evaluate`, such as ways, shots, episodes and split. An
     option of single methods goes to those that take it.
     """
+    target = None
+    if episodes_out is not None:
+        target = check_derived_output(episodes_out, (".parquet",), "query_rows")
     protocol, given = Protocol.taken_from(options)
     names = [field.name for field in dataclasses.fields(Options)]
     common = Options(**{name: given[name] for name in names if given.get(name) is not None})
-    listed = methods if isinstance(methods, list | tuple) else [methods]
-    entrants = dict(_entrant(m, number, given, common) for number, m in enumerate(listed, 1))
+    entrants = _entrants(methods, given, common)
     refuse_foreign_options([n for n, e in entrants.items() if isinstance(e, Options)], given)
     columns = {"gaps"}
     extraction = None
@@ -51,15 +69,47 @@ def evaluate(
             columns.update(entrant.learner.reader.columns)
             extraction = extraction or entrant.settings.extraction_options()
     source = Source(flows, labels=labels, **extraction or extraction_like_tables(flows))
-    frame = training_flows(source, columns, where, common.max_flows, common.seed)
-    return run_evaluation(frame, entrants, protocol, common)
+    result = run_evaluation(_numbered(source, columns, where), entrants, protocol, common)
+    if target:
+        write_predictions(iter([result.episodes()]), target)
+    return result
 
 
-def _entrant(
-    method: Any, number: int, given: dict[str, Any], common: Options
-) -> tuple[str, ModelState | Options]:
-    if isinstance(method, Model):
-        return f"model {number} ({method.method})", method.state
-    if is_model_file(method):
-        return shown(method), load_model(method, common.device).state
-    return os.fspath(method), options_for(os.fspath(method), given)
+def _entrants(methods: Any, given: dict[str, Any], common: Options) -> Entrants:
+    if isinstance(methods, Mapping):
+        listed = [(str(name), method) for name, method in methods.items()]
+    else:
+        listed = [("", m) for m in (methods if isinstance(methods, list | tuple) else [methods])]
+    if not listed:
+        raise UsageError("Name at least one method.")
+    entrants: dict[str, ModelState | Options] = {}
+    for number, (name, method) in enumerate(listed, start=1):
+        is_text = isinstance(method, str | os.PathLike) and not isinstance(method, UnlistedMethod)
+        if isinstance(method, Model):
+            entrants[name or f"model {number} ({method.method})"] = method.state
+        elif is_text and is_model_file(method):
+            entrants[name or shown(method)] = load_model(method, common.device).state
+        else:
+            named = method_named(method, name)
+            if named in entrants and not is_text:  # two classifiers of one class, say
+                numbered = (f"{named} {count}" for count in itertools.count(2))
+                named = method_named(method, next(n for n in numbered if n not in entrants))
+            entrants[named] = options_for(named, given)
+    return entrants
+
+
+def _numbered(
+    source: Source, columns: Collection[str], where: str | None
+) -> Iterator[pl.DataFrame]:
+    """Number the rows before `where` drops any, so that the numbers are those of the input."""
+    read = {*columns}
+    if where:
+        read.update(IDENTIFYING_COLUMNS)  # to suggest one for a misspelled name
+        with contextlib.suppress(pl.exceptions.PolarsError):  # `matching` says what is wrong
+            read.update(pl.sql_expr(where).meta.root_names())
+    rows_before = 0
+    for frame in source.read(read).telling():
+        rows = pl.int_range(rows_before, rows_before + len(frame), eager=True).alias(INPUT_ROW)
+        kept = [name for name in frame.columns if name in columns]
+        yield matching(frame.with_columns(rows), where).select(*kept, INPUT_ROW)
+        rows_before += len(frame)

@@ -1,4 +1,4 @@
-"""Other tools' tables in, and named features out."""
+"""Makes flow tables from other tools' tables, and from published data sets."""
 
 import itertools
 import os

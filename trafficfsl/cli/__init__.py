@@ -17,6 +17,7 @@ from trafficfsl.errors import TrafficError, UsageError, suggest
 COMMANDS = (
     "extract",
     "import",
+    "export",
     "fit",
     "enroll",
     "forget",

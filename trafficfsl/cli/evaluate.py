@@ -9,16 +9,20 @@ from trafficfsl.cli.printing import note, say, table
 from trafficfsl.models.methods.registry import DEFAULT_METHOD, METHODS
 
 
+def _is_method_or_model(word: str) -> bool:
+    if word in METHODS or word.endswith(".safetensors"):
+        return True
+    is_path = os.path.exists(word) or "/" in word or "." in word
+    return not (is_path or word.startswith("-"))
+
+
 class ManyMethods(click.Command):
     """Lets `--method a b c` name several, as far as the words look like methods or models."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spread: list[str] = []
         for word in args:
-            is_name = word in METHODS or not (
-                word.startswith("-") or os.path.exists(word) or "/" in word or "." in word
-            )
-            if spread[-2:-1] == ["--method"] and (is_name or word.endswith(".safetensors")):
+            if spread[-2:-1] == ["--method"] and _is_method_or_model(word):
                 spread.append("--method")
             spread.append("--method" if word == "--model" else word)
         return super().parse_args(ctx, spread)
@@ -57,6 +61,9 @@ class ManyMethods(click.Command):
 @click.option("--test-classes", metavar="NAME,...", help="Test these, and train on the others.")
 @click.option("--on", type=click.Choice(["test", "validation"]), help="Tune on validation.")
 @click.option("--closed-set", is_flag=True, help="Train on all classes, and hold out captures.")
+@click.option(
+    "--episodes-out", metavar="FILE.parquet", help="Also write each episode's rows and scores."
+)
 @options.report
 @options.as_json
 @options.training
@@ -83,7 +90,7 @@ def command(
         print(json.dumps(result.to_dict()))
     else:
         table(*result.rows(), title=f"{result.describe()}.")
-        say("± is the 95% interval. Repeated: queries whose exact series is also enrolled.")
+        say(result.legend)
     for text in result.notes:
         note(text)
     if target:

@@ -26,7 +26,7 @@ def command(format: str, source: str, output: str, **given: Any) -> None:
     Example:
       trafficfsl import ppi flows-20221031.csv.gz flows.parquet
     """
-    from trafficfsl.api.importing import import_table
+    from trafficfsl import import_table
     from trafficfsl.storage import shown
 
     flow_count = import_table(source, output, format, **given)

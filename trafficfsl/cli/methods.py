@@ -1,7 +1,7 @@
 import click
 
 from trafficfsl.cli.printing import table
-from trafficfsl.models.methods.registry import DEFAULT_METHOD, METHODS
+from trafficfsl.models.methods.registry import DEFAULT_METHOD, method_summaries
 
 
 @click.command("methods")
@@ -13,7 +13,7 @@ def command() -> None:
       trafficfsl methods
     """
     rows = [
-        (name, method.summary + (" (the default)" if name == DEFAULT_METHOD else ""))
-        for name, method in METHODS.items()
+        (name, summary + (" (the default)" if name == DEFAULT_METHOD else ""))
+        for name, summary in method_summaries().items()
     ]
     table(["Method", "What it is"], rows)

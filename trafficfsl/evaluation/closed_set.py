@@ -6,8 +6,9 @@ from scipy import sparse
 
 from trafficfsl.errors import TrafficError, UsageError
 from trafficfsl.evaluation import metrics
+from trafficfsl.evaluation.episode_scores import Round, answers_to
 from trafficfsl.evaluation.few_shot import embedded_sample
-from trafficfsl.evaluation.results import Detail, Evaluation, Score
+from trafficfsl.evaluation.results import INPUT_ROW, SERIES_HASH, Detail, Evaluation, Score
 from trafficfsl.evaluation.splits import ClassSplit, closed_split
 from trafficfsl.evaluation.trainer import Entrants, Trainer
 from trafficfsl.kernels import Array
@@ -41,29 +42,79 @@ def evaluate_closed_set(
         result.notes.append(
             f"Too few captures, so the last fifth in time is held out instead: {names}."
         )
-    base, tested = frame.filter(~held), frame.filter(held)
-    repeats = float(tested["series"].is_in(base["series"].implode()).sum()) / len(tested)
-    trainer, truth = Trainer(base, frame), everything.labels[held]
-    groups = np.unique(everything.captures[held] * len(classes) + truth, return_inverse=True)[1]
+    enrolled = frame.filter(~held)
+    tested = frame.filter(held)
+    truth = everything.labels[held]
+    # A capture that holds several classes counts once for each.
+    _, first_rows, captures = np.unique(
+        everything.captures[held] * len(classes) + truth, return_index=True, return_inverse=True
+    )
+    episode = _only_episode(classes, enrolled, tested)
+    trainer = Trainer(enrolled, frame)
+    capture_accuracies = {}
     for name, own in methods.items():
-        trained = trainer.trained(name, own)
-        learner = trained.learner
-        model = enrolled_in(trained, *examples_of(base, learner.reader, classes))
-        queries = examples_of(tested, learner.reader, classes)[1]
+        base = trainer.trained(name, own)
+        learner = base.learner
+        model = enrolled_in(base, *examples_of(enrolled, learner.reader, classes))
+        _, queries = examples_of(tested, learner.reader, classes)
         judgement = judgement_of(model, queries.flows)
-        confusion = metrics.confusions(truth, judgement.nearest, len(classes))
-        f1, recall = (float(np.nanmean(values)) for values in metrics.scores_of(confusion))
-        units = groups if by_capture and not by_time else np.arange(len(truth))
-        f1_margin, recall_margin = _margins(truth, judgement.nearest, units, len(classes))
-        pooled = _counts(groups, judgement.nearest, len(classes), capture_votes(judgement))
-        captures_right = (pooled.argmax(axis=1) == truth[np.unique(groups, True)[1]]).mean()
-        figures = f1, f1_margin, recall, recall_margin, repeats, float(captures_right)
-        result.scores.append(Score(name, None, *figures))
+        episode.answers[name] = answers_to(truth, judgement.nearest[None], len(classes))
+        pooled = _counts(captures, judgement.nearest, len(classes), capture_votes(judgement))
+        capture_accuracies[name] = float((pooled.argmax(axis=1) == truth[first_rows]).mean())
         if result.protocol.details:
-            calibration = judgement.confidence, judgement.nearest == truth
-            mapped = embedded_sample(learner, queries)
-            result.details[name] = Detail(classes, confusion, *calibration, *mapped)
+            result.details[name] = Detail(
+                classes,
+                metrics.confusions(truth, judgement.nearest, len(classes)),
+                judgement.confidence,
+                judgement.nearest == truth,
+                *embedded_sample(learner, queries),
+            )
             result.tested_flows = tested
+    units = captures if by_capture and not by_time else np.arange(len(truth))
+    result.rounds = [episode]
+    result.scores = _scores(episode, truth, units, capture_accuracies)
+
+
+def _only_episode(classes: list[str], enrolled: pl.DataFrame, tested: pl.DataFrame) -> Round:
+    is_repeat = tested[SERIES_HASH].is_in(enrolled[SERIES_HASH].implode())
+    return Round(
+        class_split=0,
+        shots=None,
+        class_names=classes,
+        classes=np.arange(len(classes))[None],
+        support_rows=enrolled[INPUT_ROW].to_numpy()[None],
+        query_rows=tested[INPUT_ROW].to_numpy()[None],
+        repeated_share=float(is_repeat.to_numpy().mean()),
+        answers={},
+    )
+
+
+def _scores(
+    episode: Round, truth: Array, units: Array, capture_accuracies: dict[str, float]
+) -> list[Score]:
+    resampled = {
+        name: _resampled(truth, answers.predicted[0], units, len(episode.class_names))
+        for name, answers in episode.answers.items()
+    }
+    best = max(episode.answers, key=lambda name: float(episode.answers[name].macro_f1[0]))
+    best_f1s, _ = resampled[best]
+    scores = []
+    for name, answers in episode.answers.items():
+        f1s, accuracies = resampled[name]
+        score = Score(
+            method=str(name),
+            shots=None,
+            macro_f1=float(answers.macro_f1[0]),
+            macro_f1_margin=_margin(f1s),
+            balanced_accuracy=float(answers.balanced_accuracy[0]),
+            balanced_accuracy_margin=_margin(accuracies),
+            repeated_share=episode.repeated_share,
+            capture_accuracy=capture_accuracies[name],
+            difference=float(answers.macro_f1[0] - episode.answers[best].macro_f1[0]),
+            difference_margin=_margin(f1s - best_f1s),
+        )
+        scores.append(score)
+    return scores
 
 
 def _counts(
@@ -73,16 +124,25 @@ def _counts(
     return sparse.csr_array((weights, (rows, columns)), shape=(rows.max() + 1, width))
 
 
-def _margins(truth: Array, predicted: Array, units: Array, classes: int) -> tuple[float, float]:
-    """Resample whole captures, since the flows of one are far from independent."""
-    tallies = [
-        _counts(units, truth, classes, (truth == predicted).astype(float)),
-        _counts(units, truth, classes),
-        _counts(units, predicted, classes),
-    ]
-    random, count, found = np.random.default_rng(0), units.max() + 1, []
+def _resampled(truth: Array, predicted: Array, units: Array, classes: int) -> tuple[Array, Array]:
+    """Return the macro-F1 and the balanced accuracy of each resample, the same for all methods.
+
+    Whole captures are drawn, since the flows of one are far from independent.
+    """
+    hits = _counts(units, truth, classes, (truth == predicted).astype(float))
+    actual = _counts(units, truth, classes)
+    named = _counts(units, predicted, classes)
+    random = np.random.default_rng(0)
+    unit_count = units.max() + 1
+    found = []
     for _ in range(RESAMPLES):
-        times = np.bincount(random.integers(count, size=count), minlength=count)
-        found.append(np.nanmean(metrics.class_scores(*(times @ t for t in tallies)), axis=1))
-    f1, recall = np.diff(np.quantile(found, [0.025, 0.975], axis=0), axis=0)[0] / 2
-    return float(f1), float(recall)
+        times = np.bincount(random.integers(unit_count, size=unit_count), minlength=unit_count)
+        by_class = metrics.class_scores(times @ hits, times @ actual, times @ named)
+        found.append(np.nanmean(by_class, axis=1))
+    f1s, accuracies = np.transpose(found)
+    return f1s, accuracies
+
+
+def _margin(resampled: Array) -> float:
+    low, high = np.quantile(resampled, [0.025, 0.975])
+    return float(high - low) / 2

@@ -1,14 +1,13 @@
 """N-way K-shot episodes over classes that no entrant was trained on."""
 
-import collections
-
 import numpy as np
 import polars as pl
 
 from trafficfsl.errors import list_some
 from trafficfsl.evaluation import metrics
+from trafficfsl.evaluation.episode_scores import Round, answers_to, independent_values
 from trafficfsl.evaluation.protocol import Protocol
-from trafficfsl.evaluation.results import Detail, Evaluation, Score
+from trafficfsl.evaluation.results import INPUT_ROW, SERIES_HASH, Detail, Evaluation, Score
 from trafficfsl.evaluation.splits import LEAST_BASE_CLASSES, class_splits
 from trafficfsl.evaluation.trainer import Entrants, Trainer
 from trafficfsl.kernels import Array
@@ -23,63 +22,72 @@ from trafficfsl.models.scoring import episode_logits, judgement_of
 from trafficfsl.models.state import Base, ModelState
 
 NEED_NO_TRAINING = (DEFAULT_METHOD, "random-forest", "input-nn")
-CALIBRATED_EPISODES, MAPPED_FLOWS = 20, 1200
+CALIBRATED_EPISODES = 20
+MAPPED_FLOWS = 1200
 
 
 def evaluate_few_shot(
     frame: pl.DataFrame, entrants: Entrants, options: Options, result: Evaluation
 ) -> None:
-    protocol, counts = result.protocol, dict(frame["label"].value_counts().iter_rows())
-    models = [entrant for entrant in entrants.values() if isinstance(entrant, ModelState)]
-    seen = {name for model in models for name in model.base.trained_on}
-    trains = len(models) < len(entrants)
-    result.splits = class_splits(counts, seen, trains, protocol, options.seed)
-    needed = max(protocol.shots) + protocol.queries
-    if small := sorted(name for name, count in counts.items() if count < needed):
-        result.notes.append(f"Not tested, for fewer than {needed} flows: {', '.join(small)}.")
-    if known := sorted(seen & counts.keys()):
-        result.notes.append(f"Not tested, since a model was trained on them: {list_some(known)}.")
-    if trains and len(result.splits[0].base) < LEAST_BASE_CLASSES:
-        result.splits[0].base.clear()
-        entrants = _without_training(entrants, Trainer(frame, frame), options, result)
-
-    found: dict[tuple[str, int], list[Array]] = collections.defaultdict(list)
-    by_time: set[str] = set()
+    protocol = result.protocol
+    entrants = choose_splits(frame, entrants, options, result)
+    truth = np.arange(protocol.ways).repeat(protocol.queries)
+    split_by_time: set[str] = set()
     for number, split in enumerate(result.splits):
         tested = frame.filter(pl.col("label").is_in(split.tested))
         trainer = Trainer(frame.filter(pl.col("label").is_in(split.base)), frame)
         drawn = {
-            k: _episodes(tested, k, protocol, (options.seed, number), by_time)
-            for k in protocol.shots
+            shots: _episodes(tested, shots, protocol, (options.seed, number), split_by_time)
+            for shots in protocol.shots
         }
-        series = tested["series"].to_numpy()
+        rounds = {shots: _round(tested, number, shots, drawn[shots]) for shots in drawn}
+        result.rounds += rounds.values()
         for name, entrant in entrants.items():
             if isinstance(entrant, ModelState):
                 base = restricted_to(entrant, tested).base
             else:
                 base = trainer.trained(name, entrant)
-            learner = base.learner
-            classes, examples = examples_of(tested, learner.reader)
+            classes, examples = examples_of(tested, base.learner.reader)
             for shots, episodes in drawn.items():
-                scores = episode_logits(
-                    learner, examples.flows, episodes.support, episodes.queries, protocol.ways
+                logits = episode_logits(
+                    base.learner, examples.flows, episodes.support, episodes.queries, protocol.ways
                 )
-                truth, predicted = (
-                    np.arange(protocol.ways).repeat(protocol.queries),
-                    scores.argmax(2),
-                )
-                f1, recall = metrics.scores_of(metrics.confusions(truth, predicted, protocol.ways))
-                repeats = [np.isin(series[q], series[s]).mean() for s, q in zip(*episodes[1:])]
-                found[name, shots].append(np.stack([f1.mean(axis=1), recall.mean(axis=1), repeats]))
+                rounds[shots].answers[name] = answers_to(truth, logits.argmax(2), protocol.ways)
             if protocol.details and number == 0:
-                result.details[name] = _detail(base, classes, examples, episodes, predicted)
+                most = max(protocol.shots)
+                predicted = rounds[most].answers[name].predicted
+                result.details[name] = _detail(base, classes, examples, drawn[most], predicted)
                 result.tested_flows = tested
-    if by_time:
+    if split_by_time:
         result.notes.append(
             "Too few captures, so support and queries come from different periods of time "
-            f"instead: {', '.join(sorted(by_time))}."
+            f"instead: {', '.join(sorted(split_by_time))}."
         )
-    result.scores = [_score(name, shots, splits) for (name, shots), splits in found.items()]
+    result.scores = [
+        _score(name, [one for one in result.rounds if one.shots == shots])
+        for name in entrants
+        for shots in protocol.shots
+    ]
+
+
+def choose_splits(
+    frame: pl.DataFrame, entrants: Entrants, options: Options, result: Evaluation
+) -> Entrants:
+    """Fill in the result's class splits, and return the entrants that those allow."""
+    sizes = result.class_sizes
+    models = [entrant for entrant in entrants.values() if isinstance(entrant, ModelState)]
+    seen = {name for model in models for name in model.base.trained_on}
+    trains = len(models) < len(entrants)
+    result.splits = class_splits(sizes, seen, trains, result.protocol, options.seed)
+    needed = result.protocol.flows_needed
+    if small := sorted(name for name, size in sizes.items() if size < needed):
+        result.notes.append(f"Not tested, for fewer than {needed} flows: {', '.join(small)}.")
+    if known := sorted(seen & sizes.keys()):
+        result.notes.append(f"Not tested, since a model was trained on them: {list_some(known)}.")
+    if trains and len(result.splits[0].base) < LEAST_BASE_CLASSES:
+        result.splits[0].base.clear()
+        return _without_training(entrants, Trainer(frame, frame), options, result)
+    return entrants
 
 
 def _without_training(
@@ -102,47 +110,76 @@ def _without_training(
 def _episodes(
     tested: pl.DataFrame, shots: int, protocol: Protocol, seed: tuple[int, int], by_time: set[str]
 ) -> Episodes:
-    random, captures = np.random.default_rng([*seed, shots]), capture_numbers(tested)
+    random = np.random.default_rng([*seed, shots])
+    captures = capture_numbers(tested)
+    by_class = tested.select("label").with_row_index("row").group_by("label").agg("row")
     samplers = []
-    for name, listed in (
-        tested.with_row_index("row").group_by("label").agg("row").sort("label").rows()
-    ):
-        rows = np.array(listed)
+    for name, listed in zip(*by_class.sort("label")):
+        rows = listed.to_numpy().astype(np.int64)
         apart = captures[rows] if protocol.split == "capture" else None
-        samplers.append(ClassSampler(rows, apart, shots, protocol.queries, random))
-        by_time.update([name] if samplers[-1].by_time else [])
+        sampler = ClassSampler(rows, apart, shots, protocol.queries, random)
+        if sampler.by_time:
+            by_time.add(name)
+        samplers.append(sampler)
     return draw_episodes(samplers, protocol.ways, protocol.episodes, random)
 
 
-def _score(name: str, shots: int, splits: list[Array]) -> Score:
-    """Across class splits, the interval is over their means: their episodes are not independent."""
-    f1, accuracy, repeats = splits[0] if len(splits) == 1 else np.mean(splits, axis=2).T
-    figures = (
-        f1.mean(),
-        metrics.margin(f1),
-        accuracy.mean(),
-        metrics.margin(accuracy),
-        repeats.mean(),
+def _round(tested: pl.DataFrame, class_split: int, shots: int, episodes: Episodes) -> Round:
+    input_rows = tested[INPUT_ROW].to_numpy()
+    series = tested[SERIES_HASH].rank("dense").to_numpy().astype(np.int64)
+    # With an offset for each episode, one search finds the repeats within all of them.
+    offsets = np.arange(len(episodes.classes))[:, None] * (len(tested) + 1)
+    is_repeat = np.isin(series[episodes.queries] + offsets, series[episodes.support] + offsets)
+    return Round(
+        class_split=class_split,
+        shots=shots,
+        class_names=sorted(tested["label"].unique()),
+        classes=episodes.classes,
+        support_rows=input_rows[episodes.support],
+        query_rows=input_rows[episodes.queries],
+        repeated_share=float(is_repeat.mean()),
+        answers={},
     )
-    return Score(name, shots, *map(float, figures))
+
+
+def _score(name: str, rounds: list[Round]) -> Score:
+    f1s = {method: independent_values(rounds, method, "macro_f1") for method in rounds[0].answers}
+    differences = f1s[name] - max(f1s.values(), key=np.mean)
+    accuracy = independent_values(rounds, name, "balanced_accuracy")
+    return Score(
+        method=str(name),
+        shots=rounds[0].shots,
+        macro_f1=float(f1s[name].mean()),
+        macro_f1_margin=metrics.margin(f1s[name]),
+        balanced_accuracy=float(accuracy.mean()),
+        balanced_accuracy_margin=metrics.margin(accuracy),
+        repeated_share=float(np.mean([one.repeated_share for one in rounds])),
+        difference=float(differences.mean()),
+        difference_margin=metrics.margin(differences),
+    )
 
 
 def _detail(
     base: Base, classes: list[str], examples: Examples, episodes: Episodes, predicted: Array
 ) -> Detail:
+    ways = episodes.classes.shape[1]
+    support_labels = np.arange(ways).repeat(episodes.support.shape[1] // ways)
+    query_labels = np.arange(ways).repeat(episodes.queries.shape[1] // ways)
+    judgements = []
+    for support, queries in zip(episodes.support[:CALIBRATED_EPISODES], episodes.queries):
+        flows = examples.flows.take(support)
+        enrolled = Examples(flows, support_labels, examples.captures[support], ways)
+        model = enrolled_in(base, [""] * ways, enrolled)
+        judgements.append(judgement_of(model, examples.flows.take(queries)))
     truth = examples.labels[episodes.queries].ravel()
     chosen = np.take_along_axis(episodes.classes, predicted, axis=1).ravel()
-    ways, confidence, is_right = episodes.classes.shape[1], [], []
-    for support, queries in list(zip(*episodes[1:]))[:CALIBRATED_EPISODES]:
-        labels, asked = (np.arange(ways).repeat(len(rows) // ways) for rows in (support, queries))
-        enrolled = Examples(examples.flows.take(support), labels, examples.captures[support], ways)
-        model = enrolled_in(base, [""] * ways, enrolled)
-        judgement = judgement_of(model, examples.flows.take(queries))
-        confidence.append(judgement.confidence)
-        is_right.append(judgement.nearest == asked)
-    confusion = metrics.confusions(truth, chosen, len(classes))
-    calibration = np.concatenate(confidence), np.concatenate(is_right)
-    return Detail(classes, confusion, *calibration, *embedded_sample(base.learner, examples))
+    return Detail(
+        classes,
+        metrics.confusions(truth, chosen, len(classes)),
+        np.concatenate([judgement.confidence for judgement in judgements]),
+        np.concatenate([judgement.nearest == query_labels for judgement in judgements]),
+        *embedded_sample(base.learner, examples),
+    )
 
 
 def embedded_sample(learner: Learner, examples: Examples) -> tuple[Array, Array]:

@@ -26,6 +26,15 @@ def scores_of(confusion: Array) -> tuple[Array, Array]:
     return class_scores(confusion.diagonal(0, -2, -1), confusion.sum(-1), confusion.sum(-2))
 
 
+def episode_class_scores(truth: Array, predicted: Array, classes: int) -> tuple[Array, Array]:
+    """Return `class_scores` for (episodes, queries), with no matrix of all pairs of classes."""
+    cells = predicted + np.arange(len(predicted))[:, None] * classes
+    size = len(predicted) * classes
+    named = np.bincount(cells.ravel(), minlength=size).reshape(-1, classes)
+    hits = np.bincount(cells[predicted == truth], minlength=size).reshape(-1, classes)
+    return class_scores(hits, np.bincount(truth, minlength=classes), named)
+
+
 def margin(values: Array) -> float:
     """Return half the width of the 95% interval of the mean, by Student's t."""
     quantile = special.stdtrit(len(values) - 1, 0.975)

@@ -1,6 +1,7 @@
 """What an evaluation measures."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,17 +36,16 @@ class Protocol:
         own = {name: value for name, value in given.items() if name in names and value is not None}
         return cls(**own), {name: value for name, value in given.items() if name not in names}
 
+    @property
+    def flows_needed(self) -> int:
+        """Of a class, for an episode."""
+        return max(self.shots) + self.queries
+
     def __post_init__(self) -> None:
-        for name, kind in (("shots", int), ("class_counts", int), ("test_classes", str)):
-            value = getattr(self, name)
-            items = value.split(",") if isinstance(value, str) else value
-            try:
-                listed = tuple(map(kind, [items] if isinstance(items, int) else items))
-            except ValueError:
-                raise UsageError(
-                    f"{name} must be whole numbers with commas, not {value!r}."
-                ) from None
-            object.__setattr__(self, name, tuple(sorted({*listed})) if name == "shots" else listed)
+        shots = sorted({*_whole_numbers("shots", self.shots)})
+        object.__setattr__(self, "shots", tuple(shots))
+        object.__setattr__(self, "class_counts", _whole_numbers("class_counts", self.class_counts))
+        object.__setattr__(self, "test_classes", tuple(map(str, _listed(self.test_classes))))
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise UsageError(
@@ -59,3 +59,17 @@ class Protocol:
             raise UsageError("class_counts must be base, validation and test, such as 24,8,8.")
         if self.test_classes and (self.class_counts or self.class_splits > 1 or self.on != "test"):
             raise UsageError("test_classes fixes the split. Leave out the other ways to split.")
+
+
+def _listed(value: Any) -> list[Any]:
+    """Take a list, one item, or a text with commas."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def _whole_numbers(name: str, value: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, _listed(value)))
+    except (TypeError, ValueError):
+        raise UsageError(f"{name} must be whole numbers with commas, not {value!r}.") from None

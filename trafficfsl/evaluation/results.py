@@ -6,9 +6,15 @@ from typing import Any
 
 import polars as pl
 
+from trafficfsl.errors import UsageError
+from trafficfsl.evaluation.episode_scores import Round
 from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.evaluation.splits import ClassSplit
 from trafficfsl.kernels import Array
+
+# Columns that the flows of an evaluation get.
+INPUT_ROW = "input_row"
+SERIES_HASH = "series"
 
 
 @dataclass
@@ -21,6 +27,8 @@ class Score:
     balanced_accuracy_margin: float
     repeated_share: float  # of the queries, whose series is also in the support set
     capture_accuracy: float | None = None  # in a closed set
+    difference: float = 0.0  # in macro-F1 from the best method at these shots, so at most 0
+    difference_margin: float = 0.0  # paired: from the differences on the same episodes
 
 
 @dataclass
@@ -38,6 +46,8 @@ class Detail:
 @dataclass
 class Evaluation:
     protocol: Protocol
+    class_sizes: dict[str, int] = field(default_factory=dict)  # in flows, before any sampling
+    rounds: list[Round] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     splits: list[ClassSplit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -47,6 +57,12 @@ class Evaluation:
     def table(self) -> pl.DataFrame:
         """Return one row for each method and number of shots."""
         return pl.DataFrame([vars(score) for score in self.scores])
+
+    def episodes(self) -> pl.DataFrame:
+        """Return one row for each episode and method, with its flows' rows and its scores."""
+        if not self.rounds:
+            raise UsageError("This kind of evaluation keeps no episodes.")
+        return pl.concat(one.frame(method) for one in self.rounds for method in one.answers)
 
     def to_dict(self) -> dict[str, Any]:
         protocol = dataclasses.asdict(self.protocol)
@@ -59,7 +75,8 @@ class Evaluation:
         }
 
     def describe(self) -> str:
-        protocol, classes = self.protocol, len(self.splits[0].tested)
+        protocol = self.protocol
+        classes = len(self.splits[0].tested)
         if protocol.closed_set:
             return f"Closed set of {classes} classes, a fifth of the {protocol.split}s held out"
         apart = {"capture": "from different captures", "flow": "mixed, as in the papers"}
@@ -72,17 +89,33 @@ class Evaluation:
 
     def rows(self) -> tuple[list[str], list[list[Any]]]:
         """Return the header and cells of the table that people read."""
-        header = ["Method", "Shots", "Macro-F1", "Balanced accuracy", "Repeated", "By capture"]
-        rows = [
-            [
-                score.method,
-                score.shots,
-                f"{score.macro_f1:.3f} ± {score.macro_f1_margin:.3f}",
-                f"{score.balanced_accuracy:.3f} ± {score.balanced_accuracy_margin:.3f}",
-                f"{score.repeated_share:.1%}",
-                score.capture_accuracy,
-            ]
-            for score in self.scores
-        ]
-        kept = [at for at in range(len(header)) if any(row[at] is not None for row in rows)]
-        return [header[at] for at in kept], [[row[at] for at in kept] for row in rows]
+        rows = [_cells(score, self._compares) for score in self.scores]
+        header = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+        return header, [[row[name] for name in header] for row in rows]
+
+    @property
+    def legend(self) -> str:
+        paired = " From the best: the difference in macro-F1, on the same episodes."
+        return (
+            f"± is the 95% interval.{paired if self._compares else ''} "
+            "Repeated: queries whose exact series is also enrolled."
+        )
+
+    @property
+    def _compares(self) -> bool:
+        return len({score.method for score in self.scores}) > 1
+
+
+def _cells(score: Score, compares: bool) -> dict[str, Any]:
+    difference = f"{score.difference:.3f} ± {score.difference_margin:.3f}"
+    return {
+        "Method": score.method,
+        "Shots": score.shots,
+        "Macro-F1": f"{score.macro_f1:.3f} ± {score.macro_f1_margin:.3f}",
+        "From the best": (difference if score.difference else "best") if compares else None,
+        "Balanced accuracy": (
+            f"{score.balanced_accuracy:.3f} ± {score.balanced_accuracy_margin:.3f}"
+        ),
+        "Repeated": f"{score.repeated_share:.1%}",
+        "By capture": score.capture_accuracy,
+    }

@@ -1,24 +1,49 @@
 """Runs an evaluation: few-shot episodes on unseen classes, or a closed set."""
 
+import collections
+from collections.abc import Iterable, Iterator
+
 import polars as pl
 
+from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.closed_set import evaluate_closed_set
 from trafficfsl.evaluation.few_shot import evaluate_few_shot
 from trafficfsl.evaluation.protocol import Protocol
-from trafficfsl.evaluation.results import Evaluation
+from trafficfsl.evaluation.results import SERIES_HASH, Evaluation
 from trafficfsl.evaluation.trainer import Entrants
 from trafficfsl.models.data.labelled import labelled_flows
+from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.options import Options
+from trafficfsl.table.sampling import sample_classes
 
 
 def run_evaluation(
-    flows: pl.DataFrame, entrants: Entrants, protocol: Protocol, options: Options
+    frames: Iterable[pl.DataFrame], entrants: Entrants, protocol: Protocol, options: Options
 ) -> Evaluation:
-    frame = labelled_flows(flows, options)
+    """Each flow has its `INPUT_ROW`."""
+    if options.max_flows < protocol.flows_needed and not protocol.closed_set:
+        raise UsageError(
+            f"An episode needs {protocol.flows_needed} flows of a class, more than --max-flows."
+        )
+    # Counted before sampling, or the limit would decide which classes are the rare ones.
+    class_sizes = collections.Counter[str]()
+    sample = sample_classes(_counting(frames, class_sizes), options.max_flows, options.seed)
+    frame = labelled_flows(sample, options)
     if "start_time" in frame.columns:
         frame = frame.sort("start_time", maintain_order=True)
-    frame = frame.with_columns(series=pl.struct("sizes", "directions").hash())
-    result = Evaluation(protocol)
+    frame = frame.with_columns(pl.struct("sizes", "directions").hash().alias(SERIES_HASH))
+    result = Evaluation(protocol, class_sizes=dict(class_sizes))
     run = evaluate_closed_set if protocol.closed_set else evaluate_few_shot
     run(frame, entrants, options, result)
     return result
+
+
+def _counting(
+    frames: Iterable[pl.DataFrame], class_sizes: collections.Counter[str]
+) -> Iterator[pl.DataFrame]:
+    """Pass the frames on, and count the flows of each class that can be learned from."""
+    for frame in frames:
+        if "label" in frame.columns:
+            labels = frame["label"].cast(pl.String).filter(has_payload(frame))
+            class_sizes.update(dict(labels.filter(labels != "").value_counts().iter_rows()))
+        yield frame

@@ -12,6 +12,10 @@ from trafficfsl.models.data.examples import Examples
 
 LEAST_BASE_CLASSES = 2
 HELD_OUT_SHARE = 0.2
+# Where a capture goes. Classes may share one, and the first to meet it decides.
+UNDECIDED = 0
+HELD_OUT = 1
+TRAINED_ON = 2
 
 
 class ClassSplit(NamedTuple):
@@ -24,7 +28,7 @@ def class_splits(
 ) -> list[ClassSplit]:
     """Split the classes. Saved models have `seen` some; `trains` says if a method is to train."""
     by_popularity = sorted(counts, key=lambda name: (-counts[name], name))
-    needed = max(protocol.shots) + protocol.queries
+    needed = protocol.flows_needed
     large = [name for name in by_popularity if counts[name] >= needed]
     candidates = [name for name in large if name not in seen]
     for name in protocol.test_classes:
@@ -43,7 +47,8 @@ def class_splits(
         raise UsageError(f"class_counts add up to more than the {len(counts)} classes.")
     if base < LEAST_BASE_CLASSES:
         return [ClassSplit([], candidates)]
-    random, splits = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    splits = []
     for _ in range(protocol.class_splits):
         order = candidates[::-1]
         if protocol.class_split == "random" or protocol.class_splits > 1:
@@ -54,7 +59,8 @@ def class_splits(
                 f"That leaves {len(unseen[protocol.on])} {protocol.on} classes, fewer than the "
                 f"{protocol.ways} ways. Change --class-counts or --ways."
             )
-        rest = [name for name in by_popularity if name not in order[: test + validation]]
+        set_aside = {*unseen["test"], *unseen["validation"]}
+        rest = [name for name in by_popularity if name not in set_aside]
         splits.append(ClassSplit(rest[:base], sorted(unseen[protocol.on])))
     return splits
 
@@ -62,7 +68,8 @@ def class_splits(
 def _default_counts(classes: int, ways: int) -> tuple[int, int, int]:
     """A fifth to test; and a fifth left alone for tuning, if that makes an episode."""
     fifth = round(classes / 5)
-    validation, test = fifth if fifth >= ways else 0, max(fifth, ways)
+    validation = fifth if fifth >= ways else 0
+    test = max(fifth, ways)
     return classes - validation - test, validation, test
 
 
@@ -87,8 +94,9 @@ def closed_split(examples: Examples, by_capture: bool, seed: int) -> tuple[Array
 
     The examples are in order of time.
     """
-    random, held = np.random.default_rng(seed), np.zeros(len(examples), bool)
-    place = np.zeros(examples.captures.max() + 1, np.int8)  # 1: held out; -1: trained on
+    random = np.random.default_rng(seed)
+    held = np.zeros(len(examples), bool)
+    place = np.full(examples.captures.max() + 1, UNDECIDED, np.int8)
     by_time = []
     for label, rows in enumerate(examples.rows_by_class()):
         last_fifth = slice(len(rows) - round(len(rows) * HELD_OUT_SHARE), None)
@@ -97,10 +105,11 @@ def closed_split(examples: Examples, by_capture: bool, seed: int) -> tuple[Array
             continue
         captures = random.permutation(np.unique(examples.captures[rows]))
         if len(captures) > 1:
-            wanted = max(round(len(captures) * HELD_OUT_SHARE), 1) - (place[captures] > 0).sum()
-            undecided = captures[place[captures] == 0]
-            place[undecided] = np.where(np.arange(len(undecided)) < wanted, 1, -1)
-            held[rows] = place[examples.captures[rows]] > 0
+            wanted = max(round(len(captures) * HELD_OUT_SHARE), 1)
+            lacking = wanted - (place[captures] == HELD_OUT).sum()
+            undecided = captures[place[captures] == UNDECIDED]
+            place[undecided] = np.where(np.arange(len(undecided)) < lacking, HELD_OUT, TRAINED_ON)
+            held[rows] = place[examples.captures[rows]] == HELD_OUT
         if held[rows].all() or not held[rows].any():
             held[rows] = False
             held[rows[last_fifth]] = True

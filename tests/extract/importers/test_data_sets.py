@@ -4,8 +4,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from trafficfsl import TrafficError, TrafficWarning
-from trafficfsl.api.importing import import_flows
+from trafficfsl import TrafficError, TrafficWarning, import_flows
 
 
 def test_mirage_as_an_archive(imported, tmp_path):

@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.support.captures import Connection
-from trafficfsl import TrafficError
-from trafficfsl.api.importing import import_flows
+from trafficfsl import TrafficError, import_flows
 
 # NFStream 6.6.0's output for `Connection().whole()`, with accounting_mode=3, less some columns.
 NFSTREAM = (

@@ -6,8 +6,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from trafficfsl import TrafficError, TrafficWarning, UsageError
-from trafficfsl.api.importing import import_flows
+from trafficfsl import TrafficError, TrafficWarning, UsageError, import_flows
 from trafficfsl.extract.importers import text_tables
 
 ROW = {"sizes": [100, 0, 1000], "directions": [1, -1, -1]}

@@ -13,7 +13,8 @@ from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.text_tables import Recognise, text_frames
 from trafficfsl.storage import Location
 from trafficfsl.table.checking import Rows
-from trafficfsl.table.reading import open_parquet, table_files, to_frame
+from trafficfsl.table.parquet import open_parquet
+from trafficfsl.table.reading import table_files, to_frame
 from trafficfsl.table.schema import SCHEMA
 
 BATCH_ROWS = 8192

@@ -2,12 +2,14 @@
 
 import dataclasses
 import importlib
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from trafficfsl.errors import UsageError, list_some, suggest
+from trafficfsl.errors import TrafficError, UsageError, list_some, suggest
+from trafficfsl.models.methods.outside import installed
 from trafficfsl.models.methods.papers import PAPER_METHODS
-from trafficfsl.models.methods.row import Method
+from trafficfsl.models.methods.row import Method, UnlistedMethod
 from trafficfsl.models.options import Options
 
 if TYPE_CHECKING:  # `--help` lists the methods, and must not wait for NumPy
@@ -29,15 +31,59 @@ METHODS = {
 # fmt: on
 
 
-def check_method(name: str) -> None:
-    if name not in METHODS:
-        raise UsageError(f"There is no method {name!r}. {suggest(name, METHODS)}")
+def method_summaries() -> dict[str, str]:
+    """Describe the built-in methods, and then those that installed packages register."""
+    summaries = {name: row.summary for name, row in METHODS.items()}
+    for name, point in installed.entry_points().items():
+        package = point.dist.name if point.dist else point.module
+        summaries.setdefault(name, f"From the package {package}")
+    return summaries
+
+
+def method_named(method: Any, name: str = "") -> str:
+    """Return what the functions here take for a name, or for an object that is a method.
+
+    With `name`, it is shown under that name.
+    """
+    if isinstance(method, str | os.PathLike) and not isinstance(method, UnlistedMethod):
+        listed = os.fspath(method)
+        return UnlistedMethod(name).making(_maker(listed)) if name else listed
+    from trafficfsl.models.methods.outside import makers  # imports NumPy
+
+    if not name and (registered := installed.registered_name(method)):
+        return registered
+    return UnlistedMethod(name or makers.name_of(method)).making(makers.maker_of(method))
+
+
+def check_savable(method: str, *learned: Mapping[str, Any]) -> None:
+    """A file holds only a method's name and its arrays, since pickle could run any code."""
+    if isinstance(method, UnlistedMethod):
+        raise TrafficError(
+            f"A model of {method} cannot be saved, since nothing could find its code again "
+            f"without pickle. Register it under the entry points {installed.GROUP!r}, "
+            "and fit it by that name."
+        )
+    for name, value in (item for arrays in learned for item in arrays.items()):
+        if getattr(getattr(value, "dtype", None), "kind", "O") not in "biuf":
+            raise TrafficError(
+                f"A model of {method} cannot be saved without pickle: {name!r} is a "
+                f"{type(value).__name__}. `train` and `fit_head` must return arrays of numbers."
+            )
 
 
 def _maker(method: str) -> Any:
-    check_method(method)
-    row = METHODS[method]
-    return row.maker(importlib.import_module(f"trafficfsl.models.methods.{row.module}"))
+    if isinstance(method, UnlistedMethod):
+        return method.maker
+    if row := METHODS.get(method):
+        return row.maker(importlib.import_module(f"trafficfsl.models.methods.{row.module}"))
+    if point := installed.entry_points().get(method):
+        from trafficfsl.models.methods.outside import makers  # imports NumPy
+
+        return makers.maker_of(installed.load(point))
+    raise UsageError(
+        f"There is no method {method!r}. {suggest(method, method_summaries())} "
+        "If it is another package's, install that."
+    )
 
 
 def option_names(method: str) -> list[str]:

@@ -1,0 +1,66 @@
+"""Every method's score in every episode, and the means and paired differences that follow."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from trafficfsl.evaluation import metrics
+from trafficfsl.kernels import Array
+
+
+class Answers(NamedTuple):
+    """What one method said of the queries of some episodes."""
+
+    predicted: Array  # (episodes, queries): positions among the episode's classes
+    macro_f1: Array  # (episodes,)
+    balanced_accuracy: Array
+
+
+class Round(NamedTuple):
+    """The episodes of one class split and one number of shots, which all methods meet."""
+
+    class_split: int
+    shots: int | None  # None in a closed set, which is one episode
+    class_names: list[str]
+    classes: Array  # (episodes, ways): positions in `class_names`
+    support_rows: Array  # (episodes, n): rows of the input, from 0
+    query_rows: Array
+    repeated_share: float  # of the queries, whose series is also in their support set
+    answers: dict[str, Answers]
+
+    def frame(self, method: str) -> pl.DataFrame:
+        answers = self.answers[method]
+        names = pl.Series(self.class_names, dtype=pl.String)
+
+        def named(positions: Array) -> pl.Series:
+            return names.gather(positions.ravel()).reshape(positions.shape).arr.to_list()
+
+        return pl.select(
+            method=pl.lit(str(method)),
+            class_split=pl.lit(self.class_split, pl.Int64),
+            shots=pl.lit(self.shots, pl.Int64),
+            episode=pl.Series(np.arange(len(self.classes))),
+            macro_f1=pl.Series(answers.macro_f1),
+            balanced_accuracy=pl.Series(answers.balanced_accuracy),
+            classes=named(self.classes),
+            support_rows=pl.Series(self.support_rows).arr.to_list(),
+            query_rows=pl.Series(self.query_rows).arr.to_list(),
+            predicted=named(np.take_along_axis(self.classes, answers.predicted, axis=1)),
+        )
+
+
+def answers_to(truth: Array, predicted: Array, ways: int) -> Answers:
+    """Score (episodes, queries) against the truth that all episodes share."""
+    f1, recall = metrics.episode_class_scores(truth, predicted, ways)
+    return Answers(predicted.astype(np.int32), np.nanmean(f1, axis=1), np.nanmean(recall, axis=1))
+
+
+def independent_values(rounds: Sequence[Round], method: str, measure: str) -> Array:
+    """Return each episode's score or, across class splits, each split's mean.
+
+    The episodes of one split share their classes, so they say nothing of another split.
+    """
+    values: list[Array] = [getattr(one.answers[method], measure) for one in rounds]
+    return values[0] if len(values) == 1 else np.mean(values, axis=1)
