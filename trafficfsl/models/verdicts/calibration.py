@@ -87,7 +87,8 @@ class Calibration:
         }
         for name, allowed in lengths.items():
             values = arrays[name]
-            if values.ndim != 1 or len(values) not in allowed or not np.isfinite(values).all():
+            is_list = values.ndim == 1 and values.dtype.kind in "if"
+            if not is_list or len(values) not in allowed or not np.isfinite(values).all():
                 raise ValueError(f"the calibration's {name} has the wrong shape or values")
         found = Calibration(**arrays)
         is_sound = (
