@@ -70,7 +70,7 @@ class FlowClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         flows = _as_flows(X)
         judged = judge_frame(self.model_.state, flows)
         positions = {name: at for at, name in enumerate(self.classes_.astype(str))}
-        columns = [positions[name] for name in self.model_.classes]
+        columns = np.array([positions[name] for name in self.model_.classes])
         probabilities = np.zeros((len(flows), len(self.classes_)))
         probabilities[np.ix_(judged.present, columns)] = judged.judgement.probabilities
         probabilities[~judged.present] = 1

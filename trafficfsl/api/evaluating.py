@@ -13,6 +13,7 @@ from trafficfsl.api.derived_tables import check_derived_output
 from trafficfsl.api.prediction_files import write_predictions
 from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.protocol import Protocol
+from trafficfsl.evaluation.reports import check_report_output
 from trafficfsl.evaluation.results import INPUT_ROW, Evaluation
 from trafficfsl.evaluation.run import run_evaluation
 from trafficfsl.evaluation.trainer import Entrants
@@ -29,7 +30,7 @@ from trafficfsl.models.model import Model, load_model
 from trafficfsl.models.options import Options
 from trafficfsl.models.state import ModelState
 from trafficfsl.sources import Source, extraction_like_tables
-from trafficfsl.storage import PathLike, shown
+from trafficfsl.storage import Location, PathLike, shown
 from trafficfsl.table.filtering import matching
 from trafficfsl.table.schema import IDENTIFYING_COLUMNS
 from trafficfsl.table.settings import Settings
@@ -42,6 +43,7 @@ def evaluate(
     where: str | None = None,
     labels: PathLike | None = None,
     episodes_out: PathLike | None = None,
+    report: PathLike | None = None,
     **options: Any,
 ) -> Evaluation:
     """Compare methods on the same few-shot episodes of unseen classes.
@@ -52,27 +54,55 @@ def evaluate(
     The options are those of `trafficfsl evaluate`, such as ways, shots, episodes and split. An
     option of single methods goes to those that take it.
     """
-    target = None
-    if episodes_out is not None:
-        target = check_derived_output(episodes_out, (".parquet",), "query_rows")
     protocol, given = Protocol.taken_from(options)
+    episodes_file = None
+    page_file = None
+    if episodes_out is not None:
+        if protocol.open_set:
+            raise UsageError("An open set keeps no episodes. Leave out --episodes-out.")
+        episodes_file = check_derived_output(episodes_out, (".parquet",), "query_rows")
+    if report is not None:
+        page_file = check_report_output(report)
+        protocol = dataclasses.replace(protocol, details=True)
     names = [field.name for field in dataclasses.fields(Options)]
     common = Options(**{name: given[name] for name in names if given.get(name) is not None})
     entrants = _entrants(methods, given, common)
     refuse_foreign_options([n for n, e in entrants.items() if isinstance(e, Options)], given)
+    models = [entrant for entrant in entrants.values() if isinstance(entrant, ModelState)]
+    if models:
+        source = Source(flows, labels=labels, **models[0].settings.extraction_options())
+    else:
+        source = Source(flows, labels=labels, **extraction_like_tables(flows))
+    frames = _numbered(source, _columns_for(entrants, protocol), where)
+    result = run_evaluation(frames, entrants, protocol, common)
+    if episodes_file:
+        write_predictions(iter([result.episodes()]), episodes_file)
+    if page_file:
+        _write_page(result, page_file)
+    return result
+
+
+def _columns_for(entrants: Entrants, protocol: Protocol) -> set[str]:
+    """Return what the entrants read of a table, if all of them can meet the protocol."""
     columns = {"gaps"}
-    extraction = None
     for name, entrant in entrants.items():
         if isinstance(entrant, Options):
-            columns.update(new_learner(name, entrant, Settings()).requirements().columns)
+            requirements = new_learner(name, entrant, Settings()).requirements()
         else:
-            columns.update(entrant.learner.reader.columns)
-            extraction = extraction or entrant.settings.extraction_options()
-    source = Source(flows, labels=labels, **extraction or extraction_like_tables(flows))
-    result = run_evaluation(_numbered(source, columns, where), entrants, protocol, common)
-    if target:
-        write_predictions(iter([result.episodes()]), target)
-    return result
+            requirements = entrant.learner.requirements()
+        if protocol.ways < requirements.least_classes and not protocol.closed_set:
+            raise UsageError(f"{name} needs {requirements.least_classes} classes. Raise --ways.")
+        columns.update(requirements.columns)
+    return columns
+
+
+def _write_page(result: Evaluation, target: Location) -> None:
+    # Matplotlib takes most of a second to import.
+    from trafficfsl.evaluation.reports.open_set import write_open_set_page
+    from trafficfsl.evaluation.reports.pages import write_evaluation_page
+
+    write = write_open_set_page if result.protocol.open_set else write_evaluation_page
+    write(result, target)
 
 
 def _entrants(methods: Any, given: dict[str, Any], common: Options) -> Entrants:

@@ -7,6 +7,7 @@ import click
 from trafficfsl.cli import options
 from trafficfsl.cli.printing import note, say, table
 from trafficfsl.models.methods.registry import DEFAULT_METHOD, METHODS
+from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
 
 
 def _is_method_or_model(word: str) -> bool:
@@ -41,7 +42,7 @@ class ManyMethods(click.Command):
 @click.option("--ways", type=int, default=5, show_default=True, help="Classes in an episode.")
 @click.option("--shots", default="1,5", show_default=True, help="Enrolled flows a class.")
 @click.option("--queries", type=int, default=20, show_default=True, help="Tested flows a class.")
-@click.option("--episodes", type=int, default=1000, show_default=True)
+@click.option("--episodes", type=int, help="[default: 1000, or 30 in an open set]")
 @click.option(
     "--split",
     type=click.Choice(["capture", "flow"]),
@@ -61,19 +62,20 @@ class ManyMethods(click.Command):
 @click.option("--test-classes", metavar="NAME,...", help="Test these, and train on the others.")
 @click.option("--on", type=click.Choice(["test", "validation"]), help="Tune on validation.")
 @click.option("--closed-set", is_flag=True, help="Train on all classes, and hold out captures.")
+@click.option("--open-set", is_flag=True, help="Also test on classes that are not enrolled.")
+@click.option(
+    "--false-alarms",
+    type=float,
+    metavar="SHARE",
+    help=f"Open set: the unknown traffic that may get a name.  [default: {DEFAULT_FALSE_ALARMS}]",
+)
 @click.option(
     "--episodes-out", metavar="FILE.parquet", help="Also write each episode's rows and scores."
 )
 @options.report
 @options.as_json
 @options.training
-def command(
-    flows: tuple[str, ...],
-    methods: tuple[str, ...],
-    report: str | None,
-    as_json: bool,
-    **given: Any,
-) -> None:
+def command(flows: tuple[str, ...], methods: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Compare methods on the same few-shot episodes of classes that they never trained on.
 
     \b
@@ -81,11 +83,10 @@ def command(
       trafficfsl evaluate flows.parquet --method fingerprint cl-metaflow --shots 1,5
     """
     from trafficfsl import evaluate
-    from trafficfsl.evaluation.reports import check_report_output
+    from trafficfsl.storage import shown
 
-    target = check_report_output(report) if report else None
     names = [name for listed in methods for name in listed.split(",")] or [DEFAULT_METHOD]
-    result = evaluate(flows, names, details=bool(target), **given)
+    result = evaluate(flows, names, **given)
     if as_json:
         print(json.dumps(result.to_dict()))
     else:
@@ -93,8 +94,6 @@ def command(
         say(result.legend)
     for text in result.notes:
         note(text)
-    if target:
-        from trafficfsl.evaluation.reports.pages import write_evaluation_page
-
-        write_evaluation_page(result, target)
-        note(f"Wrote {target}.")
+    for output in (given["episodes_out"], given["report"]):
+        if output:
+            note(f"Wrote {shown(output)}.")

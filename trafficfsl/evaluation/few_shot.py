@@ -37,7 +37,7 @@ def evaluate_few_shot(
         tested = frame.filter(pl.col("label").is_in(split.tested))
         trainer = Trainer(frame.filter(pl.col("label").is_in(split.base)), frame)
         drawn = {
-            shots: _episodes(tested, shots, protocol, (options.seed, number), split_by_time)
+            shots: episodes_of(tested, shots, protocol, (options.seed, number), split_by_time)
             for shots in protocol.shots
         }
         rounds = {shots: _round(tested, number, shots, drawn[shots]) for shots in drawn}
@@ -59,10 +59,7 @@ def evaluate_few_shot(
                 result.details[name] = _detail(base, classes, examples, drawn[most], predicted)
                 result.tested_flows = tested
     if split_by_time:
-        result.notes.append(
-            "Too few captures, so support and queries come from different periods of time "
-            f"instead: {', '.join(sorted(split_by_time))}."
-        )
+        result.notes.append(time_split_note(split_by_time))
     result.scores = [
         _score(name, [one for one in result.rounds if one.shots == shots])
         for name in entrants
@@ -107,7 +104,7 @@ def _without_training(
     return kept or {name: options_for(name, vars(options)) for name in NEED_NO_TRAINING}
 
 
-def _episodes(
+def episodes_of(
     tested: pl.DataFrame, shots: int, protocol: Protocol, seed: tuple[int, int], by_time: set[str]
 ) -> Episodes:
     random = np.random.default_rng([*seed, shots])
@@ -122,6 +119,13 @@ def _episodes(
             by_time.add(name)
         samplers.append(sampler)
     return draw_episodes(samplers, protocol.ways, protocol.episodes, random)
+
+
+def time_split_note(classes: set[str]) -> str:
+    return (
+        "Too few captures, so support and queries come from different periods of time instead: "
+        f"{', '.join(sorted(classes))}."
+    )
 
 
 def _round(tested: pl.DataFrame, class_split: int, shots: int, episodes: Episodes) -> Round:

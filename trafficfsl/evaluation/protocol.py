@@ -5,8 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from trafficfsl.errors import UsageError
+import numpy as np
 
+from trafficfsl.errors import UsageError
+from trafficfsl.models.options import check_count, checked_false_alarms
+
+EPISODES = 1000
+OPEN_SET_EPISODES = 30  # each is a whole enrolment, with its calibration
 CHOICES = {
     "split": ("capture", "flow"),
     "class_split": ("popularity", "random"),
@@ -19,7 +24,7 @@ class Protocol:
     ways: int = 5
     shots: tuple[int, ...] = (1, 5)
     queries: int = 20
-    episodes: int = 1000
+    episodes: int = EPISODES
     split: str = "capture"
     class_split: str = "popularity"
     class_splits: int = 1  # more than one are drawn at random
@@ -27,6 +32,8 @@ class Protocol:
     test_classes: tuple[str, ...] = ()
     on: str = "test"
     closed_set: bool = False
+    open_set: bool = False
+    false_alarms: float | None = None  # in an open set; None for the default
     details: bool = False  # also gather what a report shows
 
     @classmethod
@@ -34,6 +41,8 @@ class Protocol:
         """Return the protocol that `given` describes, and the options that are left."""
         names = {field.name for field in dataclasses.fields(cls)}
         own = {name: value for name, value in given.items() if name in names and value is not None}
+        if own.get("open_set"):
+            own.setdefault("episodes", OPEN_SET_EPISODES)
         return cls(**own), {name: value for name, value in given.items() if name not in names}
 
     @property
@@ -51,10 +60,18 @@ class Protocol:
                 raise UsageError(
                     f"{name} must be {' or '.join(choices)}, not {getattr(self, name)!r}."
                 )
-        if self.ways < 2 or self.episodes < 2:
-            raise UsageError("ways and episodes must be 2 or more.")
-        if min(self.queries, self.class_splits, min(self.shots, default=0)) < 1:
-            raise UsageError("shots, queries and class_splits must be 1 or more.")
+        least = {"ways": 1 if self.open_set else 2, "episodes": 2, "queries": 1, "class_splits": 1}
+        for name in least:
+            if isinstance(getattr(self, name), np.integer):
+                object.__setattr__(self, name, int(getattr(self, name)))
+            check_count(name, getattr(self, name), least[name])
+        check_count("shots", min(self.shots, default=0))
+        if self.open_set and self.closed_set:
+            raise UsageError("Choose either open_set or closed_set.")
+        if self.false_alarms is not None:
+            checked_false_alarms(self.false_alarms)
+            if not self.open_set:
+                raise UsageError("false_alarms needs open_set: otherwise no flow is rejected.")
         if self.class_counts and (len(self.class_counts) != 3 or min(self.class_counts) < 0):
             raise UsageError("class_counts must be base, validation and test, such as 24,8,8.")
         if self.test_classes and (self.class_counts or self.class_splits > 1 or self.on != "test"):

@@ -8,6 +8,7 @@ import polars as pl
 
 from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.episode_scores import Round
+from trafficfsl.evaluation.open_set_scores import LEGEND, OpenSetScore, open_set_rows
 from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.evaluation.splits import ClassSplit
 from trafficfsl.kernels import Array
@@ -49,6 +50,7 @@ class Evaluation:
     class_sizes: dict[str, int] = field(default_factory=dict)  # in flows, before any sampling
     rounds: list[Round] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
+    open_set_scores: list[OpenSetScore] = field(default_factory=list)  # in the place of `scores`
     splits: list[ClassSplit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     details: dict[str, Detail] = field(default_factory=dict)
@@ -56,12 +58,12 @@ class Evaluation:
 
     def table(self) -> pl.DataFrame:
         """Return one row for each method and number of shots."""
-        return pl.DataFrame([vars(score) for score in self.scores])
+        return pl.DataFrame(self._records)
 
     def episodes(self) -> pl.DataFrame:
         """Return one row for each episode and method, with its flows' rows and its scores."""
         if not self.rounds:
-            raise UsageError("This kind of evaluation keeps no episodes.")
+            raise UsageError("An open set keeps no episodes.")
         return pl.concat(one.frame(method) for one in self.rounds for method in one.answers)
 
     def to_dict(self) -> dict[str, Any]:
@@ -69,7 +71,7 @@ class Evaluation:
         del protocol["details"]
         return {
             "protocol": protocol,
-            "results": [vars(score) for score in self.scores],
+            "results": self._records,
             "class_splits": [split._asdict() for split in self.splits],
             "notes": self.notes,
         }
@@ -81,6 +83,11 @@ class Evaluation:
             return f"Closed set of {classes} classes, a fifth of the {protocol.split}s held out"
         apart = {"capture": "from different captures", "flow": "mixed, as in the papers"}
         splits = f" on each of {len(self.splits)} class splits" if len(self.splits) > 1 else ""
+        if protocol.open_set:
+            return (
+                f"Open set: {protocol.ways} of {classes} unseen classes enrolled and the others "
+                f"unknown, {protocol.episodes:,} episodes{splits}"
+            )
         return (
             f"{protocol.ways}-way, {protocol.queries} queries a class, {protocol.episodes:,} "
             f"episodes{splits}, {classes} unseen classes; support and queries "
@@ -89,17 +96,25 @@ class Evaluation:
 
     def rows(self) -> tuple[list[str], list[list[Any]]]:
         """Return the header and cells of the table that people read."""
+        if self.protocol.open_set:
+            return open_set_rows(self.open_set_scores)
         rows = [_cells(score, self._compares) for score in self.scores]
         header = [name for name in rows[0] if any(row[name] is not None for row in rows)]
         return header, [[row[name] for name in header] for row in rows]
 
     @property
     def legend(self) -> str:
+        if self.protocol.open_set:
+            return LEGEND
         paired = " From the best: the difference in macro-F1, on the same episodes."
         return (
             f"± is the 95% interval.{paired if self._compares else ''} "
             "Repeated: queries whose exact series is also enrolled."
         )
+
+    @property
+    def _records(self) -> list[dict[str, Any]]:
+        return [dict(vars(score)) for score in (*self.scores, *self.open_set_scores)]
 
     @property
     def _compares(self) -> bool:

@@ -1,4 +1,4 @@
-"""Runs an evaluation: few-shot episodes on unseen classes, or a closed set."""
+"""Runs an evaluation: few-shot episodes on unseen classes, an open set, or a closed set."""
 
 import collections
 from collections.abc import Iterable, Iterator
@@ -8,6 +8,7 @@ import polars as pl
 from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.closed_set import evaluate_closed_set
 from trafficfsl.evaluation.few_shot import evaluate_few_shot
+from trafficfsl.evaluation.open_set import evaluate_open_set
 from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.evaluation.results import SERIES_HASH, Evaluation
 from trafficfsl.evaluation.trainer import Entrants
@@ -33,8 +34,12 @@ def run_evaluation(
         frame = frame.sort("start_time", maintain_order=True)
     frame = frame.with_columns(pl.struct("sizes", "directions").hash().alias(SERIES_HASH))
     result = Evaluation(protocol, class_sizes=dict(class_sizes))
-    run = evaluate_closed_set if protocol.closed_set else evaluate_few_shot
-    run(frame, entrants, options, result)
+    if protocol.closed_set:
+        evaluate_closed_set(frame, entrants, options, result)
+    elif protocol.open_set:
+        evaluate_open_set(frame, entrants, options, result)
+    else:
+        evaluate_few_shot(frame, entrants, options, result)
     return result
 
 

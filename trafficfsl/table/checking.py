@@ -22,7 +22,7 @@ class Rows(NamedTuple):
     def error(self, row: int, complaint: str) -> TrafficError:
         return TrafficError(f"{self.source}, row {self.before + row + 1}: {complaint}.")
 
-    def require(self, holds: Mask, complaint: str) -> None:
+    def require(self, holds: Mask | np.bool_, complaint: str) -> None:
         """`holds` has one value a row."""
         if not holds.all():
             raise self.error(int(holds.argmin()), complaint)

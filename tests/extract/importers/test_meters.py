@@ -86,6 +86,7 @@ SERIES = ([1250, 1200, 45], [1, -1, 1], [0, 0.25, 1.5])
         CESNET,
         CESNET.replace("45]]", "45], [0, 1, 1]]").replace("T10:00:", "T10-00-"),
         IPFIXPROBE,
+        IPFIXPROBE.replace(",", ", ").replace("uint16* PPI_PKT_LENGTHS", "UINT16* ppi_pkt_lengths"),
     ],
 )
 def test_cesnet_and_ipfixprobe_in_their_own_units(imported, saved, text):

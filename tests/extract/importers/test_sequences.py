@@ -121,6 +121,7 @@ café,2024-03-01 10:00:01,17,"[]","[]",2
         CSV.replace("\n", ",\n"),
         CSV.replace(",6,", ",TCP,").replace(",17,", ",17.0,").replace("é", "e\u0301"),
         CSV.replace("2024-03-01 10:00:00", "1709287200"),
+        CSV.replace("2024-03-01 10:00:00", "1 Mar 2024 11:00 +01:00"),
     ],
 )
 @pytest.mark.parametrize("block", [1, 1000])
@@ -139,7 +140,11 @@ def test_a_csv_as_people_save_it(saved, monkeypatch, text, block):
     ("text", "message"),
     [
         (CSV.replace('"', ""), "6 headings, but 8 cells .* put each list in quotes"),
-        (CSV.replace("2024-03-01", "01/03/2024"), "row 1: start_time .* not '01/03/2024"),
+        (
+            CSV.replace("2024-03-01", "01/03/2024"),
+            "row 1: in start_time, .* day or the month first",
+        ),
+        (CSV.replace("2024-03-01 10:00:0", "45352.4"), "start_time .* a spreadsheet's days"),
         (CSV.replace(",17,", ",17.5,"), "row 2: protocol must be a whole number"),
         (CSV.replace("517, ", "517 ... "), "gaps and sizes differ in length"),
         (CSV.replace("mine", "gaps"), "two columns 'gaps'"),

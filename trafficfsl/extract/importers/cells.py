@@ -1,17 +1,21 @@
 """Reads the lists, numbers and times that a table may hold as text."""
 
+import contextlib
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from trafficfsl.table.checking import Rows
+from trafficfsl.table.times import day_comes_first, parse_time
 
 # Python writes [1, 2], NumPy [1 2], ipfixprobe [1|2], PostgreSQL {1,2}, and people 1;2.
 SEPARATORS = b"[](){},;|"
 SEPARATORS_TO_SPACES = bytes.maketrans(SEPARATORS, b" " * len(SEPARATORS))
 NO_VALUE = ["", "na", "n/a", "nan", "none", "null"]
 PROTOCOL_NUMBERS = {"icmp": "1", "tcp": "6", "udp": "17"}
+SPREADSHEET_DAYS = (36_526, 55_153)  # since 1899: the years 2000 to 2050
 LATEST_MICROSECOND = 9e15  # in the year 2255; a time in milliseconds is far beyond it
 
 
@@ -52,10 +56,11 @@ def converted(given: pl.Series, kind: pl.DataType, rows: Rows) -> pl.Series:
         rows.require(given.is_null().to_numpy(), f"{given.name} must be one value")
         return pl.Series(given.name, dtype=kind).clear(len(given))
     if kind == pl.String:
-        return given.fill_nan(None).cast(kind) if given.dtype.is_float() else given.cast(kind)
+        text = (given.fill_nan(None) if given.dtype.is_float() else given).cast(kind)
+        return text.str.strip_chars().replace("", None)
     given = _without_blanks(given)
     if kind == pl.Datetime:
-        result = _timestamps(given).cast(kind)
+        result = _timestamps(given, rows).cast(kind)
         wanted = "epoch seconds (not ms) or a time such as 2024-03-01 14:30:00"
     else:
         result = _amounts(given, kind)
@@ -85,20 +90,39 @@ def _amounts(given: pl.Series, kind: pl.DataType) -> pl.Series:
     return result.set(~is_exact.fill_null(False), None)
 
 
-def _timestamps(given: pl.Series) -> pl.Series:
+def _timestamps(given: pl.Series, rows: Rows) -> pl.Series:
     kind = pl.Datetime("us", "UTC")
     if given.dtype.is_temporal():
         return given.cast(kind, strict=False)
-    microseconds = (given.cast(pl.Float64, strict=False) * 1e6).round()
+    seconds = given.cast(pl.Float64, strict=False)
+    microseconds = (seconds * 1e6).round()
     is_too_late = (microseconds.abs() > LATEST_MICROSECOND).fill_null(False)
     from_numbers = microseconds.set(is_too_late, None).cast(pl.Int64, strict=False).cast(kind)
     if given.dtype != pl.String:
         return from_numbers
-    # Only with the year first: 01/02/2024 can be read in two ways.
-    is_dated = given.str.contains(r"^\d{4}[-/]\d\d[-/]\d\d").fill_null(False)
-    dated = given.set(~is_dated, None).str.replace_all("/", "-", literal=True)
-    try:
-        from_text = dated.str.to_datetime(time_unit="us", time_zone="UTC", strict=False)
-    except pl.exceptions.PolarsError:
-        return from_numbers
-    return from_text.fill_null(from_numbers)
+    numbers = seconds.drop_nulls()
+    if rows.before == 0 and len(numbers) and numbers.is_between(*SPREADSHEET_DAYS).all():
+        raise rows.error(
+            0,
+            f"{given.name} may be seconds or a spreadsheet's days. Write it like 2024-03-01 14:30",
+        )
+    text = given.set(seconds.is_not_null(), None)
+    return _written_times(text, rows).cast(kind).fill_null(from_numbers)
+
+
+def _written_times(text: pl.Series, rows: Rows) -> pl.Series:
+    """Return microseconds. Polars reads ISO 8601 at once, and what is left goes one by one."""
+    microseconds = pl.Series(dtype=pl.Int64).clear(len(text))
+    with contextlib.suppress(pl.exceptions.PolarsError):
+        iso = text.set(~text.str.contains(r"^\d{4}-\d\d-\d\d").fill_null(False), None)
+        times = iso.str.to_datetime(time_unit="us", time_zone="UTC", strict=False)
+        microseconds = times.cast(pl.Int64)
+    others = (text.is_not_null() & microseconds.is_null()).arg_true()
+    day_first = day_comes_first(text[others])
+    parsed = []
+    for row, cell in zip(others, text[others]):
+        try:
+            parsed.append(parse_time(cell, day_first) // 1000)
+        except ValueError as error:
+            raise rows.error(row, f"in {text.name}, {str(error).rstrip('.')}") from None
+    return microseconds.scatter(others, parsed) if parsed else microseconds

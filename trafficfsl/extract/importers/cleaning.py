@@ -51,7 +51,7 @@ def _scalars(frame: pl.DataFrame, rows: Rows) -> Iterator[pl.Series]:
         if name in frame.columns:
             column = converted(frame[name], kind, rows)
             if name == "label":
-                column = column.str.strip_chars().str.normalize("NFC").replace("", None)
+                column = column.str.normalize("NFC")  # macOS writes an accent as a character apart
             yield column
 
 

@@ -95,4 +95,8 @@ def _other_columns(piece: Piece) -> Iterator[pl.Series]:
     if "vlan_id" in frame.columns:
         yield converted(frame["vlan_id"], pl.Int32(), piece.rows).replace(0, None).alias("vlan")
     if "client_fingerprint" in frame.columns:
-        yield frame["client_fingerprint"].cast(pl.String).str.extract(JA4).alias("ja4")
+        yield (
+            converted(frame["client_fingerprint"], pl.String(), piece.rows)
+            .str.extract(JA4)
+            .alias("ja4")
+        )

@@ -40,7 +40,10 @@ SAME_MEANING = {
     "TIME_FIRST": "start_time",
     "TLS_SNI": "server_name",
 }
-UNIREC_TYPE = re.compile(r"^[a-z]+\d*\*? (?=[A-Z])")  # as in "uint16* PPI_PKT_LENGTHS"
+# As in "uint16* PPI_PKT_LENGTHS" or "time TIME_FIRST"; but "Time first" is a whole heading.
+UNIREC_TYPE = re.compile(
+    r"^(u?int\d+|float|double|char|string|bytes|ipaddr|macaddr|time(?!\ (first|last)))\*? ", re.I
+)
 TIME = pl.Datetime("us", "UTC")
 
 
@@ -110,7 +113,7 @@ def _matrix_rows(matrix: pl.Series, piece: Piece) -> Iterator[pl.Series]:
 
 def _with_times(piece: Piece) -> Piece:
     frame = piece.frame
-    for name in {"start_time", "TIME_LAST"} & {*frame.columns}:
+    for name in (name for name in ("start_time", "TIME_LAST") if name in frame.columns):
         times = frame[name]
         if times.dtype == pl.String:  # the data sets' own description has 14-30-00 for 14:30:00
             times = times.str.replace(r"T(\d\d)-(\d\d)-", "T$1:$2:")
@@ -126,6 +129,8 @@ def _with_server_name(piece: Piece) -> Piece:
     names = [name for name in ("server_name", "QUIC_SNI") if name in piece.frame.columns]
     if not names:
         return piece
-    server_name = pl.coalesce(pl.col(names).cast(pl.String).replace("", None))
+    server_name = pl.coalesce(
+        converted(piece.frame[name], pl.String(), piece.rows) for name in names
+    )
     frame = piece.frame.with_columns(server_name=server_name)
     return piece.holding(frame.drop("QUIC_SNI", strict=False))

@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TextIO
 
@@ -20,6 +21,7 @@ from trafficfsl.table.reading import to_frame
 BLOCK_CHARACTERS = 8 << 20
 LINES_ABOVE_HEADER = 30
 DELIMITERS = ",;\t|"
+JSON_OBJECT = re.compile(r'[\s[]*\{\s*("|$)')
 
 Recognise = Callable[[str], str | None]  # from a heading to the column that it means, if any
 
@@ -39,7 +41,7 @@ def text_frames(location: Location, recognise: Recognise) -> Iterator[pl.DataFra
             start = list(itertools.islice(filter(str.strip, text), LINES_ABOVE_HEADER))
             if not start:
                 return
-            if start[0].lstrip().startswith(("{", "[")):
+            if any(map(JSON_OBJECT.match, start)):
                 yield from _json_frames(_blocks(start, text), str(location))
                 return
             header = _header_in(start, recognise)
