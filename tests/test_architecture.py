@@ -33,7 +33,7 @@ LAYERS = {
         {"training", "admitting"},
         {"calibrating"},
         {"holding_out"},
-        {"folds"},
+        {"folds", "made_up"},
         {"state"},
         {"contents"},
         {"methods"},

@@ -139,11 +139,12 @@ def test_the_expectation_is_a_mean_over_classes_at_the_share_asked_for():
     assert expectation_of(calibration, 0.1).known_named == pytest.approx(1)
 
 
-def test_copies_of_one_flow_are_no_surer_than_it():
-    calibration = calibrated()
-    for count in (1, 10, 100_000):
-        found = calibration.group_chance(count * support(np.array([0.001, 0.3])), np.array(count))
-        np.testing.assert_allclose(found, [0.001, 0.3])
+def test_copies_of_one_flow_are_hardly_surer_than_it():
+    chances = np.array([0.001, 0.3])
+    alone = calibrated().group_chance(support(chances), np.array(1))
+    many = calibrated().group_chance(100_000 * support(chances), np.array(100_000))
+    np.testing.assert_allclose(alone, chances)
+    assert (many > 0.7 * chances).all()
 
 
 @pytest.mark.parametrize("count", [1, 5, 30, 1000])
@@ -171,8 +172,8 @@ def test_the_sharpness_is_that_of_the_true_probabilities():
         {"curve": PRIOR.curves[0, ::-1]},
         {"curve": PRIOR.curves[0, :-1]},
         {"curve": PRIOR.curves[0].astype(complex)},
-        {"class_factors": np.ones(9)},
-        {"class_factors": np.full(10, np.nan)},
+        {"class_extras": np.ones(9)},
+        {"class_extras": np.full(10, np.nan)},
     ],
     ids=lambda damage: "".join(damage),
 )

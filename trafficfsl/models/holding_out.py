@@ -5,6 +5,7 @@ classes and part of the background, to stand for unknown traffic.
 """
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,24 +14,30 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.folds import FOLDS, NO_FOLD, class_folds, flow_folds, series_hashes
+from trafficfsl.models.made_up import made_up_flows
 from trafficfsl.models.verdicts.held_out import HeldOutScores, Role, logit_gaps
 
-ENOUGH_KNOWN = 500
-MOST_SCORED = 3000  # flows of each role in a fold
+ENOUGH_KNOWN = 500  # flows; after that, folds leave out only what stands for the unknown
+ENOUGH_FITTED = 60_000  # flows, over all folds; after that, no further fold is started
 MOST_FITTED = 100_000
 MOST_FITTED_A_CLASS = 1500
-ENOUGH_FITTED = 60_000  # over all folds; no further one is started
+MOST_SCORED = 3000  # flows of each role in a fold
+
+
+class Fold(NamedTuple):
+    fitted: Examples
+    held_out: dict[Role, Examples]
 
 
 class Dealt(NamedTuple):
-    """Flows with the fold that leaves each out by itself, and the one that leaves out its class."""
+    """Flows, with the fold that leaves out each one's capture, and the one for its class."""
 
     examples: Examples
-    by_flow: Array
+    by_capture: Array
     by_class: Array
 
     def take(self, rows: Array) -> "Dealt":
-        return Dealt(self.examples.take(rows), self.by_flow[rows], self.by_class[rows])
+        return Dealt(self.examples.take(rows), self.by_capture[rows], self.by_class[rows])
 
 
 def held_out_scores(
@@ -43,51 +50,45 @@ def held_out_scores(
     parts: list[HeldOutScores] = []
     known_count = 0
     fitted_count = 0
-    for fold in range(FOLDS):
+    for number in range(FOLDS):
+        fold = _fold_of_enrolled(enrolled, number, known_count < ENOUGH_KNOWN, least_classes)
+        if background is not None:
+            fold = _with_background(fold, background, number)
+        if not any(map(len, fold.held_out.values())):
+            continue
+        if not parts:
+            fold.held_out[Role.MADE_UP] = _made_up(learner, examples)
+        parts += _scored(learner, fold)
+        known_count += len(fold.held_out[Role.KNOWN])
+        fitted_count += len(fold.fitted)
         if fitted_count >= ENOUGH_FITTED:
             break
-        labels = enrolled.examples.labels
-        is_unknown = enrolled.by_class == fold
-        if len(np.unique(labels[~is_unknown])) < least_classes:
-            is_unknown[:] = False
-        is_held = (enrolled.by_flow == fold) & ~is_unknown & (known_count < ENOUGH_KNOWN)
-        is_labelled = enrolled.examples.weights == 1
-        asked = [
-            (Role.KNOWN, enrolled.examples, is_held & is_labelled),
-            (Role.OTHER_CLASS, enrolled.examples, is_unknown & is_labelled),
-        ]
-        fitted = enrolled.examples.take(~is_held & ~is_unknown)
-        if background is not None:
-            asked.append((Role.BACKGROUND, background.examples, background.by_flow == fold))
-            asked.append((Role.BASE_CLASS, background.examples, background.by_class == fold))
-            rest = background.examples.take(
-                (background.by_flow != fold) & (background.by_class != fold)
-            )
-            fitted = dataclasses.replace(fitted, background=rest if len(rest) else None)
-        if not any(mask.any() for _, _, mask in asked):
-            continue
-        parts += _scored(learner, fitted, asked)
-        known_count += np.count_nonzero(is_held & is_labelled)
-        fitted_count += len(fitted)
     if background is not None and (is_base := background.by_class != NO_FOLD).any():
         unaided = dataclasses.replace(enrolled.examples, background=None)
-        parts += _scored(learner, unaided, [(Role.BASE_UNAIDED, background.examples, is_base)])
+        base_flows = background.examples.take(is_base)
+        parts += _scored(learner, Fold(unaided, {Role.BASE_UNAIDED: base_flows}))
     return parts
 
 
 def _deal_enrolled(examples: Examples, is_stranger: Array) -> Dealt:
+    """What the model labelled itself is no truth: it is left out only with its whole class."""
     hashes = series_hashes(examples.flows)
     by_class = np.where(is_stranger[examples.labels], class_folds(examples, hashes), NO_FOLD)
-    return Dealt(examples, flow_folds(examples, hashes), by_class)
+    by_capture = np.full(len(examples), NO_FOLD)
+    is_users = examples.weights == 1
+    users_own = examples if is_users.all() else examples.take(is_users)
+    by_capture[is_users] = flow_folds(users_own, hashes[is_users])
+    return Dealt(examples, by_capture, by_class)
 
 
 def _deal_background(background: Examples) -> Dealt:
-    """The user's background has the label 0, and is left out by capture; base classes, whole."""
+    """A mix has the label 0, and is left out by capture. Base classes are left out whole."""
     hashes = series_hashes(background.flows)
     is_base = background.labels > 0
-    by_flow = np.where(is_base, NO_FOLD, flow_folds(background, hashes) % FOLDS)
+    folds = flow_folds(background, hashes)
+    by_capture = np.where(is_base | (folds == NO_FOLD), NO_FOLD, folds % FOLDS)
     by_class = np.where(is_base, class_folds(background, hashes), NO_FOLD)
-    return Dealt(background, by_flow, by_class)
+    return Dealt(background, by_capture, by_class)
 
 
 def _sampled(enrolled: Dealt) -> Dealt:
@@ -98,39 +99,60 @@ def _sampled(enrolled: Dealt) -> Dealt:
     return enrolled.take(examples.sample_rows(most, np.random.default_rng(0)))
 
 
-def _scored(
-    learner: Learner, fitted: Examples, asked: list[tuple[Role, Examples, Array]]
-) -> list[HeldOutScores]:
-    classes, labels = np.unique(fitted.labels, return_inverse=True)
-    renumbered = dataclasses.replace(
-        fitted, labels=labels.astype(np.int32), class_count=len(classes)
+def _fold_of_enrolled(enrolled: Dealt, number: int, wants_known: bool, least_classes: int) -> Fold:
+    examples = enrolled.examples
+    is_unknown = enrolled.by_class == number
+    if len(np.unique(examples.labels[~is_unknown])) < least_classes:
+        is_unknown[:] = False
+    is_known = (enrolled.by_capture == number) & ~is_unknown & wants_known
+    # A class whose sample lies all in this fold would be lost to the head.
+    is_known &= np.isin(examples.labels, examples.labels[~is_known])
+    held_out = {
+        Role.KNOWN: examples.take(is_known),
+        Role.OTHER_CLASS: examples.take(is_unknown & (examples.weights == 1)),
+    }
+    return Fold(examples.take(~is_known & ~is_unknown), held_out)
+
+
+def _with_background(fold: Fold, background: Dealt, number: int) -> Fold:
+    is_mixed = background.by_capture == number
+    is_base = background.by_class == number
+    rest = background.examples.take(~is_mixed & ~is_base)
+    held_out = {
+        Role.BACKGROUND: background.examples.take(is_mixed),
+        Role.BASE_CLASS: background.examples.take(is_base),
+    }
+    fitted = dataclasses.replace(fold.fitted, background=rest if len(rest) else None)
+    return Fold(fitted, fold.held_out | held_out)
+
+
+def _made_up(learner: Learner, examples: Examples) -> Examples:
+    flows = made_up_flows(learner.reader, examples.flows)
+    numbers = np.arange(len(flows))
+    return Examples(flows, numbers, numbers, len(flows))
+
+
+def _scored(learner: Learner, fold: Fold) -> list[HeldOutScores]:
+    classes, labels = np.unique(fold.fitted.labels, return_inverse=True)
+    fitted = dataclasses.replace(
+        fold.fitted, labels=labels.astype(np.int32), class_count=len(classes)
     )
-    head = learner.fit_head(renumbered)
+    head = learner.fit_head(fitted)
     parts = []
-    for role, examples, mask in asked:
-        if not mask.any():
+    for role, held_out in fold.held_out.items():
+        if len(held_out) == 0:
             continue
-        scored = examples.take(_whole_captures(examples, np.flatnonzero(mask)))
-        scores = learner.score(head, scored.flows, len(classes))
-        nearest = classes[scores.logits.argmax(axis=1)]
+        step = math.ceil(len(held_out) / MOST_SCORED)
+        asked = held_out.take(np.arange(0, len(held_out), step))
+        scores = learner.score(head, asked.flows, len(classes))
         parts.append(
             HeldOutScores(
-                roles=np.full(len(scored), role),
-                labels=scored.labels,
-                captures=scored.captures,
+                roles=np.full(len(asked), role),
+                labels=asked.labels,
+                captures=asked.captures,
                 evidence=scores.measures,
-                nearest=nearest,
+                nearest=classes[scores.logits.argmax(axis=1)],
                 gaps=logit_gaps(scores.logits),
             )
         )
     return parts
-
-
-def _whole_captures(examples: Examples, rows: Array) -> Array:
-    """Return at most about `MOST_SCORED` of the rows: as many of each class, in whole captures."""
-    if len(rows) <= MOST_SCORED:
-        return rows
-    rows = rows[np.lexsort((examples.captures[rows], examples.labels[rows]))]
-    labels = examples.labels[rows]
-    places = np.arange(len(rows)) - np.searchsorted(labels, labels)
-    return np.asarray(rows[places <= MOST_SCORED // len(np.unique(labels))])

@@ -25,12 +25,13 @@ LIKE_KIND = 0.5
 # A class turns away flows that are less close than nearly all of its own. Alone it spares 60% of
 # its own, and more with every other source that the threshold was measured on.
 OWN_TURNED_AWAY = 0.4
-OWN_ALLOWANCE = 0.9
+OWN_ALLOWANCE = 0.85
 LEAST_OWN_FLOWS = 3
 HIGHEST_OWN_THRESHOLD = 0.85
 BETTER_BY = 0.1  # in known flows named, for a later measure of evidence to be taken
 # A flow with this chance supports its class by a half.
 HALF_SUPPORT = 0.005
+GROUP_GAIN = 1.4  # unknown flows of one source are alike, but seldom point to one class
 
 
 class Prior(NamedTuple):
@@ -45,7 +46,7 @@ class Calibration:
     sharpness: Array  # one factor, on the logits
     measure: Array  # one number: which of the method's measures of evidence is used
     curve: Array  # a threshold for each of LEVELS; empty where nothing could be measured
-    class_factors: Array  # on the evidence for each class, at most 1
+    class_extras: Array  # the evidence that each class asks for beyond the curve
     known_named: Array  # the share named right at each level; empty without held-out flows
     flow_counts: Array  # of each role, as they were held out
     source_counts: Array  # likewise: classes, but captures for known flows and the background
@@ -54,21 +55,23 @@ class Calibration:
         """Return the share of unknown flows that show as much evidence as each of these."""
         if len(self.curve) == 0:
             return np.ones(len(nearest))
-        return chances_on(self.curve, measures[:, self.measure[0]] * self.class_factors[nearest])
+        return chances_on(self.curve, measures[:, self.measure[0]] - self.class_extras[nearest])
 
     def group_chance(self, summed_support: Array, flow_count: Array) -> Array:
         """Return the share of unknown groups whose flows give a class this much `support`.
 
-        It rests on the mean, so a long group gathers nothing, and a group of one flow, or of
-        copies of it, has that flow's chance.
+        It rests on the mean, so a long group gathers no more than `GROUP_GAIN`, and a group of one
+        flow has that flow's chance.
         """
-        mean = (summed_support / np.maximum(flow_count, 1)).clip(1e-9, 1)
-        return np.asarray((HALF_SUPPORT * (1 / mean - 1)).clip(LEVELS[-1], 1))
+        counts = np.maximum(flow_count, 1)
+        mean = (summed_support / counts).clip(1e-9, 1)
+        gain = GROUP_GAIN - (GROUP_GAIN - 1) / np.sqrt(counts)
+        return np.asarray((HALF_SUPPORT * (1 / mean - 1) / gain).clip(LEVELS[-1], 1))
 
     def for_classes(self, class_count: int) -> "Calibration":
         """Return this calibration for a model to which a few classes were added."""
-        added = np.ones(class_count - len(self.class_factors))
-        return replace(self, class_factors=np.concatenate([self.class_factors, added]))
+        added = np.zeros(class_count - len(self.class_extras))
+        return replace(self, class_extras=np.concatenate([self.class_extras, added]))
 
     def to_arrays(self) -> Tensors:
         return dict(vars(self))
@@ -80,7 +83,7 @@ class Calibration:
             "sharpness": {1},
             "measure": {1},
             "curve": {0, len(LEVELS)},
-            "class_factors": {class_count},
+            "class_extras": {class_count},
             "known_named": {0, len(LEVELS)},
             "flow_counts": {len(Role)},
             "source_counts": {len(Role)},
@@ -96,7 +99,7 @@ class Calibration:
             and found.measure.dtype.kind == "i"
             and 0 <= found.measure[0] < measure_count
             and (np.diff(found.curve) >= 0).all()
-            and ((found.class_factors > 0) & (found.class_factors <= 1)).all()
+            and (found.class_extras >= 0).all()
         )
         if not is_sound:
             raise ValueError("its calibration is out of range")
@@ -135,7 +138,7 @@ def _calibration_on(
         sharpness=np.array([sharpness]),
         measure=np.array([measure]),
         curve=np.empty(0) if curve is None else curve,
-        class_factors=np.ones(class_count),
+        class_extras=np.zeros(class_count),
         known_named=np.empty(0),
         flow_counts=np.array([len(part) for part in by_role]),
         source_counts=np.array([len(np.unique(_sources(held, role))) for role in Role]),
@@ -143,10 +146,12 @@ def _calibration_on(
     known = by_role[Role.KNOWN]
     if curve is None or len(known) == 0:
         return calibration
+    source_count = class_count + calibration.source_counts[Role.BACKGROUND]
+    own = _own_thresholds(known, measure, class_count, source_count)
     if prior is not None:
-        source_count = class_count + calibration.source_counts[Role.BACKGROUND]
-        own = _own_thresholds(known, measure, class_count, source_count)
-        calibration = replace(calibration, class_factors=curve[USUAL] / own.clip(min=curve[USUAL]))
+        own = own.clip(max=HIGHEST_OWN_THRESHOLD)
+    allowance = 1.0 if source_count == 1 else OWN_ALLOWANCE
+    calibration = replace(calibration, class_extras=allowance * (own - curve[USUAL]).clip(min=0))
     return replace(calibration, known_named=_known_named(calibration, known))
 
 
@@ -170,6 +175,7 @@ def _negatives(held: HeldOutScores, measure: int, prior_curve: Array | None) -> 
         of(Role.OTHER_CLASS, FLOWS_A_CLASS),
         replace(of(Role.BACKGROUND, FLOWS_A_CAPTURE), are_chosen=True),
         replace(of(Role.BASE_CLASS, FLOWS_A_BASE_CLASS), likeness=likeness),
+        replace(of(Role.MADE_UP, 1.0), likeness=0.0),
     ]
 
 
@@ -180,14 +186,13 @@ def _own_thresholds(
 
     Where they all run through one tunnel or one handshake, so may what is unknown.
     """
-    thresholds = np.zeros(class_count)
+    thresholds = np.full(class_count, -np.inf)
     order = np.argsort(known.labels, kind="stable")
     labels, starts = np.unique(known.labels[order], return_index=True)
     for label, own in zip(labels, np.split(known.evidence[order, measure], starts[1:])):
         if len(own) >= LEAST_OWN_FLOWS:
             thresholds[label] = np.quantile(own, OWN_TURNED_AWAY / source_count)
-    allowance = 1.0 if source_count == 1 else OWN_ALLOWANCE
-    return (allowance * thresholds).clip(max=HIGHEST_OWN_THRESHOLD)
+    return thresholds
 
 
 def _known_named(calibration: Calibration, known: HeldOutScores) -> Array:

@@ -40,7 +40,7 @@ class Expectation:
         )
         if self.is_across_captures:
             return sentence
-        return f"{sentence} Few classes have a second capture to hold out, so it may be fewer."
+        return f"{sentence} That is rough, since there was no second capture to hold out."
 
     def _unknown_sentence(self) -> str:
         counts = {
@@ -63,7 +63,7 @@ def expectation_of(calibration: Calibration, false_alarms: float) -> Expectation
             np.interp(-np.log(false_alarms), -np.log(LEVELS), calibration.known_named)
         )
     flow_counts = calibration.flow_counts.tolist()
-    class_count = len(calibration.class_factors)
+    class_count = len(calibration.class_extras)
     return Expectation(
         false_alarms=false_alarms,
         can_name=len(calibration.curve) > 0,

@@ -19,6 +19,7 @@ class Role(IntEnum):
     BACKGROUND = 2
     BASE_CLASS = 3  # of a class that the model was trained on, and no longer names
     BASE_UNAIDED = 4  # the same, to a head that had no background at all
+    MADE_UP = 5
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ MOST_IN_TAIL = 50
 # them show, and keeps DOUBT / k² of the prior when it falls.
 SLACK = 2.0
 DOUBT = 3.0
+DEVIATIONS_IN_DOUBT = 3.0  # what takes the prior's place for a method that has none
 # However low one set of negatives puts the curve, no other set passes this many times a level.
 MOST_EXCESS = 2.5
 # Unknown flows of a kind reach about this many times the median evidence of that kind.
@@ -85,9 +86,9 @@ def threshold_curve(samples: Sequence[Negatives], prior: Array | None) -> Array 
 def _enough(sample: Negatives, prior: Array | None) -> Array:
     """Return a curve that these negatives show to be high enough."""
     curve = sample.passed_by(LEVELS**2 / (LEVELS + (1 - LEVELS) / sample.worth))
-    if prior is None:
-        return curve
     doubt = 0.0 if sample.are_chosen else min(DOUBT / sample.source_count**2, 1.0)
+    if prior is None:
+        return np.asarray(curve + DEVIATIONS_IN_DOUBT * doubt * sample.evidence.std())
     lowered = curve.clip(min=LEAST_THRESHOLD) ** (1 - doubt) * prior**doubt
     return np.asarray(sample.likeness * lowered + (1 - sample.likeness) * prior)
 
