@@ -88,16 +88,20 @@ def test_logistic_regression_agrees_with_scikit_learn():
     [neural.Linear, neural.BatchedLinear, neural.ClassEmbeddings, neural.BatchedClassEmbeddings],
 )
 def test_a_trained_head_agrees_with_training_each_episode_alone(kind):
-    head, (support, queries) = kind(None), episodes(6)
+    head, (support, queries) = kind(encoder_of("baseline")), episodes(6)
     by_cosine = issubclass(kind, neural.ClassEmbeddings)
     for own, asked, found in zip(support, queries, scores_of(head, support, queries)):
         start = functional.normalize(by_class(own, lambda rows: rows.mean(0))) * by_cosine
         weight, bias = start.requires_grad_(), torch.zeros(3, requires_grad=True)
+        log_norms = torch.zeros(3, requires_grad=True)
 
-        def logits(rows, weight=weight, bias=bias):
-            return 2 * cosine(rows[:, None], weight) if by_cosine else rows @ weight.T + bias
+        def logits(rows, weight=weight, bias=bias, log_norms=log_norms):
+            if by_cosine:
+                return 2 * log_norms.exp() * cosine(rows[:, None], weight)
+            return rows @ weight.T + bias
 
-        optimiser = torch.optim.Adam([weight, bias], head.rate)
+        groups = [{"params": [weight, bias]}, {"params": [log_norms], "lr": 0.02}]
+        optimiser = torch.optim.Adam(groups, head.rate)
         for _ in range(head.least_steps):
             optimiser.zero_grad()
             functional.cross_entropy(logits(own), LABELS, reduction="sum").backward()
@@ -137,7 +141,7 @@ def test_maml_agrees_with_plain_descent_and_is_of_second_order():
 def test_each_first_stage_agrees_with_a_plain_computation(method, monkeypatch):
     learner, inputs = new_learner(method, Options(), Settings()), episodes(4, 32)[0][0]
     stage = learner.stages[0]
-    objective = stage.objective(stages.Workshop(learner.encoder, None, inputs, LABELS, 3), stage)
+    objective = stage.objective(stages.TrainingContext(learner.encoder, None, inputs, LABELS, 3))
     copies, masked = (
         torch.cat([inputs, inputs * 0.9]),
         torch.arange(24 * 128).view(24, 4, 32) % 3 == 0,
@@ -191,4 +195,4 @@ def test_the_networks_have_the_papers_sizes(unknown):
 
     assert size("baseline") == 529_128
     assert 1_320_000 < size("baseline", network="cnn4") < 1_340_000
-    assert size("cl-metaflow") == 4 * (33 * 512 + 513 * 256)
+    assert size("cl-metaflow", view_encoder="plain") == 4 * (33 * 512 + 513 * 256)

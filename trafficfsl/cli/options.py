@@ -59,7 +59,21 @@ _TRAINING = (
     labels,
     click.option("--max-flows", type=int, help="Sample each class past this.  [default: 20000]"),
     click.option(
+        "--learning-rate",
+        type=float,
+        help="Networks: of every stage.  [default: the paper's, raised for a short schedule]",
+    ),
+    click.option(
+        "--batch-size", type=int, help="Networks: flows a step.  [default: 128; for CNNs 256]"
+    ),
+    click.option(
         "--views", metavar="flow,temporal,...", help="View methods: use only these views."
+    ),
+    click.option(
+        "--view-encoder",
+        metavar="plain|waves",
+        help="View methods: the paper's, or one that also tells exact sizes apart.  "
+        "[default: waves for cl-metaflow, else plain]",
     ),
     click.option("--network", metavar="cnn2|cnn4", help="CNN methods.  [default: cnn2]"),
     click.option(
@@ -73,8 +87,14 @@ _TRAINING = (
         metavar="NAME,...",
         help="Contrastive CNNs: of flip, shuffle, occlude, noise (the default four), loss and rtt.",
     ),
-    click.option("--supcon-mean", metavar="inside|outside", help="Of SupCon's logarithm."),
-    click.option("--supcon-views", metavar="pooled|each", help="One loss, or one for each view."),
+    click.option(
+        "--supcon-mean", metavar="inside|outside", help="Of SupCon's logarithm.  [default: outside]"
+    ),
+    click.option(
+        "--supcon-views",
+        metavar="pooled|each",
+        help="One loss, or one for each view.  [default: each]",
+    ),
     click.option("--train-ways", type=int, help="Classes in a training episode."),
     click.option("--train-shots", type=int, help="Shots in a training episode.  [default: 5]"),
     click.option("--max-depth", type=int, help="Of the forest's trees.  [default: no limit]"),

@@ -43,7 +43,20 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
     if description["method"] == "fingerprint":  # its head had no index of the enrolled flows
         del new_groups["head"]
     added = {"retired": [], "enrolments": {"1": Origin.FIT}, "false_alarms": DEFAULT_FALSE_ALARMS}
-    return StoredModel(description | added, new_groups)
+    return _networks_of_format_1(StoredModel(description | added, new_groups))
+
+
+def _networks_of_format_1(stored: StoredModel) -> StoredModel:
+    """Format 1 had only the plain view encoder, and cosine heads without a norm for each class."""
+    description, groups = stored
+    method = description["method"]
+    options = description["options"] | {"view_encoder": "plain"}
+    if method.startswith(("cl-metaflow", "supcon-finetune")):
+        options["supcon_mean"] = options["supcon_mean"] or "inside"
+    if "-classemb" in method:
+        head = groups["head"] | {"log_scales": np.zeros_like(groups["head"]["weight"][..., :1])}
+        groups = groups | {"head": head}
+    return StoredModel(description | {"options": options}, groups)
 
 
 MIGRATIONS = {1: _from_format_1}

@@ -7,14 +7,17 @@ PAPER_METHODS = {
     # The first paper, on the four views. A stage's first figure is its epochs in the paper.
     "cl-metaflow": Method(
         "Views: SupCon, then episodes of prototypes",
-        lambda n: n.Composition(n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Prototypes)),
+        lambda n: n.Composition(
+            n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Prototypes, n.MetaFlowOptions)),
     "cl-metaflow-attention": Method(
         "Views: cl-metaflow, with the views summed by attention",
         lambda n: n.Composition(
-            n.AttentionEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Prototypes)),
+            n.AttentionEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Prototypes,
+            n.MetaFlowOptions)),
     "cl-metaflow-adapter": Method(
         "Views: cl-metaflow, with a network in place of the distance",
-        lambda n: n.Composition(n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Adapter)),
+        lambda n: n.Composition(
+            n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Adapter, n.MetaFlowOptions)),
     "protonet": Method(
         "Views: episodes of prototypes, from scratch",
         lambda n: n.Composition(n.ViewEncoder, (n.Episodic(100),), n.Prototypes)),

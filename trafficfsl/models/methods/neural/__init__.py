@@ -1,12 +1,6 @@
 """The encoders, stages and heads from which the table of methods composes the papers' methods."""
 
 from trafficfsl.models.methods.neural.adaptation import Adaptation
-from trafficfsl.models.methods.neural.encoders import (
-    AttentionEncoder,
-    Cnn,
-    FirstPackets,
-    ViewEncoder,
-)
 from trafficfsl.models.methods.neural.heads import (
     Adapter,
     CosinePrototypes,
@@ -24,6 +18,8 @@ from trafficfsl.models.methods.neural.linear_heads import (
     LogisticRegression,
 )
 from trafficfsl.models.methods.neural.monolithic import Monolithic
+from trafficfsl.models.methods.neural.options import MetaFlowOptions
+from trafficfsl.models.methods.neural.series_encoders import Cnn, FirstPackets
 from trafficfsl.models.methods.neural.stages import (
     CosineCrossEntropy,
     CrossEntropy,
@@ -35,6 +31,7 @@ from trafficfsl.models.methods.neural.stages import (
     SupCon,
     ViewSupCon,
 )
+from trafficfsl.models.methods.neural.view_encoders import AttentionEncoder, ViewEncoder
 
 __all__ = [
     "Adaptation",
@@ -54,6 +51,7 @@ __all__ = [
     "Linear",
     "LogisticRegression",
     "MaskedContrast",
+    "MetaFlowOptions",
     "Monolithic",
     "NearestByL1",
     "NearestNeighbour",

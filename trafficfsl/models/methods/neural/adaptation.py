@@ -10,9 +10,11 @@ from torch.nn import functional
 from trafficfsl.models.methods.neural.encoders import Encoder
 from trafficfsl.models.methods.neural.heads import Head, State
 
-STEPS, RATE = 5, 0.01
+STEPS = 5
+RATE = 0.01
 MOST_SHOTS = 200
-WEIGHT, BIAS = "classifier_weight", "classifier_bias"
+WEIGHT = "classifier_weight"
+BIAS = "classifier_bias"
 
 
 class Adaptation(Head):
@@ -31,14 +33,14 @@ class Adaptation(Head):
 
     def _logits(self, state: State, inputs: Tensor) -> Tensor:
         own = {name: value for name, value in state.items() if name not in (WEIGHT, BIAS)}
-        return functional.linear(
-            functional_call(self.encoder[0], own, inputs), state[WEIGHT], state[BIAS]
-        )
+        embeddings = functional_call(self.encoder[0], own, inputs)
+        return functional.linear(embeddings, state[WEIGHT], state[BIAS])
 
     def fit(self, support: Tensor, labels: Tensor, ways: int) -> State:
         encoder = self.encoder[0].eval()
         rows = torch.cat([(labels == way).nonzero()[:MOST_SHOTS, 0] for way in range(ways)])
-        support, labels = support[:, rows], labels[rows]
+        support = support[:, rows]
+        labels = labels[rows]
         weights = 1 / labels.bincount(minlength=ways).clamp(min=1)
 
         def loss(state: State, inputs: Tensor) -> Tensor:

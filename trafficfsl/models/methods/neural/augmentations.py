@@ -14,7 +14,8 @@ from trafficfsl.models.data.packet_matrix import DIRECTION, GAP
 
 LOSS_RATE = 0.1
 RTT_FACTOR = 3.0  # at most, either way
-DROPPED_FEATURES, FEATURE_NOISE = 0.15, 0.1
+DROPPED_FEATURES = 0.15
+FEATURE_NOISE = 0.1
 
 
 def _reordered(series: Tensor, keys: Tensor) -> Tensor:
@@ -49,9 +50,12 @@ def rtt(series: Tensor, blank: Tensor, factor: Tensor) -> Tensor:
     if series.shape[2] <= GAP:
         return series
     turns = series[..., DIRECTION].diff(dim=1, prepend=series[:, :1, DIRECTION]) != 0
-    shift = (2 * torch.rand_like(series[:, :1, 0]) - 1) * math.log(RTT_FACTOR) * factor[GAP]
-    changed, gaps = series.clone(), series[..., GAP]
-    changed[..., GAP] = (gaps + shift * (turns & (gaps > blank[GAP]))).maximum(blank[GAP])
+    log_stretch = (2 * torch.rand_like(series[:, :1, 0]) - 1) * math.log(RTT_FACTOR)
+    shift = log_stretch * factor[GAP]
+    gaps = series[..., GAP]
+    is_round_trip = turns & (gaps > blank[GAP])
+    changed = series.clone()
+    changed[..., GAP] = (gaps + shift * is_round_trip).maximum(blank[GAP])
     return changed
 
 
@@ -60,7 +64,8 @@ AUGMENTATIONS = {change.__name__: change for change in (flip, shuffle, occlude, 
 
 def augment_series(series: Tensor, names: Sequence[str], blank: Tensor, factor: Tensor) -> Tensor:
     """Give each flow one of the augmentations, or none, at random."""
-    versions = torch.stack([series, *(AUGMENTATIONS[n](series, blank, factor) for n in names)])
+    changed = [AUGMENTATIONS[name](series, blank, factor) for name in names]
+    versions = torch.stack([series, *changed])
     chosen = torch.randint(len(versions), (len(series),), device=series.device)
     return versions[chosen, torch.arange(len(series), device=series.device)]
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,9 +16,10 @@ from trafficfsl.models.data.requirements import InputRequirements
 from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.methods.neural import training
 from trafficfsl.models.methods.neural.encoders import Encoder
-from trafficfsl.models.methods.neural.heads import Head
+from trafficfsl.models.methods.neural.heads import Adapter, Head
 from trafficfsl.models.methods.neural.options import NeuralOptions
-from trafficfsl.models.methods.neural.stages import Episodic, Stage, Workshop
+from trafficfsl.models.methods.neural.stages import Episodic, Stage, train_stages
+from trafficfsl.models.methods.neural.threads import sharing_cores
 from trafficfsl.models.options import Options
 from trafficfsl.table.settings import Settings
 
@@ -28,18 +29,18 @@ VALUES_AT_ONCE = 1 << 23
 
 @dataclass(frozen=True)
 class Composition:
+    """Makes the learner of one row of the table of methods."""
+
     encoder: type[Encoder]
     stages: tuple[Stage, ...]
     head: type[Head]
-    options_type: ClassVar[type[Options]] = NeuralOptions
+    options_type: type[NeuralOptions] = NeuralOptions
 
     @property
     def option_names(self) -> list[str]:
-        own = [
-            *self.encoder.option_names,
-            *(n for stage in self.stages for n in stage.option_names),
-        ]
-        return [*(field.name for field in dataclasses.fields(Options)), *own]
+        common = [field.name for field in dataclasses.fields(Options)]
+        of_stages = [name for stage in self.stages for name in stage.option_names]
+        return list(dict.fromkeys([*common, *self.encoder.option_names, *of_stages]))
 
     def __call__(self, options: NeuralOptions, settings: Settings) -> "NeuralLearner":
         return NeuralLearner(self, options, settings)
@@ -53,26 +54,6 @@ def to_tensors(arrays: Tensors, device: torch.device) -> dict[str, Tensor]:
     return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 
-def train_stages(
-    stages: tuple[Stage, ...],
-    encoder: Encoder,
-    head: Head | None,
-    examples: Examples,
-    held_out: Array,
-) -> Workshop:
-    encoder.fit_scaler(examples.flows.take(np.flatnonzero(~held_out)))
-    inputs = encoder.inputs(examples.flows)
-    labels = torch.from_numpy(examples.labels.astype(np.int64)).to(inputs.device)
-    shop = Workshop(encoder, head, inputs, labels, examples.class_count)
-    with training.seeded(encoder.options.seed):
-        for stage in stages:
-            objective = stage.objective(shop, stage).to(inputs.device)
-            rate, title = stage.rate or encoder.learning_rate, f"Training ({type(stage).__name__})"
-            training.run(objective, stage, rate, held_out, encoder.options, title)
-            shop.earlier.append(objective)
-    return shop
-
-
 class NeuralLearner(Learner):
     options: NeuralOptions
 
@@ -81,7 +62,8 @@ class NeuralLearner(Learner):
     ) -> None:
         self.composition = composition
         super().__init__(options, settings)
-        self.stages, self.device = composition.stages, training.choose_device(options.device)
+        self.stages = composition.stages
+        self.device = training.choose_device(options.device)
         with training.seeded(options.seed):
             self.encoder = composition.encoder(options, self.reader)  # type: ignore[call-arg]
             self.head = composition.head(self.encoder)
@@ -89,7 +71,15 @@ class NeuralLearner(Learner):
         self.network.to(self.device).eval()
         self.encoder_key: object = None
         if not any(isinstance(stage, Episodic) for stage in composition.stages):
-            self.encoder_key = (composition.encoder, composition.stages)
+            self.encoder_key = (composition.encoder, composition.stages, options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Travel as NumPy arrays, so that a Dask worker needs no GPU and picks its own device."""
+        arguments = self.composition, training.for_another_machine(self.options), self.settings
+        return type(self), arguments, to_arrays(self.network.state_dict())
+
+    def __setstate__(self, weights: Tensors) -> None:
+        self.restore(weights)
 
     def requirements(self) -> InputRequirements:
         of_encoder = self.composition.encoder.requirements(self.options, self.settings)
@@ -112,28 +102,35 @@ class NeuralLearner(Learner):
     def _for_head(self, flows: Flows) -> Tensor:
         return self.encoder.inputs(flows) if self.head.adapts_encoder else self._embed(flows)
 
+    @sharing_cores()
     def embed(self, flows: Flows) -> Array:
         return self._embed(flows).cpu().numpy()
 
+    @sharing_cores()
     @torch.no_grad()
     def fit_head(self, examples: Examples) -> Tensors:
         labels = torch.from_numpy(examples.labels.astype(np.int64)).to(self.device)
         support = self._for_head(examples.flows)[None]
         return to_arrays(self.head.fit(support, labels, examples.class_count))
 
+    @sharing_cores()
     @torch.no_grad()
     def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
         state = to_tensors(head, self.device)
-        compared = max(len(head.get("labels", ())), 128 * class_count)
-        parts = self._for_head(flows).split(min(VALUES_AT_ONCE // compared + 1, FLOWS_AT_ONCE))
+        # A flow is compared with every enrolled one, or passes a hidden layer for every class.
+        values_a_flow = max(len(head.get("labels", ())), Adapter.HIDDEN * class_count)
+        at_once = min(VALUES_AT_ONCE // values_a_flow + 1, FLOWS_AT_ONCE)
+        parts = self._for_head(flows).split(at_once)
         scores = [self.head.score(state, part[None], class_count)[0] for part in parts]
         return Scores(torch.cat(scores).cpu().numpy())
 
+    @sharing_cores()
     @torch.no_grad()
     def episode_logits(self, flows: Flows, support: Array, queries: Array, ways: int) -> Array:
         """Embeds each flow once, however many episodes it is in."""
         used, positions = np.unique(np.hstack([support, queries]), return_inverse=True)
-        vectors, enrolled = self._for_head(flows.take(used)), support.shape[1]
+        vectors = self._for_head(flows.take(used))
+        enrolled = support.shape[1]
         rows = torch.from_numpy(positions.reshape(len(support), -1)).to(self.device)
         labels = torch.arange(ways, device=self.device).repeat_interleave(enrolled // ways)
         at_once = VALUES_AT_ONCE // (rows.shape[1] * vectors[0].numel()) + 1

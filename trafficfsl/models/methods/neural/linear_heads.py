@@ -4,15 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from trafficfsl.models.methods.neural.encoders import Encoder
 from trafficfsl.models.methods.neural.heads import Head, State, class_means
-
-MANY_CLASSES = 200
-
-
-def cosine_logits(vectors: Tensor, weight: Tensor) -> Tensor:
-    """Baseline++'s scaled cosines to the class embeddings `weight` (..., classes, width)."""
-    scale = 2 if weight.shape[-2] <= MANY_CLASSES else 10
-    return scale * functional.normalize(vectors, dim=-1) @ functional.normalize(weight, dim=-1).mT
+from trafficfsl.models.methods.neural.layers import LOG_SCALES, SCALE_RATE, cosine_logits
 
 
 def _summed_loss(logits: Tensor, labels: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -32,14 +26,15 @@ def _class_weights(labels: Tensor, ways: int) -> Tensor:
 class Linear(Head):
     """A softmax layer, trained by Adam with every class weighing the same."""
 
-    rate, batch_size, least_steps, passes = 1e-2, 1024, 100, 10
+    rate = 1e-2
+    batch_size = 1024
+    least_steps = 100
+    passes = 10
 
     def start(self, support: Tensor, labels: Tensor, ways: int) -> State:
         episodes, _, width = support.shape
-        weight, bias = (
-            support.new_zeros(episodes, ways, width),
-            support.new_zeros(episodes, 1, ways),
-        )
+        weight = support.new_zeros(episodes, ways, width)
+        bias = support.new_zeros(episodes, 1, ways)
         return {"weight": weight, "bias": bias}
 
     def score(self, state: State, queries: Tensor, ways: int) -> Tensor:
@@ -48,32 +43,46 @@ class Linear(Head):
     @torch.enable_grad()
     def fit(self, support: Tensor, labels: Tensor, ways: int) -> State:
         state = _trainable(self.start(support, labels, ways))
-        optimiser = torch.optim.Adam(state.values(), self.rate, fused=True)
+        groups = [
+            {"params": [value], "lr": SCALE_RATE if name == LOG_SCALES else self.rate}
+            for name, value in state.items()
+        ]
+        optimiser = torch.optim.Adam(groups, fused=True)
         order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
         supports = support[:, order].split(self.batch_size, dim=1)
-        targets, weights = labels[order].split(self.batch_size), _class_weights(labels, ways)
+        targets = labels[order].split(self.batch_size)
+        weights = _class_weights(labels, ways)
         for step in range(max(self.least_steps, self.passes * len(targets))):
-            logits = self.score(state, supports[step % len(targets)], ways)
+            batch = step % len(targets)
+            logits = self.score(state, supports[batch], ways)
             optimiser.zero_grad()
-            _summed_loss(logits, targets[step % len(targets)], weights).backward()
+            _summed_loss(logits, targets[batch], weights).backward()
             optimiser.step()
         return {name: value.detach() for name, value in state.items()}
 
 
 class ClassEmbeddings(Linear):
-    """Baseline++: a vector for each class, compared by cosine."""
+    """Baseline++: a vector and a norm for each class, compared by cosine."""
 
     def start(self, support: Tensor, labels: Tensor, ways: int) -> State:
-        return {"weight": functional.normalize(class_means(support, labels, ways), dim=-1)}
+        weight = functional.normalize(class_means(support, labels, ways), dim=-1)
+        return {"weight": weight, LOG_SCALES: support.new_zeros(len(support), ways, 1)}
 
     def score(self, state: State, queries: Tensor, ways: int) -> Tensor:
-        return cosine_logits(queries, state["weight"])
+        return cosine_logits(queries, state["weight"], state[LOG_SCALES])
 
 
 class BatchedLinear(Linear):
     """With the batches and the rate of the second paper's monolithic training."""
 
-    rate, batch_size, least_steps, passes = 1e-3, 64, 300, 20
+    rate = 1e-3
+    batch_size = 64
+    least_steps = 300
+    passes = 20
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder)
+        self.batch_size = encoder.options.batch_size or self.batch_size
 
 
 class BatchedClassEmbeddings(ClassEmbeddings, BatchedLinear):
@@ -92,12 +101,14 @@ class LogisticRegression(Linear):
         optimiser = torch.optim.LBFGS(
             list(state.values()), max_iter=100, history_size=10, line_search_fn="strong_wolfe"
         )
-        unit, weights = functional.normalize(support, dim=-1), _class_weights(labels, ways)
+        unit = functional.normalize(support, dim=-1)
+        weights = _class_weights(labels, ways)
 
         def objective() -> Tensor:
             optimiser.zero_grad()
-            loss = _summed_loss(Linear.score(self, state, unit, ways), labels, weights)
-            (loss := loss + state["weight"].square().sum() / 2).backward()
+            penalty = state["weight"].square().sum() / 2
+            loss = _summed_loss(Linear.score(self, state, unit, ways), labels, weights) + penalty
+            loss.backward()
             return loss.detach()
 
         optimiser.step(objective)

@@ -36,7 +36,10 @@ def supcon_loss(
 
 def distillation_loss(student: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
     """Equal parts of cross-entropy and of divergence from the teacher's softened logits (RFS)."""
-    soft = [(logits / DISTILLATION_TEMPERATURE).log_softmax(dim=1) for logits in (student, teacher)]
-    divergence = functional.kl_div(soft[0], soft[1], reduction="batchmean", log_target=True)
+    soft_student = (student / DISTILLATION_TEMPERATURE).log_softmax(dim=1)
+    soft_teacher = (teacher / DISTILLATION_TEMPERATURE).log_softmax(dim=1)
+    divergence = functional.kl_div(
+        soft_student, soft_teacher, reduction="batchmean", log_target=True
+    )
     hard = functional.cross_entropy(student, labels)
     return (hard + divergence * DISTILLATION_TEMPERATURE**2) / 2

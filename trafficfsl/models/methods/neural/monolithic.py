@@ -1,6 +1,7 @@
 """The second paper's reference: a CNN trained from scratch on the enrolled flows alone."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,29 +14,36 @@ from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.requirements import InputRequirements
 from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.methods.neural import training
-from trafficfsl.models.methods.neural.encoders import Cnn
-from trafficfsl.models.methods.neural.learner import (
-    FLOWS_AT_ONCE,
-    to_arrays,
-    to_tensors,
-    train_stages,
-)
+from trafficfsl.models.methods.neural.learner import FLOWS_AT_ONCE, to_arrays, to_tensors
+from trafficfsl.models.methods.neural.objectives import ClassifierObjective
 from trafficfsl.models.methods.neural.options import NeuralOptions
-from trafficfsl.models.methods.neural.stages import Classifying, CrossEntropy
+from trafficfsl.models.methods.neural.series_encoders import Cnn
+from trafficfsl.models.methods.neural.stages import CrossEntropy, train_stages
+from trafficfsl.models.methods.neural.threads import sharing_cores
 from trafficfsl.models.options import Options
 from trafficfsl.table.settings import Settings
 
+STAGE = CrossEntropy(paper_epochs=200)
 HELD_OUT_SHARE = 0.1
+LEAST_FLOWS_TO_SPARE = 100  # a smaller class is trained on whole
 
 
 class Monolithic(Learner):
     options_type = NeuralOptions
     options: NeuralOptions
-    option_names = (*(field.name for field in dataclasses.fields(Options)), *Cnn.option_names)
+    option_names = (
+        *(field.name for field in dataclasses.fields(Options)),
+        *Cnn.option_names,
+        *STAGE.option_names,
+    )
 
     def __init__(self, options: NeuralOptions, settings: Settings) -> None:
         super().__init__(options, settings)
         self.device = training.choose_device(options.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Let a Dask worker pick its own device."""
+        return type(self), (training.for_another_machine(self.options), self.settings)
 
     def requirements(self) -> InputRequirements:
         return Cnn.requirements(self.options, self.settings)
@@ -51,12 +59,14 @@ class Monolithic(Learner):
 
     def fit_head(self, examples: Examples) -> Tensors:
         chance = np.random.default_rng(self.options.seed).random(len(examples))
-        plenty = examples.counts[examples.labels] * HELD_OUT_SHARE >= training.LEAST_HELD_OUT / 3
-        encoder, held_out = self._new_encoder(), (chance < HELD_OUT_SHARE) & plenty
-        trained = train_stages((CrossEntropy(200),), encoder, None, examples, held_out).earlier[0]
-        assert isinstance(trained, Classifying)
+        can_be_spared = examples.counts[examples.labels] >= LEAST_FLOWS_TO_SPARE
+        held_out = (chance < HELD_OUT_SHARE) & can_be_spared
+        encoder = self._new_encoder()
+        (trained,) = train_stages((STAGE,), encoder, None, examples, held_out).finished
+        assert isinstance(trained, ClassifierObjective)
         return to_arrays(nn.Sequential(encoder, trained.classifier).state_dict())
 
+    @sharing_cores()
     @torch.no_grad()
     def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
         encoder = self._new_encoder()

@@ -1,11 +1,14 @@
 """The one training loop."""
 
+import collections
 import contextlib
 import copy
+import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -16,17 +19,26 @@ from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
 from trafficfsl.models.options import Options
 
+OptionsType = TypeVar("OptionsType", bound=Options)
+
 FASTEST_RATE = 1e-3
 PATIENCE = 3
 LEAST_HELD_OUT = 30  # flows; fewer say nothing of when to stop
 HELD_OUT_BATCHES = 20
-LEAST_STEPS, LONGEST_EPOCH = 10, 100_000  # the second in flows, on the default schedule
+LEAST_STEPS = 10  # in an epoch
+LONGEST_EPOCH_FLOWS = 100_000  # on the default schedule
+BLIND_SHORTENING = 6  # of the default schedule, where no held-out flows can stop it
 
 
 def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise TrafficError("PyTorch finds no CUDA device. Use --device auto or cpu.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def for_another_machine(options: OptionsType) -> OptionsType:
+    """Return options that do not ask for this machine's GPU."""
+    return dataclasses.replace(options, device="auto") if options.device == "cuda" else options
 
 
 @contextlib.contextmanager
@@ -43,9 +55,11 @@ def seeded(seed: int) -> Iterator[None]:
 
 def low_precision(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     """Use bfloat16 where the processor has instructions for it; emulated, it is slower."""
-    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    enabled = native if device.type == "cpu" else torch.cuda.is_bf16_supported(False)
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    if device.type == "cpu":
+        is_native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    else:
+        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(device.type, torch.bfloat16, enabled=is_native)
 
 
 class Objective(nn.Module):
@@ -58,6 +72,10 @@ class Objective(nn.Module):
     def loss(self, batch: Any) -> Tensor:
         raise NotImplementedError
 
+    def rate_of(self, name: str, parameter: nn.Parameter, rate: float) -> float:
+        """Return a parameter's learning rate, given the stage's."""
+        return rate
+
     def end_epoch(self) -> None:
         pass
 
@@ -67,21 +85,74 @@ class Schedule:
     paper_epochs: int
     rate: float | None = None  # None: the encoder's
     halving: int | None = None  # epochs after which the rate halves
+    fastest_rate: float = FASTEST_RATE
     most_epochs: ClassVar[int] = 30  # when stopping early
-    fastest_rate: ClassVar[float] = FASTEST_RATE
+
+    def epochs(self, options: Options, stops_early: bool) -> int:
+        if options.epochs is None:
+            return self.most_epochs if stops_early else self.most_epochs // BLIND_SHORTENING
+        return self.paper_epochs if options.epochs == "paper" else int(options.epochs)
+
+    def raised_rate(self, rate: float, epochs: int) -> float:
+        """Let a shorter schedule than the paper's cover the same ground in longer strides."""
+        shortening = self.paper_epochs / max(epochs, 1)
+        return max(rate, min(rate * shortening, self.fastest_rate))
 
 
 def shuffled_batches(
     rows: Array, size: int, random: np.random.Generator, options: Options
 ) -> Sequence[Array]:
-    longest = LONGEST_EPOCH if options.epochs is None else None
-    rows = rows.repeat(2) if len(rows) == 1 else rows  # batch normalisation needs two
+    longest = LONGEST_EPOCH_FLOWS if options.epochs is None else None
+    if len(rows) == 1:  # batch normalisation needs two
+        rows = rows.repeat(2)
     batches: list[Array] = []
     while len(batches) < LEAST_STEPS:
         order = random.permutation(rows)[:longest]
+        count = max(len(order) // size, 1)
         # Equal sizes, since the processor's kernels are prepared anew for each shape.
-        batches += np.split(order[: len(order) // size * size or None], max(len(order) // size, 1))
+        batches += np.split(order[: count * size], count)
     return batches
+
+
+class EarlyStopping:
+    """Keeps the weights of the epoch with the lowest loss on the held-out rows."""
+
+    def __init__(self, objective: Objective, rows: Array) -> None:
+        self._objective = objective
+        self._rows = rows
+        self._lowest_loss = math.inf
+        self._epochs_without_gain = 0
+        self._best_weights: dict[str, Any] | None = None
+
+    @torch.no_grad()
+    def _loss(self) -> float:
+        with seeded(0):  # the same batches and augmentations each time
+            batches = self._objective.batches(self._rows, np.random.default_rng(0))
+            first = itertools.islice(batches, HELD_OUT_BATCHES)
+            return sum(self._objective.loss(batch).item() for batch in first)
+
+    def should_stop(self) -> bool:
+        """Judge the epoch that has just ended."""
+        loss = self._loss()
+        self._epochs_without_gain += 1
+        if loss < self._lowest_loss:
+            self._lowest_loss = loss
+            self._epochs_without_gain = 0
+            self._best_weights = copy.deepcopy(self._objective.state_dict())
+        return self._epochs_without_gain >= PATIENCE
+
+    def restore_best(self) -> None:
+        if self._best_weights:
+            self._objective.load_state_dict(self._best_weights)
+
+
+def _optimiser(objective: Objective, rate: float) -> torch.optim.Adam:
+    by_rate = collections.defaultdict(list)
+    for name, parameter in objective.named_parameters():
+        if parameter.requires_grad:
+            by_rate[objective.rate_of(name, parameter, rate)].append(parameter)
+    groups = [{"params": parameters, "lr": own} for own, parameters in by_rate.items()]
+    return torch.optim.Adam(groups, fused=True)
 
 
 def run(
@@ -93,21 +164,14 @@ def run(
     title: str,
 ) -> None:
     """Train for the epochs asked for or, by default, until the held-out loss stops falling."""
-    epochs = schedule.paper_epochs if options.epochs == "paper" else options.epochs
-    stops_early = epochs is None and held_out.sum() >= LEAST_HELD_OUT
-    if epochs is None:
-        epochs = schedule.most_epochs if stops_early else schedule.most_epochs // 6
-    # A shorter schedule covers the same ground in longer strides.
-    shortening = max(schedule.paper_epochs / max(int(epochs), 1), 1)
-    rate = max(rate, min(rate * shortening, schedule.fastest_rate))
-    parameters = [parameter for parameter in objective.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.Adam(parameters, rate, fused=True)
-    random, rows = np.random.default_rng(options.seed), np.flatnonzero(~held_out)
-    lowest, best_epoch, best = math.inf, 0, None
-    with progress.stage(title, int(epochs)) as advance:
-        for epoch in range(int(epochs)):
-            if schedule.halving:
-                optimiser.param_groups[0]["lr"] = rate / 2 ** (epoch // schedule.halving)
+    stops_early = options.epochs is None and bool(held_out.sum() >= LEAST_HELD_OUT)
+    epochs = schedule.epochs(options, stops_early)
+    optimiser = _optimiser(objective, schedule.raised_rate(rate, epochs))
+    stopping = EarlyStopping(objective, np.flatnonzero(held_out))
+    random = np.random.default_rng(options.seed)
+    rows = np.flatnonzero(~held_out)
+    with progress.stage(title, epochs) as advance:
+        for epoch in range(1, epochs + 1):
             objective.train()
             for batch in objective.batches(rows, random):
                 optimiser.zero_grad()
@@ -116,20 +180,14 @@ def run(
             objective.end_epoch()
             objective.eval()
             advance(1)
-            if stops_early:
-                if (loss := _held_out_loss(objective, np.flatnonzero(held_out))) < lowest:
-                    lowest, best_epoch, best = loss, epoch, copy.deepcopy(objective.state_dict())
-                elif epoch - best_epoch >= PATIENCE:
-                    break
+            if stops_early and stopping.should_stop():
+                break
+            if schedule.halving and epoch % schedule.halving == 0:
+                for group in optimiser.param_groups:
+                    group["lr"] /= 2
     objective.eval()
-    if best:
-        objective.load_state_dict(best)
-    if not all(parameter.isfinite().all() for parameter in parameters):
-        raise TrafficError(f"{title} diverged. Try another --seed, or fewer --epochs.")
-
-
-@torch.no_grad()
-def _held_out_loss(objective: Objective, rows: Array) -> float:
-    with seeded(0):  # the same batches and augmentations each time
-        batches = zip(range(HELD_OUT_BATCHES), objective.batches(rows, np.random.default_rng(0)))
-        return sum(objective.loss(batch).item() for _, batch in batches)
+    stopping.restore_best()
+    if not all(parameter.isfinite().all() for parameter in objective.parameters()):
+        raise TrafficError(
+            f"{title} diverged. Try another --seed, fewer --epochs or a lower --learning-rate."
+        )

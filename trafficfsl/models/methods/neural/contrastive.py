@@ -1,0 +1,90 @@
+"""The objectives that pull like flows together, through a projection that is then dropped."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.methods.neural.layers import Branches
+from trafficfsl.models.methods.neural.losses import supcon_loss
+from trafficfsl.models.methods.neural.objectives import FlowObjective, TrainingContext, new_decoder
+from trafficfsl.models.methods.neural.training import low_precision
+from trafficfsl.models.methods.neural.view_encoders import VIEW_EMBEDDING_WIDTH, ViewEncoder
+
+PROJECTION_HIDDEN_WIDTH = 256
+PROJECTION_WIDTH = 128
+FIRST_TEMPERATURE = 0.07
+LOWEST_TEMPERATURE = 0.025
+MASKED_SHARE = 0.5
+
+
+class SupConObjective(FlowObjective):
+    """Pulls together two augmented copies of a flow and, if supervised, the flows of a class."""
+
+    is_supervised = True
+
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
+        self.projection = self.new_projection()
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(FIRST_TEMPERATURE)))
+
+    def new_projection(self) -> Branches:
+        return Branches(1, self.encoder.width, PROJECTION_HIDDEN_WIDTH, PROJECTION_WIDTH)
+
+    def contrast(self, projections: Tensor, labels: Tensor) -> Tensor:
+        temperature = self.log_temperature.exp().clamp(min=LOWEST_TEMPERATURE)
+        return supcon_loss(projections, labels, temperature, self.options.supcon_mean == "inside")
+
+    def contrast_copies(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        if not self.is_supervised:
+            labels = torch.arange(len(labels), device=labels.device)
+        return self.contrast(self.projection(embeddings[None]), labels.repeat(2))
+
+    def batch_loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        copies = self.encoder.augmented(torch.cat([inputs, inputs]))
+        return self.contrast_copies(self.embed(copies), labels)
+
+
+class SimClrObjective(SupConObjective):
+    is_supervised = False
+
+
+class ViewSupConObjective(SupConObjective):
+    """CL-MetaFlow's first stage: a projection for each view, and a loss for each or for all."""
+
+    encoder: ViewEncoder
+
+    def new_projection(self) -> Branches:
+        view_count = len(self.options.views)
+        return Branches(view_count, VIEW_EMBEDDING_WIDTH, PROJECTION_HIDDEN_WIDTH, PROJECTION_WIDTH)
+
+    def batches(self, rows: Array, random: np.random.Generator) -> Iterator[Tensor]:
+        views_are_pairs = self.options.supcon_views == "pooled" and len(self.options.views) > 1
+        for batch in super().batches(rows, random):
+            has_pair = views_are_pairs or len(self.context.labels[batch].unique()) < len(batch)
+            yield batch if has_pair else batch.repeat(2)
+
+    def batch_loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        with low_precision(inputs.device):
+            projections = self.projection(self.encoder.each_view(inputs))
+        if self.options.supcon_views == "each":
+            return self.contrast(projections, labels)
+        return self.contrast(projections.flatten(0, 1), labels.repeat(len(projections)))
+
+
+class MaskedContrastObjective(SimClrObjective):
+    """Restores the masked features of two copies of a flow, and pulls the copies together."""
+
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
+        self.decoder = new_decoder(context)
+
+    def batch_loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        copies = torch.cat([inputs, inputs])
+        is_masked = torch.rand_like(copies) < MASKED_SHARE
+        embeddings = self.embed(copies * ~is_masked)
+        errors: Tensor = (self.decoder(embeddings).view_as(copies) - copies).square()
+        return errors[is_masked].mean() + self.contrast_copies(embeddings, labels)
