@@ -5,22 +5,12 @@
 Any table of about 40 classes can stand in for the first, and of about 500 for the second.
 """
 
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
 
-import numpy as np
-import polars as pl
-from recipe import Experiment, by_popularity, of_classes, print_table, scores
+from recipe import Experiment, print_table
+from second_paper_data import Accuracy, DataSet
+from second_paper_monolithic import MonolithicStudy
 
-import trafficfsl
-from trafficfsl.evaluation.metrics import confusions, scores_of
-from trafficfsl.evaluation.splits import closed_split
-from trafficfsl.models.data.labelled import examples_of
-from trafficfsl.models.data.requirements import common_settings
-from trafficfsl.models.methods.registry import new_learner
-from trafficfsl.models.options import Options
-
-WAYS, QUERIES, SHOTS = 4, 15, (5, 15, 50, 100, 200)
 # The paper's figures, for its first data set and then its second.
 TABLE_IV = {
     ("random-forest", "max_depth", None): ((86.3, 83.3, 96.8), (66.7, 56.0, 95.9)),
@@ -45,140 +35,118 @@ TABLE_V = {
     "supcon-classemb": ((66.4, 77.7, 87.0, 90.3, 91.9), (81.1, 89.6, 93.8, 95.2, 95.9)),
 }
 TABLE_VI = {"baseline-tl": (86.6, 95.5, 78.7), "baseline-classemb-tl": (82.9, 94.7, 71.1)}
-# Methods that share an encoder run together, so that it is trained once.
-RUN_TOGETHER = (
-    ("baseline", "baseline-lr", "baseline-nn", "baseline-tl"),
-    ("baseline-classemb", "baseline-classemb-tl"),
-    ("rfs-distill-lr", "rfs-distill-nn"),
-    ("simclr", "simclr-classemb"),
-    ("supcon", "supcon-classemb"),
-    ("protonet-cnn",),
-    ("relationnet",),
-    ("maml-cnn",),
-    ("fingerprint",),
-)
+REFERENCES = ("input-nn", "random-forest", "fingerprint")
+# A method for each encoder whose silhouette is measured.
+ENCODERS = ("baseline", "baseline-classemb", "rfs-distill-nn", "simclr", "supcon", "protonet-cnn")
+FIGURE_METHODS = ("protonet-cnn", "baseline-nn")
+SHORT_TEST_WAYS = (2, 4, 8)
+SHORT_MOST_EPISODE_WAYS = 32
+PARTS = ("table5", "silhouettes", "table6", "figure2", "table4")
 
 
-def beside(own: float, published: float) -> str:
-    return f"{100 * own:.1f} ({published})"
+def chosen(experiment: Experiment, methods: Iterable[str]) -> list[str]:
+    return [method for method in methods if method in experiment.given.methods]
 
 
-class DataSet:
-    def __init__(self, experiment: Experiment, path: Path) -> None:
-        self.experiment, self.name, self.flows = experiment, path.stem, trafficfsl.read_flows(path)
-        self.base, self.validation, self.test = by_popularity(self.flows)
-        fewest = of_classes(self.flows, self.test)["label"].value_counts()["count"].min()
-        self.shots = [shots for shots in SHOTS if shots + QUERIES <= fewest]
-        self.paper = experiment.given.paper
-        self.options: dict[str, Any] = {"tcp_windows": True, "epochs": "paper" if self.paper else 5}
-        self.options |= {} if self.paper else {"max_flows": 2000}
-        self.protocol = {"ways": WAYS, "queries": QUERIES, "split": "flow", "shots": self.shots}
-        self.protocol["episodes"] = 1000 if self.paper else 200
+def percent(accuracy: Accuracy) -> str:
+    return f"{100 * accuracy.mean:.1f}"
 
-    def few_shot(self, method: str) -> list[float]:
-        together = next(group for group in RUN_TOGETHER if method in group)
-        options = self.options | self.protocol
-        if method == "fingerprint":
-            options |= {"epochs": None}
-        elif method == "maml-cnn" and not self.paper:
-            options |= {"episodes": 30, "epochs": 3}
-        elif method != "maml-cnn" and self.paper:
-            options |= {"train_ways": 16 if len(self.base) < 100 else 64}
-        counts = len(self.base), len(self.validation), len(self.test)
-        name = f"{self.name} {together[0]}"
-        found = self.experiment.cell(
-            name, scores, self.flows, together, class_counts=counts, **options
-        )
-        return [row["balanced_accuracy"] for row in found if row["method"] == method]
 
-    def recalls(self, method: str, classes: list[str], **option: Any) -> dict[str, float]:
-        """Train on four fifths of these classes' flows, and return each class's recall."""
-        frame = of_classes(self.flows, classes)
-        frame = frame.filter(
-            pl.int_range(pl.len()).shuffle(0).over("label") < self.options.get("max_flows", 10**9)
-        )
-        learner = new_learner(method, Options.of(**self.options | option), common_settings(frame))
-        names, examples = examples_of(frame, learner.reader)
-        held = closed_split(examples, by_capture=False, seed=0)[0]
-        head, asked = learner.fit_head(examples.take(~held)), examples.take(held)
-        predicted = learner.scores(head, asked.flows, len(names)).argmax(axis=1)
-        return dict(zip(names, scores_of(confusions(asked.labels, predicted, len(names)))[1]))
+def with_interval(accuracy: Accuracy, published: float | None = None) -> str:
+    own = f"{percent(accuracy)} ± {100 * accuracy.margin:.1f}"
+    return own if published is None else f"{own} ({published})"
 
-    def monolithic(self, method: str, everything: bool, **option: Any) -> list[float]:
-        """The paper's scenarios: all classes; all, tested on rare ones; four rare ones alone."""
-        recalls = self.recalls(method, [*self.base, *self.validation, *self.test], **option)
-        found = [np.mean([*recalls.values()]), np.mean([recalls[name] for name in self.test])]
-        random = np.random.default_rng(0)
-        draws = [
-            random.choice(self.test, WAYS, replace=False) for _ in range(300 if self.paper else 5)
+
+def print_table_5(data: DataSet, number: int) -> None:
+    rows = []
+    for method in chosen(data.experiment, [*TABLE_V, *REFERENCES]):
+        found = [data.accuracy(method, shots) for shots in data.shots]
+        cells = [percent(accuracy) for accuracy in found]
+        if method in TABLE_V:
+            cells = [f"{own} ({paper})" for own, paper in zip(cells, TABLE_V[method][number])]
+        widest = max(accuracy.margin for accuracy in found)
+        rows.append([f"`{method}`", *cells, f"{100 * widest:.1f}"])
+    header = ["Method", *(f"{shots}-shot" for shots in data.shots), "± at most"]
+    print_table(f"Table V on {data.name} (and the paper's)", header, rows)
+
+
+def print_silhouettes(first: DataSet, second: DataSet) -> None:
+    rows = [
+        [f"`{method}`", first.silhouette(method), second.silhouette(method)]
+        for method in chosen(first.experiment, ENCODERS)
+    ]
+    print_table("Silhouettes of the test classes", ["Encoder of", first.name, second.name], rows)
+
+
+def print_table_6(first: DataSet, second: DataSet) -> None:
+    rows = []
+    for method in chosen(first.experiment, TABLE_VI):
+        found = [
+            first.accuracy(method, first.shots[-1]),
+            second.accuracy(method, second.shots[-1]),
+            second.accuracy(method, first.shots[-1], target=first),
         ]
-        if everything:
-            found.append(
-                np.mean([[*self.recalls(method, list(d), **option).values()] for d in draws])
-            )
-        return [float(value) for value in found]
-
-    def by_ways(self, method: str, train_ways: int) -> list[float]:
-        is_episodic = method == "protonet-cnn"
-        base = of_classes(self.flows, self.base if is_episodic else self.base[:train_ways])
-        options = self.options | ({} if self.paper else {"epochs": 3})
-        model = trafficfsl.fit(base, method, train_ways=train_ways, **options)
-        tested, protocol = (
-            of_classes(self.flows, self.test),
-            self.protocol | {"shots": self.shots[-1]},
-        )
-        return [
-            scores(tested, model, **protocol | {"ways": n})[0]["balanced_accuracy"]
-            for n in (2, 4, 8)
-        ]
+        rows.append([f"`{method}`", *map(with_interval, found, TABLE_VI[method])])
+    header = ["Method", first.name, second.name, f"{second.name} → {first.name}"]
+    print_table("Table VI (and the paper's)", header, rows)
 
 
-def transfer(source: DataSet, target: DataSet, method: str) -> float:
-    model = trafficfsl.fit(of_classes(source.flows, source.base), method, **source.options)
-    protocol = target.protocol | {"shots": target.shots[-1]}
-    return scores(of_classes(target.flows, target.test), model, **protocol)[0]["balanced_accuracy"]
+def print_figure_2(data: DataSet) -> None:
+    shots = data.shots[-1]
+    test_ways = data.setting.figure_test_ways if data.is_paper else SHORT_TEST_WAYS
+    test_ways = tuple(ways for ways in test_ways if ways <= len(data.test))
+    rows = []
+    for method in chosen(data.experiment, FIGURE_METHODS):
+        most = len(data.base)
+        if method == "protonet-cnn" and not data.is_paper:
+            most = min(most, SHORT_MOST_EPISODE_WAYS)
+        grid = data.setting.figure_train_ways if data.is_paper else (2, 8, most)
+        for train_ways in sorted({min(ways, most) for ways in grid}):
+            found = [data.accuracy(method, shots, ways, train_ways) for ways in test_ways]
+            rows.append([f"`{method}`", train_ways, *map(with_interval, found)])
+    for method in chosen(data.experiment, ["random-forest"]):
+        found = [data.accuracy(method, shots, ways) for ways in test_ways]
+        rows.append([f"`{method}`", "", *map(with_interval, found)])
+    header = ["Method", "Training ways", *(f"{ways} test ways" for ways in test_ways)]
+    print_table(f"Figure 2 on {data.name}, {shots} shots", header, rows)
+
+
+def print_table_4(data: DataSet, number: int) -> None:
+    rows = []
+    for (method, option, value), published in TABLE_IV.items():
+        if method not in data.experiment.given.methods:
+            continue
+        study = MonolithicStudy(data, method, {option: value})
+        figures = published[number]
+        found = [study.trained_on_all(data.base + data.validation + data.test)]
+        if len(figures) > 1:
+            found += [study.trained_on_all(data.test), study.trained_on_four()]
+        cells = [*map(with_interval, found, figures), "", ""][:3]
+        title = f"`{method}`" + (f", {option} {value}" if value else "")
+        rows.append([title, *cells, study.size()])
+    header = ["Method", "(a) all", "(b) all, tested on rare", "(c) four rare", "Size in (a)"]
+    print_table(f"Table IV on {data.name} (and the paper's)", header, rows)
 
 
 def main() -> None:
-    experiment = Experiment(__doc__, ["first", "second"], ["table5", "table6", "table4", "figure2"])
-    data = [DataSet(experiment, path) for path in (experiment.given.first, experiment.given.second)]
-    only, cell = experiment.given.only, experiment.cell
-    for number, own in enumerate(data if "table5" in only else ()):
-        rows = [
-            [f"`{m}`", *map(beside, own.few_shot(m), paper[number])] for m, paper in TABLE_V.items()
-        ]
-        rows.append(
-            ["`fingerprint`", *(f"{100 * value:.1f}" for value in own.few_shot("fingerprint"))]
-        )
-        header = ["Method", *(f"{shots}-shot" for shots in own.shots)]
-        print_table(f"Table V on {own.name} (and the paper's)", header, rows)
+    methods = [*TABLE_V, *TABLE_VI, *REFERENCES, "monolithic"]
+    experiment = Experiment(__doc__, ["first", "second"], PARTS, methods)
+    only = experiment.given.only
+    first = DataSet(experiment, experiment.given.first)
+    second = DataSet(experiment, experiment.given.second)
+    if "table5" in only:
+        print_table_5(first, 0)
+        print_table_5(second, 1)
+    if "silhouettes" in only:
+        print_silhouettes(first, second)
     if "table6" in only:
-        rows = []
-        for method, published in TABLE_VI.items():
-            across = cell(
-                f"{data[1].name} to {data[0].name} {method}", transfer, *data[::-1], method
-            )
-            found = [*(own.few_shot(method)[-1] for own in data), across]
-            rows.append([f"`{method}`", *map(beside, found, published)])
-        header = ["Method", data[0].name, data[1].name, f"{data[1].name} → {data[0].name}"]
-        print_table("Table VI (and the paper's)", header, rows)
-    for number, own in enumerate(data if "table4" in only else ()):
-        rows = []
-        for (method, option, value), published in TABLE_IV.items():
-            name, figures = f"{own.name} {method} {value}", published[number]
-            found = cell(name, own.monolithic, method, len(figures) > 1, **{option: value})
-            rows.append([f"`{method}` {value or ''}", *[*map(beside, found, figures), "", ""][:3]])
-        header = ["Method", "(a) all", "(b) all, tested on rare", "(c) four rare"]
-        print_table(f"Table IV on {own.name} (and the paper's)", header, rows)
-    for own in data if "figure2" in only else ():
-        rows = []
-        for method in ("protonet-cnn", "baseline-nn"):
-            most = len(own.base) if method == "baseline-nn" or own.paper else min(len(own.base), 32)
-            for ways in (2, 8, most):
-                found = cell(f"{own.name} {method} {ways} ways", own.by_ways, method, ways)
-                rows.append([f"`{method}`", ways, *(f"{100 * value:.1f}" for value in found)])
-        header = ["Method", "Training ways", "2 test ways", "4", "8"]
-        print_table(f"Figure 2 on {own.name}, {own.shots[-1]} shots", header, rows)
+        print_table_6(first, second)
+    if "figure2" in only:
+        print_figure_2(first)
+        print_figure_2(second)
+    if "table4" in only:
+        print_table_4(first, 0)
+        print_table_4(second, 1)
 
 
 if __name__ == "__main__":
