@@ -13,7 +13,6 @@ from trafficfsl.models.data.labelled import examples_of
 from trafficfsl.models.methods import neural
 from trafficfsl.models.methods.neural import stages
 from trafficfsl.models.methods.registry import new_learner, options_for
-from trafficfsl.models.options import Options
 from trafficfsl.table.settings import Settings
 
 LABELS = torch.arange(3).repeat_interleave(4)
@@ -139,7 +138,7 @@ def test_maml_agrees_with_plain_descent_and_is_of_second_order():
     "method", ["ae-protonet", "simclr-protonet", "t-sanitation", "meta-baseline"]
 )
 def test_each_first_stage_agrees_with_a_plain_computation(method, monkeypatch):
-    learner, inputs = new_learner(method, Options(), Settings()), episodes(4, 32)[0][0]
+    learner, inputs = new_learner(method, options_for(method, {}), Settings()), episodes(4, 32)[0][0]
     stage = learner.stages[0]
     objective = stage.objective(stages.TrainingContext(learner.encoder, None, inputs, LABELS, 3))
     copies, masked = (
@@ -176,7 +175,7 @@ def test_the_forest_agrees_with_scikit_learn(sample):
     inputs, (_, examples) = model.embed(sample), examples_of(sample, model.state.learner.reader)
     expected = RandomForestClassifier(100, max_depth=3, random_state=0).fit(inputs, examples.labels)
     found = model.state.learner.score(model.state.head, examples.flows, 10).logits
-    np.testing.assert_allclose(found, expected.predict_proba(inputs), atol=1e-5)
+    np.testing.assert_allclose(np.exp(found) - 0.01, expected.predict_proba(inputs), atol=1e-5)
 
 
 def test_input_nn_clips_as_published(sample):
