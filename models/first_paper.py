@@ -26,7 +26,7 @@ GROUP_ADDRESS = r"^(22[4-9]\.|23\d\.|ff..:)|\.255$"  # multicast, or the usual b
 SHORT_SCHEDULE = {"epochs": 10, "max_flows": 2000, "episodes": 200}
 SHORT_MAML_SCHEDULE = SHORT_SCHEDULE | {"epochs": 3}
 PAPER_SCHEDULE = {"epochs": "paper", "max_flows": NO_LIMIT, "episodes": 1000}
-AS_PRINTED = {"supcon_mean": "inside", "supcon_views": "pooled", "view_encoder": "plain"}
+AS_PRINTED = {"supcon_views": "pooled", "view_encoder": "plain"}
 
 
 class Row(NamedTuple):

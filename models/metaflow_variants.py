@@ -12,17 +12,16 @@ import trafficfsl
 SHORT_FLOWS = 2000  # of a base class
 SHORT_EPOCHS = 5
 PLAIN = {"view_encoder": "plain"}
-INSIDE = {"supcon_mean": "inside"}
+OUTSIDE = {"supcon_mean": "outside"}
 POOLED = {"supcon_views": "pooled"}
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "`cl-metaflow`": ("cl-metaflow", {}),
-    "with the mean inside": ("cl-metaflow", INSIDE),
+    "with the mean outside": ("cl-metaflow", OUTSIDE),
     "with the views pooled": ("cl-metaflow", POOLED),
     "untrained": ("cl-metaflow", {"epochs": 0}),
     "with the plain encoder": ("cl-metaflow", PLAIN),
-    "plain, the mean inside": ("cl-metaflow", PLAIN | INSIDE),
-    "plain, the views pooled": ("cl-metaflow", PLAIN | POOLED),
-    "plain, inside and pooled, as printed": ("cl-metaflow", PLAIN | INSIDE | POOLED),
+    "plain, the mean outside": ("cl-metaflow", PLAIN | OUTSIDE),
+    "plain, the views pooled, as printed": ("cl-metaflow", PLAIN | POOLED),
     "plain, untrained": ("cl-metaflow", PLAIN | {"epochs": 0}),
     "`protonet`": ("protonet", {}),
     "`protonet`, with waves": ("protonet", {"view_encoder": "waves"}),

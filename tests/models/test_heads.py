@@ -138,7 +138,8 @@ def test_maml_agrees_with_plain_descent_and_is_of_second_order():
     "method", ["ae-protonet", "simclr-protonet", "t-sanitation", "meta-baseline"]
 )
 def test_each_first_stage_agrees_with_a_plain_computation(method, monkeypatch):
-    learner, inputs = new_learner(method, options_for(method, {}), Settings()), episodes(4, 32)[0][0]
+    learner = new_learner(method, options_for(method, {}), Settings())
+    inputs = episodes(4, 32)[0][0]
     stage = learner.stages[0]
     objective = stage.objective(stages.TrainingContext(learner.encoder, None, inputs, LABELS, 3))
     copies, masked = (

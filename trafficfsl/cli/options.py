@@ -87,9 +87,7 @@ _TRAINING = (
         metavar="NAME,...",
         help="Contrastive CNNs: of flip, shuffle, occlude, noise (the default four), loss and rtt.",
     ),
-    click.option(
-        "--supcon-mean", metavar="inside|outside", help="Of SupCon's logarithm.  [default: outside]"
-    ),
+    click.option("--supcon-mean", metavar="inside|outside", help="Of SupCon's logarithm."),
     click.option(
         "--supcon-views",
         metavar="pooled|each",

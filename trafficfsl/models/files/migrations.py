@@ -49,11 +49,8 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
 def _networks_of_format_1(stored: StoredModel) -> StoredModel:
     """Format 1 had only the plain view encoder, and cosine heads without a norm for each class."""
     description, groups = stored
-    method = description["method"]
     options = description["options"] | {"view_encoder": "plain"}
-    if method.startswith(("cl-metaflow", "supcon-finetune")):
-        options["supcon_mean"] = options["supcon_mean"] or "inside"
-    if "-classemb" in method:
+    if "-classemb" in description["method"]:
         head = groups["head"] | {"log_scales": np.zeros_like(groups["head"]["weight"][..., :1])}
         groups = groups | {"head": head}
     return StoredModel(description | {"options": options}, groups)

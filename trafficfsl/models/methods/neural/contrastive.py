@@ -25,6 +25,7 @@ class SupConObjective(FlowObjective):
     """Pulls together two augmented copies of a flow and, if supervised, the flows of a class."""
 
     is_supervised = True
+    mean_in_paper = "outside"
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
@@ -36,7 +37,8 @@ class SupConObjective(FlowObjective):
 
     def contrast(self, projections: Tensor, labels: Tensor) -> Tensor:
         temperature = self.log_temperature.exp().clamp(min=LOWEST_TEMPERATURE)
-        return supcon_loss(projections, labels, temperature, self.options.supcon_mean == "inside")
+        mean = self.options.supcon_mean or self.mean_in_paper
+        return supcon_loss(projections, labels, temperature, mean_inside=mean == "inside")
 
     def contrast_copies(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         if not self.is_supervised:
@@ -55,6 +57,7 @@ class SimClrObjective(SupConObjective):
 class ViewSupConObjective(SupConObjective):
     """CL-MetaFlow's first stage: a projection for each view, and a loss for each or for all."""
 
+    mean_in_paper = "inside"
     encoder: ViewEncoder
 
     def new_projection(self) -> Branches:

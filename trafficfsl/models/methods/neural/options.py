@@ -20,7 +20,7 @@ class NeuralOptions(Options):
     network: str = "cnn2"
     tcp_windows: bool = False
     augment: tuple[str, ...] = PAPER_AUGMENTATIONS
-    supcon_mean: str = "outside"
+    supcon_mean: str | None = None  # None: as the method's paper has it
     supcon_views: str = "each"
     train_ways: int | None = None
     train_shots: int = 5

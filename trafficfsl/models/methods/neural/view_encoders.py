@@ -34,7 +34,7 @@ class SizeWaves(nn.Module):
     """More inputs for the flow view's first layer: the sine and cosine of each size.
 
     On a logarithmic scale, requests of 517 and of 530 bytes are the same to a network. Their
-    waves differ, and those of equal sizes agree.
+    waves differ, and those of equal sizes agree. Each wave of each slot has a learned amplitude.
     """
 
     frequencies: Tensor
@@ -44,12 +44,14 @@ class SizeWaves(nn.Module):
         wavelengths = np.geomspace(SHORTEST_WAVE_BYTES, LONGEST_WAVE_BYTES, WAVE_COUNT)
         self.register_buffer("frequencies", torch.tensor(math.tau / wavelengths).float())
         self.weight = like_linear(VIEW_WIDTH, SIZE_SLOTS * 2 * WAVE_COUNT, HIDDEN_WIDTH)
+        self.log_scales = nn.Parameter(torch.zeros(SIZE_SLOTS, WAVE_COUNT))
 
     def forward(self, sizes: Tensor) -> Tensor:
         """(flows, 24) -> (flows, 512)"""
         angles = sizes[..., None] * self.frequencies
         is_present = sizes[..., None] != 0  # that two flows lack a packet says little
-        waves = torch.cat([angles.sin(), angles.cos()], dim=-1) * is_present
+        amplitudes = is_present * self.log_scales.exp()
+        waves = torch.cat([amplitudes * angles.sin(), amplitudes * angles.cos()], dim=-1)
         return waves.flatten(1) @ self.weight
 
 
