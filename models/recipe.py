@@ -14,6 +14,9 @@ from typing import Any
 import polars as pl
 
 import trafficfsl
+from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.models.enrolling import enrolled_in
+from trafficfsl.models.state import Base
 from trafficfsl.storage import whole_or_nothing
 
 LIBRARIES = {"numba", "numpy", "polars", "scikit-learn", "scipy", "torch"}
@@ -86,6 +89,12 @@ class Experiment:
 
 def scores(*arguments: Any, **options: Any) -> list[dict[str, Any]]:
     return trafficfsl.evaluate(*arguments, **options).to_dict()["results"]
+
+
+def trained_model(base: Base, flows: pl.DataFrame) -> trafficfsl.Model:
+    """Wrap a trained method for `evaluate`, whose episodes fit their own heads."""
+    few = flows.unique("label", keep="first", maintain_order=True).head(2)
+    return trafficfsl.Model(enrolled_in(base, *examples_of(few, base.learner.reader)))
 
 
 def by_popularity(flows: pl.DataFrame) -> tuple[list[str], list[str], list[str]]:

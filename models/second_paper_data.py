@@ -14,14 +14,14 @@ from recipe import (
     of_classes,
     place_in_class,
     scores,
+    trained_model,
 )
 from sklearn.metrics import silhouette_score
 
 import trafficfsl
 from trafficfsl.evaluation.metrics import margin
 from trafficfsl.evaluation.trainer import Trainer
-from trafficfsl.models.data.labelled import examples_of, labelled_flows
-from trafficfsl.models.enrolling import enrolled_in
+from trafficfsl.models.data.labelled import labelled_flows
 from trafficfsl.models.methods.registry import options_for
 from trafficfsl.models.options import Options
 
@@ -111,9 +111,7 @@ class DataSet:
         uses_all_classes = method in EPISODIC_METHODS or training.ways is None
         class_count = len(self.base) if uses_all_classes else training.ways
         base = self._trainer(training.fold, class_count).trained(method, options)
-        # Episodes fit their own heads, so it matters little what is enrolled.
-        few = of_classes(self.flows, self.base[:2]).group_by("label", maintain_order=True).head(1)
-        return trafficfsl.Model(enrolled_in(base, *examples_of(few, base.learner.reader)))
+        return trained_model(base, of_classes(self.flows, self.base))
 
     def episodes(self, model: trafficfsl.Model, shots: int, ways: int) -> Accuracy:
         count = SHORT_MAML_EPISODES if model.method == "maml-cnn" else SHORT_EPISODES

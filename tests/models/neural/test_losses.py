@@ -13,7 +13,9 @@ def random(*shape):
 
 @pytest.mark.parametrize("inside", [True, False])
 def test_supcon_agrees_with_a_plain_loop(inside):
-    vectors, labels, losses = random(9, 5), [4, 4, 4, 1, 1, 7, 7, 7, 2], []
+    vectors = random(9, 5)
+    labels = [4, 4, 4, 1, 1, 7, 7, 7, 2]
+    losses = []
     unit = [(vector / vector.norm()).tolist() for vector in vectors]
     for anchor in range(8):  # the last has no positive
         raised = {
@@ -28,9 +30,8 @@ def test_supcon_agrees_with_a_plain_loop(inside):
         losses.append(-sum(logs) / len(logs))
     found = supcon_loss(vectors.requires_grad_(), torch.tensor(labels), 0.07, inside)
     found.backward()
-    assert (
-        found.item() == pytest.approx(sum(losses) / 8, rel=1e-4) and vectors.grad.isfinite().all()
-    )
+    assert found.item() == pytest.approx(sum(losses) / 8, rel=1e-4)
+    assert vectors.grad.isfinite().all()
 
 
 def test_supcon_is_never_silently_zero():
@@ -39,21 +40,25 @@ def test_supcon_is_never_silently_zero():
 
 
 def test_the_prototype_loss_agrees_with_a_plain_loop():
-    (support, queries), labels = random(12, 4).split(6), [0, 0, 0, 1, 2, 2]
+    support, queries = random(12, 4).split(6)
+    labels = [0, 0, 0, 1, 2, 2]
     expected = 0
     for query, label in zip(queries, labels):
         means = [support[[at for at in range(6) if labels[at] == way]].mean(0) for way in range(3)]
         raised = [math.exp(-float((query - mean).square().sum())) for mean in means]
         expected -= math.log(raised[label] / sum(raised)) / 6
-    head, targets = Prototypes(None), torch.tensor(labels)
+    head = Prototypes(None)
+    targets = torch.tensor(labels)
     scores = head.score(head.fit(support[None], targets, 3), queries[None], 3)[0]
     assert head.loss(scores, targets).item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_distillation_agrees_with_a_plain_loop():
-    (student, teacher), expected = random(4, 3).split(2), 0
+    student, teacher = random(4, 3).split(2)
+    expected = 0
     for own, taught, label in zip(student, teacher, (0, 2)):
-        p, q = (taught / 4).softmax(0).tolist(), (own / 4).softmax(0).tolist()
+        p = (taught / 4).softmax(0).tolist()
+        q = (own / 4).softmax(0).tolist()
         divergence = sum(a * math.log(a / b) for a, b in zip(p, q))
         expected += (16 * divergence - math.log(own.softmax(0)[label])) / 4
     assert distillation_loss(student, teacher, torch.tensor([0, 2])).item() == pytest.approx(
@@ -62,17 +67,20 @@ def test_distillation_agrees_with_a_plain_loop():
 
 
 def test_augmentations_do_what_they_say():
-    series, blank, factor = random(200, 10, 4), torch.full((4,), -9.0), torch.ones(4)
+    series = random(200, 10, 4)
+    blank = torch.full((4,), -9.0)
+    factor = torch.ones(4)
     series[..., 1] = torch.tensor([1, 1, -1, -1, 1] * 2)
     found = {
         name: change(series, blank, factor) for name, change in augmentations.AUGMENTATIONS.items()
     }
     assert found["flip"][:, 0].equal(series[:, 9])
-    assert found["shuffle"].sort(1)[0].equal(series.sort(1)[0]) and not found["shuffle"].equal(
-        series
-    )
-    assert found["occlude"][:, :5].equal(series[:, :5]) and (found["occlude"][:, 5:] == -9).all()
+    assert found["shuffle"].sort(1)[0].equal(series.sort(1)[0])
+    assert not found["shuffle"].equal(series)
+    assert found["occlude"][:, :5].equal(series[:, :5])
+    assert (found["occlude"][:, 5:] == -9).all()
     assert (found["noise"] - series).std().item() == pytest.approx(1, abs=0.1)
     lost = found["loss"][..., 0] == -9
-    assert 0.05 < lost.float().mean() < 0.15 and (lost.int().diff(dim=1) >= 0).all()
+    assert 0.05 < lost.float().mean() < 0.15
+    assert (lost.int().diff(dim=1) >= 0).all()
     assert {*(found["rtt"] != series).any(0).nonzero().flatten().tolist()} == {2, 4, 7, 9}

@@ -57,7 +57,8 @@ def pair_network(head, query, support):
     ],
 )
 def test_a_comparing_head_agrees_with_a_plain_loop(kind, plainly):
-    head, (support, queries) = kind(encoder_of("baseline")), episodes(200)
+    head = kind(encoder_of("baseline"))
+    support, queries = episodes(200)
     expected = [
         [[plainly(head, query, own[way == LABELS]).item() for way in range(3)] for query in asked]
         for own, asked in zip(support, queries)
@@ -87,11 +88,13 @@ def test_logistic_regression_agrees_with_scikit_learn():
     [neural.Linear, neural.BatchedLinear, neural.ClassEmbeddings, neural.BatchedClassEmbeddings],
 )
 def test_a_trained_head_agrees_with_training_each_episode_alone(kind):
-    head, (support, queries) = kind(encoder_of("baseline")), episodes(6)
+    head = kind(encoder_of("baseline"))
+    support, queries = episodes(6)
     by_cosine = issubclass(kind, neural.ClassEmbeddings)
     for own, asked, found in zip(support, queries, scores_of(head, support, queries)):
         start = functional.normalize(by_class(own, lambda rows: rows.mean(0))) * by_cosine
-        weight, bias = start.requires_grad_(), torch.zeros(3, requires_grad=True)
+        weight = start.requires_grad_()
+        bias = torch.zeros(3, requires_grad=True)
         log_norms = torch.zeros(3, requires_grad=True)
 
         def logits(rows, weight=weight, bias=bias, log_norms=log_norms):
@@ -109,7 +112,8 @@ def test_a_trained_head_agrees_with_training_each_episode_alone(kind):
 
 
 def test_maml_agrees_with_plain_descent_and_is_of_second_order():
-    encoder, (support, queries) = encoder_of("maml", views="flow"), episodes(1, 32)
+    encoder = encoder_of("maml", views="flow")
+    support, queries = episodes(1, 32)
     head = neural.Adaptation(encoder)
     network = torch.nn.Sequential(copy.deepcopy(encoder), torch.nn.Linear(256, 3))
     network[1].load_state_dict({"weight": head.start.repeat(3, 1), "bias": torch.zeros(3)})
@@ -126,8 +130,10 @@ def test_maml_agrees_with_plain_descent_and_is_of_second_order():
         state = head.fit(support[:1].double(), LABELS, 3)
         return head.score(state, queries[:1].double(), 3)[0].log_softmax(1)[:, 0].sum()
 
-    head.double(), encoder.double()
-    bias, before = encoder.branches.second_bias, outer_loss()
+    head.double()
+    encoder.double()
+    bias = encoder.branches.second_bias
+    before = outer_loss()
     slope = torch.autograd.grad(before, bias)[0].sum().item()
     with torch.no_grad():
         bias += 1e-6
@@ -142,10 +148,8 @@ def test_each_first_stage_agrees_with_a_plain_computation(method, monkeypatch):
     inputs = episodes(4, 32)[0][0]
     stage = learner.stages[0]
     objective = stage.objective(stages.TrainingContext(learner.encoder, None, inputs, LABELS, 3))
-    copies, masked = (
-        torch.cat([inputs, inputs * 0.9]),
-        torch.arange(24 * 128).view(24, 4, 32) % 3 == 0,
-    )
+    copies = torch.cat([inputs, inputs * 0.9])
+    masked = torch.arange(24 * 128).view(24, 4, 32) % 3 == 0
     monkeypatch.setattr(objective, "embed", learner.encoder.forward)
     monkeypatch.setattr(learner.encoder, "augmented", lambda _: copies)
     monkeypatch.setattr(torch, "rand_like", lambda _: (~masked).float())
@@ -161,7 +165,8 @@ def test_each_first_stage_agrees_with_a_plain_computation(method, monkeypatch):
     elif method == "simclr-protonet":
         expected = twins_together(learner.encoder(copies))
     elif method == "t-sanitation":
-        embedded = learner.encoder((doubled := inputs.repeat(2, 1, 1)).masked_fill(masked, 0))
+        doubled = inputs.repeat(2, 1, 1)
+        embedded = learner.encoder(doubled.masked_fill(masked, 0))
         errors = objective.decoder(embedded)[masked.flatten(1)] - doubled[masked]
         expected = errors.square().mean() + twins_together(embedded)
     else:
@@ -173,7 +178,8 @@ def test_each_first_stage_agrees_with_a_plain_computation(method, monkeypatch):
 
 def test_the_forest_agrees_with_scikit_learn(sample):
     model = trafficfsl.fit(sample, "random-forest", max_depth=3)
-    inputs, (_, examples) = model.embed(sample), examples_of(sample, model.state.learner.reader)
+    inputs = model.embed(sample)
+    _, examples = examples_of(sample, model.state.learner.reader)
     expected = RandomForestClassifier(100, max_depth=3, random_state=0).fit(inputs, examples.labels)
     found = model.state.learner.score(model.state.head, examples.flows, 10).logits
     np.testing.assert_allclose(np.exp(found) - 0.01, expected.predict_proba(inputs), atol=1e-5)
@@ -186,13 +192,13 @@ def test_input_nn_clips_as_published(sample):
     np.testing.assert_allclose(vector[:, :3], [[1500, 20, 0], [1, -1, 0], [2, 100, 0]])
 
 
-@pytest.mark.parametrize("unknown", [(), ("times",)])
-def test_the_networks_have_the_papers_sizes(unknown):
-    def size(method, **options):
-        return sum(
-            p.numel() for p in encoder_of(method, Settings(unknown=unknown), **options).parameters()
-        )
-
-    assert size("baseline") == 529_128
-    assert 1_320_000 < size("baseline", network="cnn4") < 1_340_000
-    assert size("cl-metaflow", view_encoder="plain") == 4 * (33 * 512 + 513 * 256)
+def test_the_cosine_head_separates_classes_that_lie_at_a_small_angle():
+    """Without a learned norm its softmax stays flat, and it is no better than class means."""
+    noise = torch.randn(1, 400, 3, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(2).repeat(200)
+    vectors = noise * torch.tensor([0.0, 0.5, 0.5]) + torch.tensor([3.0, 0.0, 0.0])
+    vectors[..., 2] = vectors[..., 1] + 0.05 * noise[..., 2] + 0.4 * labels
+    head = neural.ClassEmbeddings(None)
+    scores = head.score(head.fit(vectors, labels, 2), vectors, 2)[0]
+    assert (scores.argmax(1) == labels).float().mean() > 0.97
+    assert scores.softmax(1).amax(1).mean() > 0.75

@@ -1,0 +1,118 @@
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+import trafficfsl
+from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.models.methods.neural import stages, training
+from trafficfsl.models.methods.neural.episodic import TRAINING_QUERIES, episode_rows
+from trafficfsl.models.methods.registry import new_learner, options_for
+from trafficfsl.models.options import Options
+from trafficfsl.table.settings import Settings
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The learning rates at each step of any Adam."""
+    rates = []
+    real_step = torch.optim.Adam.step
+
+    def step(optimiser):
+        rates.append(sorted(group["lr"] for group in optimiser.param_groups))
+        real_step(optimiser)
+
+    monkeypatch.setattr(torch.optim.Adam, "step", step)
+    monkeypatch.setattr(stages, "EPISODES_AN_EPOCH", 2)
+    return rates
+
+
+def train(sample, method, **options):
+    learner = new_learner(method, options_for(method, options), Settings())
+    _, examples = examples_of(sample, learner.reader)
+    learner.train(examples, np.zeros(len(examples), bool))
+
+
+@pytest.mark.parametrize(("given", "used"), [(None, 1e-3), (2e-5, 2e-5), (5e-3, 5e-3)])
+def test_only_the_papers_rate_is_raised_for_a_short_schedule(sample, steps, given, used):
+    train(sample, "protonet", epochs=1, learning_rate=given)
+    assert steps == [[used]] * 2
+
+
+def test_the_batch_size_sets_the_steps_of_an_epoch(sample, steps):
+    train(sample, "supcon-finetune", epochs=1, batch_size=20, views="flow")
+    assert len(steps) == len(sample) // 20 > training.LEAST_STEPS
+
+
+def test_cl_metaflows_episodes_train_the_views_lengths_and_barely_the_layers(sample, steps):
+    train(sample, "cl-metaflow", epochs=1, batch_size=16, views="flow")
+    assert steps[0] == [3e-4, 0.02]
+    assert steps[-1] == pytest.approx([1e-5, 0.02])
+
+
+@pytest.mark.parametrize(
+    ("method", "option", "message"),
+    [
+        ("baseline", {"learning_rate": 0}, "above 0"),
+        ("baseline", {"learning_rate": float("nan")}, "above 0"),
+        ("baseline", {"learning_rate": "fast"}, "above 0"),
+        ("baseline", {"batch_size": 1}, "from 2"),
+        ("protonet", {"view_encoder": "wave"}, "waves"),
+        ("protonet", {"batch_size": 64}, "no option"),  # its episodes have no batches
+        ("input-nn", {"learning_rate": 0.1}, "no option"),
+    ],
+)
+def test_a_bad_or_idle_option_is_refused(sample, method, option, message):
+    with pytest.raises(trafficfsl.UsageError, match=message):
+        trafficfsl.fit(sample, method, **option)
+
+
+class Slope(training.Objective):
+    """Training moves one number up by the rate a step. Held-out rows like it best at 2."""
+
+    def __init__(self):
+        super().__init__()
+        self.value = torch.nn.Parameter(torch.zeros(()))
+
+    def batches(self, rows, random):
+        yield rows
+
+    def loss(self, batch):
+        return -self.value if self.training else (self.value - 2).abs()
+
+
+def test_training_stops_early_and_keeps_the_best_epoch(steps):
+    slope = Slope()
+    training.run(slope, training.Schedule(0), 1.0, np.arange(100) < 50, Options(), "Slope")
+    assert len(steps) == 2 + training.PATIENCE
+    assert slope.value.item() == pytest.approx(2)
+
+
+def test_the_rate_halves_on_schedule(steps):
+    schedule = training.Schedule(0, halving=2)
+    training.run(Slope(), schedule, 1.0, np.zeros(9, bool), Options(epochs=5), "Slope")
+    assert steps == [[1], [1], [0.5], [0.5], [0.25]]
+
+
+@pytest.mark.parametrize("count", [2, 7, 100])
+def test_no_flow_is_both_support_and_query_of_a_training_episode(count):
+    rows = episode_rows(np.arange(count), 5, np.random.default_rng(0))
+    assert len(rows) == 5 + TRAINING_QUERIES
+    assert not {*rows[:5]} & {*rows[5:]}
+    assert len({*rows}) == min(count, len(rows))
+
+
+@pytest.mark.parametrize("method", ["cl-metaflow", "monolithic"])
+def test_a_model_from_a_gpu_is_unpickled_on_a_machine_without_one(sample, steps, method):
+    few = sample.filter(pl.col("label").is_in(["ssh", "git"]), pl.col("number") == 1)
+    model = trafficfsl.fit(few, method, epochs=1, batch_size=8)
+    learner = model.state.learner
+    learner.options = options_for(method, vars(learner.options) | {"device": "cuda"})
+    learner.device = torch.device("cuda")
+    sent = pickle.dumps(model)
+    assert b"cuda" not in sent
+    assert b"torch._utils" not in sent  # no tensor, which would be rebuilt on its device
+    learner.device = torch.device("cpu")
+    assert pickle.loads(sent).predict(few).equals(model.predict(few))
