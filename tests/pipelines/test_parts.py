@@ -1,4 +1,3 @@
-import fcntl
 import gzip
 import json
 import os
@@ -6,14 +5,27 @@ import subprocess
 import sys
 
 import duckdb
+import filelock
 import polars as pl
 import pytest
 
 import trafficfsl
-from tests.support.captures import START, Connection, many_flows, pcap, spaced
+from tests.support.captures import (
+    START,
+    Connection,
+    block,
+    interface,
+    many_flows,
+    packet_block,
+    pcap,
+    section,
+    spaced,
+    udp,
+)
 from tests.support.commands import run, wait_until
 from trafficfsl.demo import SAMPLE
-from trafficfsl.extract.parts.ledger import Ledger
+from trafficfsl.extract.parts import footer
+from trafficfsl.extract.parts.content import Content
 
 DAY = 86_400 * 10**9
 # Small tasks, so that a kill can fall between parts as well as inside one.
@@ -28,7 +40,11 @@ class Spool:
         self.source.mkdir()
 
     def put(self, name, content):
+        (self.source / name).parent.mkdir(parents=True, exist_ok=True)
         (self.source / name).write_bytes(content)
+
+    def move(self, name, new_name):
+        os.renames(self.source / name, self.source / new_name)
 
     def update(self, *options, status=0):
         result = run("extract", self.source, f"{self.parts}/", "--json", *options, status=status)
@@ -36,6 +52,9 @@ class Spool:
 
     def counts(self):
         return dict(trafficfsl.read_flows(self.parts)["capture"].value_counts().rows())
+
+    def labels(self):
+        return dict(trafficfsl.read_flows(self.parts)["label"].value_counts().rows())
 
 
 @pytest.fixture
@@ -48,7 +67,7 @@ def spool(tmp_path):
 
 
 def test_small_captures_share_a_part_that_other_tools_read(spool):
-    assert len(os.listdir(spool.parts)) == 1
+    assert len([*spool.parts.glob("*.parquet")]) == 1
     assert pl.read_parquet(spool.parts).equals(trafficfsl.extract_flows(spool.source))
     assert duckdb.sql(f"select count(*) from '{spool.parts}/*.parquet'").fetchall() == [(110,)]
 
@@ -106,6 +125,8 @@ def test_a_bad_capture_is_tried_again_and_never_costs_rows(spool):
         (["--packets", 9], "packets 64, not 9"),
         (["--labels", "filename"], "labels folder, not filename"),
         (["--join"], "join off"),
+        (["--duplicates", "keep"], "duplicates drop, not keep"),
+        (["--tunnel-port", "geneve=7081"], "tunnel ports none, not geneve=7081"),
     ],
 )
 def test_other_settings_are_refused_by_name(spool, options, message):
@@ -113,7 +134,9 @@ def test_other_settings_are_refused_by_name(spool, options, message):
 
 
 def test_joined_pieces_are_read_again_when_one_is_added(tmp_path):
-    spool, packets, times = Spool(tmp_path), Connection().whole(), spaced(8)
+    spool = Spool(tmp_path)
+    packets = Connection().whole()
+    times = spaced(8)
     for name, part in (("1.pcap", slice(4)), ("2.pcap", slice(4, 8))):
         spool.put(name, pcap(packets[part], times[part]))
         spool.update("--join")
@@ -124,30 +147,126 @@ def test_joined_pieces_are_read_again_when_one_is_added(tmp_path):
     assert spool.counts() == {"1.pcap": 1, "3.pcap": 4}
 
 
-def test_a_second_run_is_kept_out(spool):
-    descriptor = os.open(spool.parts, os.O_RDONLY)
-    fcntl.flock(descriptor, fcntl.LOCK_EX)
-    assert "Another run" in spool.update(status=1)
-    os.close(descriptor)
+def test_a_joined_piece_grows_after_the_others_are_gone(tmp_path):
+    spool = Spool(tmp_path)
+    spool.put("1.pcap", many_flows(10))
+    for flows in (5, 8, 20):
+        spool.put("2.pcap", many_flows(flows, START + DAY, first=100))
+        spool.update("--join")
+        (spool.source / "1.pcap").unlink(missing_ok=True)
+    assert spool.counts() == {"1.pcap": 15, "2.pcap": 15}
+    assert spool.update("--join")["unchanged"] == 1
 
 
-def test_a_crash_before_old_rows_are_dropped_is_mended(spool, monkeypatch):
-    spool.put("a.pcap", many_flows(80))
-    with monkeypatch.context() as patch:
-        patch.setattr(Ledger, "_keep_only", lambda *_: sys.exit(9))
-        spool.update(status=9)
-    os.remove(spool.source / "a.pcap")
+def test_a_capture_takes_the_label_and_the_name_of_the_class_that_it_moves_to(spool):
+    spool.move("a.pcap", "tv/a.pcap")
+    for _ in range(2):
+        assert spool.update()["unchanged"] == 2
+        assert spool.labels() == {"tv": 50, None: 60}
+    assert spool.counts() == {"tv/a.pcap": 50, "b.pcap": 60}
+
+
+def test_under_rules_it_is_labelled_anew_when_it_moves_but_not_when_it_rotates(tmp_path):
+    spool = Spool(tmp_path)
+    (rules := tmp_path / "rules.csv").write_text("label,capture\ntv,tv/*.pcap\ncam,cam/*.pcap\n")
+    spool.put("tv/a.pcap", many_flows(5))
+    spool.update("--labels", rules)
+    spool.move("tv/a.pcap", "tv/a.pcap.1")
+    spool.put("tv/a.pcap", many_flows(3, START + DAY))
+    spool.update("--labels", rules)
+    assert spool.labels() == {"tv": 8}
+    spool.move("tv/a.pcap.1", "cam/b.pcap")
+    spool.update("--labels", rules)
+    assert spool.labels() == {"tv": 3, "cam": 5}
+
+
+def test_another_label_is_for_other_captures_only(tmp_path):
+    camera = Spool(tmp_path)
+    camera.put("cap.pcap", pcap([]))
+    camera.update("--label", "camera")
+    (tv := tmp_path / "cap.pcap").write_bytes(many_flows(5))
+    run("extract", tv, f"{camera.parts}/", "--label", "tv")
+    for flows in (5, 9):
+        tv.write_bytes(many_flows(flows))
+        result = run("extract", tv, f"{camera.parts}/", "--label", "camera", status=1)
+        assert "with the label tv, not camera" in result.stderr
+        assert camera.labels() == {"tv": flows}
+
+
+def test_a_copy_in_another_class_is_stored_once_and_told_of(tmp_path):
+    spool = Spool(tmp_path)
+    for name in ("cam/a.pcap", "tv/a.pcap"):
+        spool.put(name, many_flows(5))
+    assert "copy of cam/a.pcap" in run("extract", spool.source, f"{spool.parts}/").stderr
+    assert spool.labels() == {"cam": 5}
+    os.remove(spool.source / "cam/a.pcap")
     spool.update()
-    assert spool.counts() == {"a.pcap": 80, "b.pcap": 60}
+    assert spool.labels() == {"tv": 5}
+
+
+@pytest.mark.parametrize("other_end", [1, 2, 3])
+def test_captures_that_differ_only_at_their_ends_are_both_kept(tmp_path, other_end):
+    spool = Spool(tmp_path)
+    for name, count, first in (("a.pcap", 2, 7000), ("b.pcap", other_end, 8000)):
+        end = many_flows(count, START + DAY, first)[len(pcap([])) :]
+        spool.put(name, many_flows(2000) + end)
+        spool.update()
+    os.remove(spool.source / "a.pcap")
+    spool.move("b.pcap", "tv/b.pcap")
+    spool.update()
+    assert spool.counts() == {"a.pcap": 2002, "tv/b.pcap": 2000 + other_end}
+
+
+def test_a_long_header_does_not_make_captures_one(tmp_path):
+    spool = Spool(tmp_path)
+    for port in (1, 2):
+        header = section() + block(0x0BAD, bytes(9000)) + interface()
+        spool.put("a.pcapng", header + packet_block(udp(ports=(port, 9)), START))
+        spool.update()
+    assert spool.counts() == {"a.pcapng": 1, "a.pcapng#2": 1}
+
+
+def test_new_content_is_noticed_behind_an_old_size_and_time(spool):
+    before = os.stat(spool.source / "a.pcap")
+    spool.put("a.pcap", many_flows(50, START + DAY))
+    os.utime(spool.source / "a.pcap", ns=(before.st_atime_ns, before.st_mtime_ns))
+    spool.update()
+    assert spool.counts() == {"a.pcap": 50, "a.pcap#2": 50, "b.pcap": 60}
+
+
+def test_files_that_share_a_stem_and_a_first_packet_are_not_compared_in_pairs(spool, monkeypatch):
+    compared = []
+    may_begin = Content.may_begin
+    monkeypatch.setattr(Content, "may_begin", lambda *two: compared.append(1) or may_begin(*two))
+    for numbers in (range(100), range(100, 200)):
+        for number in numbers:
+            own = many_flows(2, START + DAY, first=number * 2)[len(pcap([])) :]
+            spool.put(f"log.pcap.{1_700_000_000 + number}", many_flows(1, first=999) + own)
+        assert spool.update()["done"] == 100
+    assert len(compared) < 5 * 200
+
+
+def test_a_newer_folder_is_refused(spool, monkeypatch):
+    spool.put("c.pcap", many_flows(5, START + DAY))
+    with monkeypatch.context() as patch:
+        patch.setattr(footer, "FORMAT_VERSION", 3)
+        spool.update()
+    assert "format version 3" in spool.update(status=1)
+
+
+def test_a_second_run_is_kept_out(spool):
+    with filelock.FileLock(spool.parts / ".lock"):
+        assert "Another run" in spool.update(status=1)
 
 
 def test_after_kills_a_rerun_gives_the_rows_of_a_clean_run(spool):
     for number in range(16):
-        spool.put(f"{number}.pcap", many_flows(8000, first=number << 16))
+        spool.put(f"{number}.pcap", many_flows(8000, first=(number + 1) << 16))
     spool.put("a.pcap", many_flows(80))
     command = [sys.executable, "-c", IN_SMALL_TASKS, "extract", spool.source, f"{spool.parts}/"]
     for more in (1, 2, 4):
-        files, process = {*os.listdir(spool.parts)}, subprocess.Popen(command)
+        files = {*os.listdir(spool.parts)}
+        process = subprocess.Popen(command)
         wait_until(lambda: len({*os.listdir(spool.parts)} - files) >= more)  # noqa: B023
         process.kill()
         assert process.wait() == -9

@@ -2,7 +2,7 @@
 
 import collections
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any, cast
 
 import polars as pl
@@ -45,19 +45,15 @@ def _is_part(name: str) -> bool:
 
 
 def frames_of(
-    files: Iterable[Location], columns: Collection[str] | None = None, where: str | None = None
+    files: Iterable[Location], columns: Container[str] | None = None, where: str | None = None
 ) -> Iterator[pl.DataFrame]:
     """Yield the rows a batch at a time, with those of `columns` that there are."""
     for location in files:
         with open_parquet(location) as file:
             names = file.schema_arrow.names
             check_is_flow_table(names, str(location))
-            wanted = {
-                "settings",
-                *columns_in(where, names),
-                *(names if columns is None else columns),
-            }
-            read = [name for name in names if name in wanted]
+            needed = {"settings", *columns_in(where, names)}
+            read = [name for name in names if columns is None or name in columns or name in needed]
             empty = [file.schema_arrow.empty_table().select(read)]
             rows_read = 0
             for batch in batches_in(file, read) if file.metadata.num_rows else empty:

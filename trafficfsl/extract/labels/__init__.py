@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from trafficfsl.errors import UsageError, suggest
 from trafficfsl.extract.labels.iscx import ISCX_COLUMNS, iscx_labels
-from trafficfsl.extract.reading.sources import CAPTURE_SUFFIX, COMPRESSION_SUFFIX, Source
+from trafficfsl.extract.reading.sources import CAPTURE_SUFFIX, COMPRESSION_SUFFIX, Labels, Source
 from trafficfsl.storage import PathLike, locate
 from trafficfsl.table.schema import SCHEMA
 
@@ -42,7 +42,7 @@ class Labelling:
                 f"{location} is neither a labelling scheme nor a rules file. "
                 + suggest(scheme, SCHEMES)
             )
-        from trafficfsl.extract.labels.rules_file import read_rules
+        from trafficfsl.extract.labels.rules_file import read_rules  # slow to import
 
         return cls("rules", rules=read_rules(location))
 
@@ -54,6 +54,12 @@ class Labelling:
         return f"by rules {hashlib.sha256(meaning.encode()).hexdigest()[:8]}"
 
     @property
+    def reads_file_names(self) -> bool:
+        return (
+            "capture" in self.rules.columns if self.rules else self.scheme in ("filename", "iscx")
+        )
+
+    @property
     def columns(self) -> tuple[str, ...]:
         return ISCX_COLUMNS if self.scheme == "iscx" else ("label",)
 
@@ -61,7 +67,7 @@ class Labelling:
     def schema(self) -> pa.Schema:
         return pa.schema([*SCHEMA, *((name, pa.string()) for name in self.columns[1:])])
 
-    def of(self, source: Source) -> tuple[str | None, ...]:
+    def of(self, source: Source) -> Labels:
         """Return the values of `columns` that follow from a file's path."""
         if self.scheme == "folder":
             folder, slash, _ = source.below.partition("/")

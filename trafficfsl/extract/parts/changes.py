@@ -1,103 +1,112 @@
-"""Compares the captures at hand with a folder's ledger, and decides which to read."""
+"""Decides, from what a draft really holds, which of its rows the folder takes."""
 
-import collections
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from trafficfsl.errors import TrafficError
-from trafficfsl.extract.parts.ledger import Entry, Piece, digest, place_of
-from trafficfsl.extract.reading.chunks import read_head
-from trafficfsl.extract.reading.sources import CAPTURE_SUFFIX, Capture, Source
-from trafficfsl.extract.report import Report
+from trafficfsl.extract.parts.catalogue import Catalogue, Holding
+from trafficfsl.extract.parts.content import Content, ContentIndex
+from trafficfsl.extract.parts.footer import Piece, StoredCapture
+from trafficfsl.extract.parts.ledger import Ledger, Rows
+from trafficfsl.storage import Location, discard
 
 
-@dataclasses.dataclass
-class Match:
-    entry: Entry
-    unchanged: bool
+def commit(
+    ledger: Ledger, draft: Location, part: str, claims: Sequence[list[StoredCapture]]
+) -> set[StoredCapture]:
+    """Store the claims that bring something new, and return their captures."""
+    taken: set[StoredCapture] = set()
+    is_as_drafted = True
+    claims = [[capture for capture in claim if capture.pieces] for claim in claims]
+    # The longest of several copies goes first, so that the others are seen to add nothing.
+    for claim in sorted(filter(None, claims), key=_frames, reverse=True):
+        successions = _successions(ledger.catalogue, claim)
+        is_as_drafted &= successions == []
+        if successions is not None:
+            _store(ledger, claim, successions, draft, part)
+            taken.update(claim)
+    if taken and is_as_drafted:
+        ledger.save_as_drafted(part, draft)
+    else:
+        ledger.save()
+        discard(draft)
+    return taken
 
 
-def pending(
-    captures: Sequence[Capture], entries: Sequence[Entry], report: Report
-) -> Iterator[tuple[Capture, Entry]]:
-    """Yield each capture that must be read, with the entry, still empty, that it will get."""
-    at_hand = [source for capture in captures for source in capture.sources]
-    matches = _match(at_hand, entries) if entries else {}
-    taken = {entry.capture for entry in entries}
-    for capture in captures:
-        for sources, earlier in _regroup(capture, matches, report):
-            if earlier:
-                entry = Entry(earlier.capture, earlier.origin, earlier.version + 1, earlier.labels)
-            else:
-                name, number = sources[0].name, 1
-                while name in taken:
-                    number += 1
-                    name = f"{sources[0].name}#{number}"
-                taken.add(name)
-                entry = Entry(name, place_of(sources[0]), 1, list(capture.labels))
-            yield Capture(entry.capture, tuple(sources), tuple(entry.labels)), entry
+def drop_copies(ledger: Ledger) -> None:
+    """Remove each capture that is wholly in others, as after two runs at once on a store."""
+
+    def rank(capture: StoredCapture) -> tuple[int, str, str]:  # the same in both runs
+        return capture.frames, ledger.part_of[capture], capture.name
+
+    def is_held_elsewhere(piece: Piece, capture: StoredCapture) -> bool:
+        return any(
+            other.piece.skipped <= piece.skipped and rank(other.capture) > rank(capture)
+            for other in ledger.catalogue.certainly_holding(piece.content)
+        )
+
+    for capture in list(ledger.part_of):
+        if capture.pieces and all(is_held_elsewhere(piece, capture) for piece in capture.pieces):
+            ledger.remove(capture)
 
 
-def _regroup(
-    capture: Capture, matches: dict[int, Match], report: Report
-) -> Iterator[tuple[list[Source], Entry | None]]:
-    """Split a capture's sources by the entry that they replace. Only --join gives several."""
-    fresh = [source for source in capture.sources if id(source) not in matches]
-    known: dict[int, list[Source]] = collections.defaultdict(list)
-    for source in capture.sources:
-        if match := matches.get(id(source)):
-            known[id(match.entry)].append(source)
-    for sources in reversed(known.values()):
-        entry = matches[id(sources[0])].entry
-        changed = [source for source in sources if not matches[id(source)].unchanged]
-        if not changed and entry.labels != list(capture.labels):
-            raise TrafficError(
-                f"{sources[0]} is in the folder with the label {entry.labels[0]}, "
-                f"not {capture.labels[0]}. Use that label, or another folder."
-            )
-        if len(sources) == len(entry.pieces) and (changed or any(s.required for s in fresh)):
-            chosen = {id(source) for source in sources + fresh}
-            yield [source for source in capture.sources if id(source) in chosen], entry
-            fresh = []
-            continue
-        report.files_unchanged += len(sources) - len(changed)
-        for source in changed:
-            report.failures[source.name] = (
-                f"{source} has changed, but pieces that it was joined with are gone, so its "
-                "earlier rows stay as they are. Extract it to another folder."
-            )
-    if fresh:
-        yield fresh, None
+def _frames(captures: Sequence[StoredCapture]) -> int:
+    return sum(capture.frames for capture in captures)
 
 
-def _match(sources: Sequence[Source], entries: Sequence[Entry]) -> dict[int, Match]:
-    """Find, by each source's id, the piece that it is or has grown from."""
-    pieces = [(entry, piece) for entry in entries for piece in entry.pieces]
-    untouched = {(piece.place, piece.size, piece.modified): (e, piece) for e, piece in pieces}
-    matches, claimed = {}, set()
-    for source in sources:
-        if found := untouched.get((place_of(source), source.size, source.modified)):
-            matches[id(source)] = Match(found[0], unchanged=not found[1].failed)
-            claimed.add(id(found[1]))
-    # Rotation renames and compresses a file, which keeps its stem or its modification time.
-    kin: dict[str | int, list[tuple[Entry, Piece]]] = collections.defaultdict(list)
-    for entry, piece in pieces:
-        if id(piece) not in claimed:
-            kin[_stem(piece.below)].append((entry, piece))
-            kin[piece.modified].append((entry, piece))
-    for source in sources:
-        candidates = kin.get(_stem(source.below), []) + kin.get(source.modified, [])
-        if candidates and id(source) not in matches:
-            head = read_head(source)
-            for entry, piece in candidates:
-                shrank = piece.below == source.below and source.size < piece.size
-                same_start = digest(head[: piece.head_bytes]) == piece.head
-                if same_start and not shrank and id(piece) not in claimed:
-                    matches[id(source)] = Match(entry, unchanged=False)
-                    claimed.add(id(piece))
-                    break
-    return matches
+Succession = tuple[Holding, Holding]  # a stored piece, and the drafted one that has all its frames
 
 
-def _stem(path: str) -> str:
-    return CAPTURE_SUFFIX.sub("", path.rstrip("0123456789").removesuffix("."))
+def _successions(catalogue: Catalogue, claim: list[StoredCapture]) -> list[Succession] | None:
+    """Return what the claim replaces, or None if it adds nothing, or doubles or loses a frame."""
+    drafted = [Holding(capture, piece) for capture in claim for piece in capture.pieces]
+    if _has_copies(catalogue, [piece.content for _, piece in drafted]):
+        return None
+    successions = []
+    for new in drafted:
+        stored = catalogue.like(new.piece.content)
+        skipped = new.piece.skipped
+        if skipped and not any(old.piece.content.frames == skipped for old in stored):
+            return None  # the file is no longer the one whose first frames are stored
+        for old in stored:
+            if old.piece.content.frames > new.piece.content.frames:
+                return None
+            if old.piece.content.frames > skipped:
+                successions.append((old, new))
+    replaced = list({old.capture for old, _ in successions})
+    piece_count = sum(len(capture.pieces) for capture in replaced)
+    is_covered = len({old.piece for old, _ in successions}) == piece_count
+    is_news = _frames(claim) > _frames(replaced) or len(claim) > 1
+    return successions if is_covered and is_news else None
+
+
+def _has_copies(catalogue: Catalogue, contents: Sequence[Content]) -> bool:
+    index = ContentIndex[Content]()
+    for content in contents:
+        if catalogue.comparer.is_like_any(content, index.near(content)):
+            return True
+        index.add(content, content)
+    return False
+
+
+def _store(
+    ledger: Ledger,
+    claim: list[StoredCapture],
+    successions: list[Succession],
+    draft: Location,
+    part: str,
+) -> None:
+    """New rows go into the part of those that they replace, which one rename then swaps."""
+    rows = {capture: Rows(draft, capture.name) for capture in claim}
+    for old, new in successions:
+        new.piece.inherit(old.piece)
+    if successions:
+        first = successions[0][0].capture
+        part = ledger.part_of[first]
+        # Whether its label is to change is for `relabelling` to say.
+        for heir in claim:
+            if len(claim) == 1 or heir.labels == first.labels:
+                heir.name = first.name
+                heir.labels = first.labels
+    for capture in {old.capture for old, _ in successions}:
+        ledger.remove(capture)
+    for capture in claim:
+        ledger.add(capture, part, rows[capture])

@@ -1,185 +1,232 @@
 """Brings a folder of parts up to date."""
 
-import collections
 import contextlib
 import dataclasses
-import fcntl
-import os
+import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from trafficfsl.cluster import map_on_cluster
-from trafficfsl.errors import TrafficError
-from trafficfsl.extract.parts.changes import pending
-from trafficfsl.extract.parts.ledger import (
-    Entry,
-    Ledger,
-    Piece,
-    Recipe,
-    digest,
-    part_metadata,
-    place_of,
-    table_parts,
-)
-from trafficfsl.extract.plan import Plan
+from trafficfsl.extract.live import Promptness
+from trafficfsl.extract.parts import changes
+from trafficfsl.extract.parts.claims import Claim, Group, each_alone, joined_claims, unread_files
+from trafficfsl.extract.parts.digesting import ALL_FRAMES
+from trafficfsl.extract.parts.drafts import Drafted, Job, write_draft
+from trafficfsl.extract.parts.footer import StoredCapture
+from trafficfsl.extract.parts.input_files import InputFile
+from trafficfsl.extract.parts.ledger import Ledger
+from trafficfsl.extract.parts.part_files import exclusive, part_names
+from trafficfsl.extract.parts.relabelling import follow_files
+from trafficfsl.extract.parts.rows import as_stored, restated
+from trafficfsl.extract.plan import Plan, in_tasks, joined
+from trafficfsl.extract.reading.sources import Capture, Source
 from trafficfsl.extract.report import Report
-from trafficfsl.extract.task import Task
-from trafficfsl.storage import TEMPORARY_SUFFIX, Location
-from trafficfsl.table.writing import write_table
+from trafficfsl.storage import Location, discard, temporary_beside
 
-PIPE_PART_SECONDS, PIPE_PART_FLOWS = 60, 100_000
-ABANDONED_SECONDS = 24 * 3600  # on an object store, a younger temporary may be another run's
-
-
-class Job(NamedTuple):
-    task: Task
-    entries: list[Entry]  # one for each of the task's captures
-    part: Location
-    recipe: Recipe
+JOIN_ATTEMPTS = 4  # each but the first only if a piece is not what it was a moment before
+PIPE_PART_SECONDS = 60
+PIPE_PART_FLOWS = 100_000
 
 
 def update_folder(plan: Plan, folder: Location, scheduler: str | None) -> Report:
-    recipe = Recipe.of(plan)
-    total = plan.new_report()
-    with _locked(folder), plan.showing_progress() as on_read:
-        ledger = Ledger(folder, recipe)
-        number = 1 + max((int(n.split("-")[1]) for n in ledger.parts if _is_ours(n)), default=0)
-        captures = plan.captures()
-        files = [capture for capture in captures if not capture.sources[0].is_pipe]
-        todo = list(pending(files, ledger.entries, total))
-        entries = {entry.capture: entry for _, entry in todo}
+    with exclusive(folder), plan.showing_progress() as on_read:
+        update = _Update(plan, folder, scheduler, on_read)
+        update.add_files()
+        for source in plan.sources:
+            if source.is_pipe:
+                update.follow_pipe(source)
+        if not part_names(folder):  # an empty table still has a schema
+            update.ledger.write_new([], [])
+    return update.report
+
+
+class _Update:
+    def __init__(
+        self, plan: Plan, folder: Location, scheduler: str | None, on_read: Callable[[int], None]
+    ) -> None:
+        self._plan = plan
+        self._scheduler = scheduler
+        self._on_read = on_read
+        self._files = [InputFile.of(s, plan.labelling) for s in plan.sources if not s.is_pipe]
+        self.ledger = Ledger(folder, plan, self._files)
+        self.report = plan.new_report()
+
+    def add_files(self) -> None:
+        ledger = self.ledger
+        changes.drop_copies(ledger)
+        ledger.save()
+        if self._plan.join:
+            self._join_files()
+        else:
+            self._extract(each_alone(unread_files(ledger.catalogue, self._files)))
+        follow_files(ledger, self._files, self._plan, self.report)
+        ledger.save()
+        if not ledger.folder.is_local:  # which has no lock
+            ledger.load()
+            changes.drop_copies(ledger)
+            ledger.save()
+        self._count_files()
+
+    def _join_files(self) -> None:
+        """Joined rows cannot be parted, so learn first which files hold what the folder has."""
+        catalogue = self.ledger.catalogue
+        if self.ledger.part_of:
+            self._extract(each_alone(unread_files(catalogue, self._files)), keeps_rows=False)
+        for _ in range(JOIN_ATTEMPTS):
+            if not (claims := joined_claims(catalogue, self._files, self._plan)):
+                return
+            self._extract(claims)
+        for claim in joined_claims(catalogue, self._files, self._plan):
+            source = claim[0].stretches[0].file.source
+            self.report.failures[source.name] = (
+                f"{source}, or a piece that it is joined with, is overwritten faster than it can "
+                "be read. Run again once the files are at rest."
+            )
+
+    def _extract(self, claims: Sequence[Claim], keeps_rows: bool = True) -> None:
+        tasks = in_tasks(claims, _bytes_in)
+        parts = [next(self.ledger.new_part_names) for _ in tasks]
+        names: set[str] = set()
         jobs = [
-            Job(task, [entries[c.name] for c in task.captures], _part(folder, number + at), recipe)
-            for at, task in enumerate(plan.tasks([capture for capture, _ in todo]))
+            self._job(task, part if keeps_rows else None, names) for task, part in zip(tasks, parts)
         ]
-        for report in _run(jobs, plan, scheduler, on_read):
-            total.add(report)
+        with _drafts_removed_on_failure(jobs), contextlib.closing(self._run(jobs)) as results:
+            for task, part, job, drafted in zip(tasks, parts, jobs, results, strict=True):
+                self._learn(job, drafted)
+                if job.draft:
+                    self._commit(task, part, job.draft, drafted)
+
+    def _job(self, claims: Sequence[Claim], part: str | None, taken_names: set[str]) -> Job:
+        groups = [group for claim in claims for group in claim]
+        captures = [self._capture(group) for group in groups]
+        names = []
         for capture in captures:
-            if capture.sources[0].is_pipe:
-                task = dataclasses.replace(plan.tasks([capture])[0], live=True)
-                _follow_pipe(task, folder, number + len(jobs), recipe, on_read)
-                total.add(task.report)
-        # Only a capture that was read again, or another run on a store, leaves rows to drop.
-        if not folder.is_local or any(entry.version > 1 for entry in entries.values()):
-            ledger.refresh()
-        if not table_parts(folder):  # an empty table still has a schema
-            schema = plan.labelling.schema
-            write_table(_part(folder, number), schema, [], lambda: part_metadata(recipe, []))
-        _remove_temporaries(folder)
-    return total
+            names.append(self.ledger.catalogue.free_name(capture.name, taken_names))
+            taken_names.add(names[-1])
+        by_name = {each.file.source.name: each for group in groups for each in group.stretches}
+        stretches = [by_name[source.name] for capture in captures for source in capture.sources]
+        return Job(
+            self._plan.task(captures),
+            names,
+            [stretch.file for stretch in stretches],
+            [stretch.skipped if part else ALL_FRAMES for stretch in stretches],
+            self.ledger.settings,
+            temporary_beside(self.ledger.folder.child(part)) if part else None,
+        )
 
+    def _capture(self, group: Group) -> Capture:
+        sources = [stretch.file.source for stretch in group.stretches]
+        if len(sources) > 1:
+            return joined(sources, group.labels)
+        return Capture(sources[0].name, (sources[0],), group.labels)
 
-def _part(folder: Location, number: int) -> Location:
-    return folder.child(f"part-{number:07}-{os.urandom(4).hex()}.parquet")
+    def _run(self, jobs: list[Job]) -> Generator[Drafted, None, None]:
+        if self._scheduler:
+            results = map_on_cluster(self._scheduler, write_draft, jobs)
+            for job, drafted in zip(jobs, results, strict=True):
+                self._on_read(sum(source.size for source in job.task.sources))
+                yield drafted
+            return
+        stopped = threading.Event()
 
+        def on_read(count: int) -> None:
+            if stopped.is_set():
+                raise KeyboardInterrupt
+            self._on_read(count)
 
-def _is_ours(name: str) -> bool:
-    return name.startswith("part-") and name[5:12].isdigit() and name[12] == "-"
+        pool = ThreadPoolExecutor(self._plan.width)
+        try:
+            yield from pool.map(lambda job: write_draft(job, on_read), jobs)
+        finally:
+            stopped.set()
+            pool.shutdown(cancel_futures=True)
 
+    def _learn(self, job: Job, drafted: Drafted) -> None:
+        for file, content in zip(job.files, drafted.contents):
+            file.content = content
+            file.is_read = True
+            file.has_failed = file.source.name in drafted.report.failures
+            if content:
+                self.ledger.catalogue.comparer.can_read(content, file.source)
+        self.report.failures |= drafted.report.failures
+        self.report.warnings = list(dict.fromkeys(self.report.warnings + drafted.report.warnings))
 
-def _run(
-    jobs: list[Job], plan: Plan, scheduler: str | None, advance: Callable[[int], None]
-) -> Iterator[Report]:
-    if scheduler:
-        for job, report in zip(jobs, map_on_cluster(scheduler, write_part, jobs), strict=True):
-            advance(sum(source.size for source in job.task.sources))
-            yield report
-        return
-    stopped = threading.Event()
+    def _commit(
+        self, claims: Sequence[Claim], part: str, draft: Location, drafted: Drafted
+    ) -> None:
+        captures = iter(drafted.captures)
+        by_claim = [list(itertools.islice(captures, len(claim))) for claim in claims]
+        flows = {capture: drafted.flows[capture.name] for capture in drafted.captures}
+        taken = changes.commit(self.ledger, draft, part, by_claim)
+        for group, capture in zip(itertools.chain(*claims), drafted.captures):
+            if capture in taken:
+                self.report.flows += flows[capture]
+                self.report.frames.update(capture.outcomes)
+                for stretch in group.stretches:
+                    stretch.file.is_stored = True
+        if taken:
+            self.report.rule_matches.update(drafted.report.rule_matches)
+            self.report.evicted += drafted.report.evicted
 
-    def on_read(count: int) -> None:
-        if stopped.is_set():
-            raise KeyboardInterrupt
-        advance(count)
+    def _count_files(self) -> None:
+        for file in self._files:
+            if file.source.name in self.report.failures:
+                continue
+            if file.is_read and not file.content:
+                self.report.files_ignored += 1
+            elif file.is_stored or (file.content and not file.content.frames):
+                self.report.files_done += 1
+            else:
+                self.report.files_unchanged += 1
+        if self.ledger.was_overtaken:
+            self.report.warnings.append(
+                f"Another run changed {self.ledger.folder} meanwhile. Run again to add the rest."
+            )
 
-    pool = ThreadPoolExecutor(plan.width)
-    try:
-        yield from pool.map(lambda job: write_part(job, on_read), jobs)
-    finally:
-        stopped.set()
-        pool.shutdown(cancel_futures=True)
+    def follow_pipe(self, source: Source) -> None:
+        """Write a part now and then, so that a pipe which runs for days loses little in a crash."""
+        labels = self._plan.labelling.of(source)
+        task = self._plan.task([Capture(source.name, (source,), labels)])
+        task = dataclasses.replace(task, live=Promptness())
+        name = self.ledger.catalogue.free_name(source.name)
 
+        def write(batches: list[pa.RecordBatch]) -> None:
+            capture = StoredCapture(name, labels, [], dict(task.report.frames))
+            rows = pa.Table.from_batches(batches, self._plan.schema).combine_chunks().to_batches()
+            owners = {as_stored(source.name): capture}
+            self.ledger.write_new([capture], restated(rows, owners, self._plan.labelling))
 
-class _NothingRead(Exception):
-    pass
-
-
-def write_part(job: Job, on_read: Callable[[int], None] = lambda count: None) -> Report:
-    task = dataclasses.replace(job.task, keeps_readings=True, readings={})
-
-    def metadata() -> dict[str, Any]:
-        entries = []
-        for capture, entry in zip(task.captures, job.entries):
-            pieces, frames = [], collections.Counter[str]()
-            for source in capture.sources:
-                if reading := task.readings.get(str(source)):
-                    found = (source.below, place_of(source), source.size, source.modified)
-                    pieces.append(
-                        Piece(*found, digest(reading.head), len(reading.head), reading.failed)
-                    )
-                    frames.update(reading.frames)
-            if pieces:
-                entry.pieces, entry.frames = pieces, frames
-                entries.append(entry)
-        if not entries:
-            raise _NothingRead
-        return part_metadata(job.recipe, entries)
-
-    with contextlib.suppress(_NothingRead):
-        write_table(job.part, task.labelling.schema, task.ahead(on_read), metadata)
-    return task.report
-
-
-def _follow_pipe(
-    task: Task, folder: Location, number: int, recipe: Recipe, on_read: Callable[[int], None]
-) -> None:
-    """Write a part now and then, so that a pipe which runs for days loses little in a crash."""
-    capture, schema = task.captures[0], task.labelling.schema
-
-    def write(batches: list[pa.RecordBatch]) -> None:
-        origin, frames = os.urandom(10).hex(), dict(task.report.frames)
-        entry = Entry(capture.name, origin, 1, list(capture.labels), frames=frames)
-        joined = pa.Table.from_batches(batches, schema).combine_chunks().to_batches()
-        write_table(_part(folder, number), schema, joined, lambda: part_metadata(recipe, [entry]))
-
-    held: list[pa.RecordBatch] = []
-    rows, since = 0, time.monotonic()
-    for batch in task.batches(on_read):
-        held += [batch] if batch.num_rows else []
-        rows += batch.num_rows
-        if rows >= PIPE_PART_FLOWS or (rows and time.monotonic() - since >= PIPE_PART_SECONDS):
+        held: list[pa.RecordBatch] = []
+        flows = 0
+        due = time.monotonic() + PIPE_PART_SECONDS
+        for batch in task.batches(self._on_read):
+            if batch.num_rows:
+                held.append(batch)
+                flows += batch.num_rows
+            if flows >= PIPE_PART_FLOWS or (flows and time.monotonic() >= due):
+                write(held)
+                held = []
+                flows = 0
+                due = time.monotonic() + PIPE_PART_SECONDS
+        if task.report.frames.total():
             write(held)
-            held, rows, since, number = [], 0, time.monotonic(), number + 1
-    write(held)
+        self.report.add(task.report)
 
 
 @contextlib.contextmanager
-def _locked(folder: Location) -> Iterator[None]:
-    """Keep other runs out of a local folder. The lock ends with the process, however that ends."""
-    if not folder.is_local:
-        yield
-        return
-    os.makedirs(folder.path, exist_ok=True)
-    descriptor = os.open(folder.path, os.O_RDONLY)
+def _drafts_removed_on_failure(jobs: Sequence[Job]) -> Iterator[None]:
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TrafficError(f"Another run is writing to {folder}. Wait for it to end.") from None
-        _remove_temporaries(folder)
         yield
-    finally:
-        os.close(descriptor)
+    except BaseException:
+        for job in jobs:
+            if job.draft and job.draft.is_local:  # a store's are many requests away, and hidden
+                discard(job.draft)
+        raise
 
 
-def _remove_temporaries(folder: Location) -> None:
-    for file in folder.listing():
-        if file.base_name.startswith(".part-") and file.base_name.endswith(TEMPORARY_SUFFIX):
-            age = time.time() - file.mtime_ns / 1e9
-            if folder.is_local or age > ABANDONED_SECONDS:
-                folder.filesystem.delete_file(file.path)
+def _bytes_in(claim: Claim) -> int:
+    return sum(stretch.file.source.size for group in claim for stretch in group.stretches)

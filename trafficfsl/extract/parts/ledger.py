@@ -1,161 +1,171 @@
-"""What a folder of parts holds.
-
-Each part lists its own captures in its footer, so rows and record appear in one rename and can
-never disagree. A capture that is read again goes into a new part first, and leaves the old one
-afterwards: a crash in between loses nothing, and the next run tidies up.
-"""
+"""What a folder of parts holds. Changes are made in memory, and `save` writes them part by part."""
 
 import collections
-import hashlib
-import json
-import os
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trafficfsl.errors import TrafficError
-from trafficfsl.extract.plan import Plan, table_metadata
-from trafficfsl.extract.reading.sources import Source
-from trafficfsl.extract.report import Report
-from trafficfsl.storage import Location
-from trafficfsl.table import columns
-from trafficfsl.table.settings import Settings
-from trafficfsl.table.writing import write_table
+from trafficfsl.extract.parts import migration
+from trafficfsl.extract.parts.catalogue import Catalogue
+from trafficfsl.extract.parts.footer import FolderSettings, Footer, StoredCapture
+from trafficfsl.extract.parts.input_files import InputFile
+from trafficfsl.extract.parts.part_files import ledger_in, new_part_names, part_names, read_ledger
+from trafficfsl.extract.parts.rows import restated
+from trafficfsl.extract.plan import Plan
+from trafficfsl.extract.reading.sources import Labels
+from trafficfsl.storage import Location, publish, whole_or_nothing
+from trafficfsl.table.parquet import open_parquet
+from trafficfsl.table.writing import write_parquet
 
-LEDGER_KEY = "trafficfsl.ledger"
 FOOTER_READERS = 16
 
 
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:20]
+class Rows(NamedTuple):
+    """Where a capture's rows are now, and under which name."""
+
+    file: Location
+    name: str
 
 
-def place_of(source: Source) -> str:
-    """Stand in for a source's full path, which has no business in a table that is shared."""
-    return digest(os.fsencode(source.location.path if source.location else source.name))
-
-
-@dataclass
-class Piece:
-    """A source as it was when it was read."""
-
-    below: str
-    place: str
-    size: int
-    modified: int
-    head: str
-    head_bytes: int
-    failed: bool
-
-
-@dataclass
-class Entry:
-    """One capture's rows in one part."""
-
-    capture: str
-    origin: str  # with `capture`, what it keeps when it is read again
-    version: int
-    labels: list[str | None]
-    pieces: list[Piece] = field(default_factory=list)
-    frames: dict[str, int] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that must be the same throughout a folder."""
-
-    settings: str
-    labels: str
-    join: bool
-
-    @classmethod
-    def of(cls, plan: Plan) -> "Recipe":
-        return cls(plan.settings.to_json(), str(plan.labelling), plan.join)
-
-    def differences(self, other: "Recipe") -> list[str]:
-        found = Settings.from_json(self.settings).differences(Settings.from_json(other.settings))
-        if self.labels != other.labels:
-            found.append(f"labels {self.labels}, not {other.labels}")
-        if self.join != other.join:
-            found.append("join on, not off" if self.join else "join off, not on")
-        return found
-
-
-def part_metadata(recipe: Recipe, entries: Sequence[Entry]) -> dict[str, Any]:
-    report = Report()
-    for entry in entries:
-        report.frames.update(entry.frames)
-    listed = [vars(entry) | {"pieces": [vars(p) for p in entry.pieces]} for entry in entries]
-    return table_metadata(report) | {LEDGER_KEY: {"recipe": vars(recipe), "entries": listed}}
-
-
-def table_parts(folder: Location) -> list[str]:
-    return [name for name in folder.names() if name.endswith(".parquet")]
+class _Overtaken(Exception):
+    """Another run on the same object store has changed the part that is being written."""
 
 
 class Ledger:
-    def __init__(self, folder: Location, recipe: Recipe) -> None:
-        self._folder, self._recipe = folder, recipe
-        self.parts: dict[str, list[Entry]] = {}
-        self.refresh()
+    def __init__(self, folder: Location, plan: Plan, files: Sequence[InputFile]) -> None:
+        self.folder = folder
+        self.settings = FolderSettings.of(plan)
+        self.catalogue = Catalogue(files)
+        self.part_of: dict[StoredCapture, str] = {}
+        self.was_overtaken = False  # so that some rows could not be stored
+        self._plan = plan
+        self._files = files
+        self._parts: dict[str, dict[StoredCapture, Rows]] = {}
+        self._on_disk: dict[str, list[tuple[str, int]]] = {}  # see `_summary`
+        self._unsaved: set[str] = set()
+        self.load()
+        self.new_part_names = new_part_names(self._parts)
 
-    @property
-    def entries(self) -> list[Entry]:
-        return [entry for entries in self.parts.values() for entry in entries]
-
-    def refresh(self) -> None:
-        """Take in the parts that have appeared, and drop the rows that they supersede."""
-        fresh = [name for name in table_parts(self._folder) if name not in self.parts]
+    def load(self) -> None:
+        """Take in the parts that are new to this run."""
+        names = [name for name in part_names(self.folder) if name not in self._parts]
         with ThreadPoolExecutor(FOOTER_READERS) as pool:
-            self.parts.update(zip(fresh, pool.map(self._read_entries, fresh)))
-        rivals = collections.defaultdict(list)
-        for name, entries in self.parts.items():
-            for entry in entries:
-                # More frames win, so a reading that broke off never replaces a whole one.
-                rank = (sum(entry.frames.values()), entry.version, name)
-                rivals[entry.capture, entry.origin].append(rank)
-        for name, entries in list(self.parts.items()):
-            kept = [e for e in entries if max(rivals[e.capture, e.origin])[-1] == name]
-            if len(kept) < len(entries):
-                self._keep_only(name, kept)
+            ledgers = pool.map(read_ledger, map(self.folder.child, names))
+            found = {name: ledger for name, ledger in zip(names, ledgers) if ledger}
+        footers = {name: migration.footer_of(ledger, self._plan) for name, ledger in found.items()}
+        for name, footer in footers.items():
+            self._check_settings(footer.settings)
+            self._on_disk[name] = _summary(footer.captures)
+        self._unsaved |= migration.bring_up_to_date(found, footers, self._files)
+        for name, footer in footers.items():
+            part = self.folder.child(name)
+            self._parts[name] = {capture: Rows(part, capture.name) for capture in footer.captures}
+            self.part_of |= dict.fromkeys(footer.captures, name)
+        self.catalogue.add(capture for footer in footers.values() for capture in footer.captures)
 
-    def _read_entries(self, name: str) -> list[Entry]:
-        part = self._folder.child(name)
-        try:
-            with part.open() as file:
-                ledger = json.loads(pq.read_metadata(file).metadata[LEDGER_KEY.encode()])
-        except FileNotFoundError:  # another run on the same object store has just removed it
-            return []
-        except (pa.ArrowInvalid, KeyError, TypeError):
+    def add(self, capture: StoredCapture, part: str, rows: Rows) -> None:
+        self._parts.setdefault(part, {})[capture] = rows
+        self.part_of[capture] = part
+        self.catalogue.add([capture])
+        self.mark_changed(capture)
+
+    def remove(self, capture: StoredCapture) -> None:
+        self.mark_changed(capture)
+        self.catalogue.remove(capture)
+        del self._parts[self.part_of.pop(capture)][capture]
+
+    def relabel(self, capture: StoredCapture, name: str, labels: Labels) -> None:
+        self.catalogue.rename(capture, name)
+        capture.labels = labels
+        self.mark_changed(capture)
+
+    def mark_changed(self, capture: StoredCapture) -> None:
+        self._unsaved.add(self.part_of[capture])
+
+    def save(self) -> None:
+        """Write the parts that gain rows first, so that a kill in between loses none."""
+        for name in sorted(self._unsaved, key=lambda name: (not self._gains_rows(name), name)):
+            try:
+                self._write(name)
+            except (_Overtaken, TrafficError, OSError) as error:
+                is_gone = name in self._on_disk and not self.folder.child(name).exists()
+                if not (isinstance(error, _Overtaken) or is_gone):
+                    raise
+                self.was_overtaken |= self._gains_rows(name)
+                self._unsaved.remove(name)
+            else:
+                self._note_saved(name)
+
+    def save_as_drafted(self, name: str, draft: Location) -> None:
+        """Spare writing a new part again, whose captures are just those of the draft."""
+        publish(draft, self.folder.child(name))
+        self._note_saved(name)
+
+    def write_new(self, captures: list[StoredCapture], batches: Iterable[pa.RecordBatch]) -> None:
+        """Write a part that no draft precedes."""
+        self.catalogue.add(captures)
+        self._write_part(self.folder.child(next(self.new_part_names)), captures, batches)
+
+    def _check_settings(self, stored: FolderSettings) -> None:
+        if stored != self.settings and (differences := stored.differences(self.settings)):
             raise TrafficError(
-                f"{part} is damaged, or is no part that extract wrote. Move it away."
-            ) from None
-        if differences := Recipe(**ledger["recipe"]).differences(self._recipe):
-            raise TrafficError(
-                f"{self._folder} was made with other settings: {'; '.join(differences)}. "
+                f"{self.folder} was made with other settings: {'; '.join(differences)}. "
                 "Use those settings, or another folder."
             )
-        return [
-            Entry(**entry | {"pieces": [Piece(**piece) for piece in entry["pieces"]]})
-            for entry in ledger["entries"]
-        ]
 
-    def _keep_only(self, name: str, kept: list[Entry]) -> None:
-        import pyarrow.compute as pc
+    def _gains_rows(self, name: str) -> bool:
+        path = self.folder.child(name).path
+        return any(rows.file.path != path for rows in self._parts[name].values())
 
-        part, self.parts[name] = self._folder.child(name), kept
-        try:
-            if not kept:
-                part.filesystem.delete_file(part.path)
+    def _note_saved(self, name: str) -> None:
+        part = self.folder.child(name)
+        self._parts[name] = {capture: Rows(part, capture.name) for capture in self._parts[name]}
+        self._on_disk[name] = _summary(self._parts[name])
+        self._unsaved.remove(name)
+
+    def _write(self, name: str) -> None:
+        part = self.folder.child(name)
+        if not self.folder.is_local and name in self._on_disk:
+            with open_parquet(part) as file:
+                self._check_not_overtaken(name, file)
+        if not self._parts[name]:
+            if name not in self._on_disk:
                 return
-            with part.open() as file:
-                old, captures = pq.ParquetFile(file), columns.strings([e.capture for e in kept])
-                batches = (b.filter(pc.is_in(b["capture"], captures)) for b in old.iter_batches())
-                schema = old.schema_arrow.remove_metadata()
-                write_table(part, schema, batches, lambda: part_metadata(self._recipe, kept))
-        except FileNotFoundError:
-            self.parts[name] = []
+            with contextlib.suppress(OSError):  # a role that may not delete leaves an empty part
+                part.delete()
+                return
+        self._write_part(part, list(self._parts[name]), self._rows_of(name))
+
+    def _write_part(
+        self, part: Location, captures: list[StoredCapture], batches: Iterable[pa.RecordBatch]
+    ) -> None:
+        with whole_or_nothing(part) as file:
+            write_parquet(
+                file, self._plan.schema, batches, Footer(self.settings, captures).metadata
+            )
+
+    def _rows_of(self, name: str) -> Iterator[pa.RecordBatch]:
+        files: dict[str, Location] = {}
+        owners: dict[str, dict[str, StoredCapture]] = collections.defaultdict(dict)
+        for capture, rows in self._parts[name].items():
+            files[rows.file.path] = rows.file
+            owners[rows.file.path][rows.name] = capture
+        for path, location in files.items():
+            with open_parquet(location) as file:
+                batches = migration.batches_of(file, self._plan.schema)
+                yield from restated(batches, owners[path], self._plan.labelling)
+
+    def _check_not_overtaken(self, name: str, file: pq.ParquetFile) -> None:
+        footer = migration.footer_of(ledger_in(file), self._plan)
+        if _summary(footer.captures) != self._on_disk[name]:
+            raise _Overtaken
+
+
+def _summary(captures: Iterable[StoredCapture]) -> list[tuple[str, int]]:
+    """Return what changes whenever a part's rows do."""
+    return sorted((capture.name, sum(capture.outcomes.values())) for capture in captures)

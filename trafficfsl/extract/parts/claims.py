@@ -1,0 +1,107 @@
+"""Decides which files to extract, and with --join, which of them together."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from trafficfsl.extract.parts.catalogue import Catalogue
+from trafficfsl.extract.parts.content import Content, ContentIndex
+from trafficfsl.extract.parts.footer import Piece, StoredCapture
+from trafficfsl.extract.parts.input_files import InputFile
+from trafficfsl.extract.parts.relabelling import FilesByPiece, files_by_capture, moved_file
+from trafficfsl.extract.plan import Plan
+from trafficfsl.extract.reading.sources import Labels
+
+
+class Stretch(NamedTuple):
+    """A file's frames, less the first `skipped`."""
+
+    file: InputFile
+    skipped: int = 0
+
+
+class Group(NamedTuple):
+    """What is to become one capture."""
+
+    stretches: list[Stretch]
+    labels: Labels
+
+
+# Captures that go into the folder together or not at all. There are several only where a joined
+# one is split between classes.
+Claim: TypeAlias = list[Group]
+
+
+def unread_files(catalogue: Catalogue, files: Sequence[InputFile]) -> list[InputFile]:
+    return [file for file in files if not file.is_read and not catalogue.holdings_of(file)]
+
+
+def each_alone(files: Sequence[InputFile]) -> list[Claim]:
+    return [[Group([Stretch(file)], file.labels)] for file in files]
+
+
+def joined_claims(catalogue: Catalogue, files: Sequence[InputFile], plan: Plan) -> list[Claim]:
+    """Join new pieces to the last capture of their label that can be read again, whole.
+
+    Of a capture that cannot, the frames that a piece has gained go with the new pieces.
+    """
+    new: dict[Labels, list[Stretch]] = collections.defaultdict(list)
+    for file in _distinct_new_files(catalogue, files):
+        new[file.labels].append(Stretch(file))
+    whole = []
+    for capture, by_piece in files_by_capture(catalogue, files).items():
+        groups: dict[Labels, list[Stretch]] = collections.defaultdict(list)
+        gains: list[tuple[Labels, Stretch]] = []
+        for piece, file in _longest_files(catalogue, by_piece):
+            labels = (moved_file(capture, piece, by_piece[piece], plan) or capture).labels
+            groups[labels].append(Stretch(file, piece.skipped))
+            if catalogue.frames_in(file) > piece.content.frames:
+                gains.append((labels, Stretch(file, piece.content.frames)))
+        if sum(map(len, groups.values())) == len(capture.pieces):
+            whole.append(_WholeCapture(capture, groups, has_grown=bool(gains)))
+        else:
+            for labels, stretch in gains:
+                new[labels].append(stretch)
+    claims = []
+    for capture, groups, has_grown in sorted(whole, key=_latest_time, reverse=True):
+        claim = [Group(own + new.pop(labels, []), labels) for labels, own in groups.items()]
+        has_new_pieces = sum(len(group.stretches) for group in claim) > len(capture.pieces)
+        if has_grown or has_new_pieces or len(claim) > 1:
+            claims.append(claim)
+    return claims + [[Group(stretches, labels)] for labels, stretches in new.items()]
+
+
+class _WholeCapture(NamedTuple):
+    capture: StoredCapture
+    groups: dict[Labels, list[Stretch]]  # its files, by the labels that they have now
+    has_grown: bool
+
+
+def _latest_time(whole: _WholeCapture) -> int:
+    return max(piece.content.latest for piece in whole.capture.pieces)
+
+
+def _longest_files(
+    catalogue: Catalogue, by_piece: FilesByPiece
+) -> Iterator[tuple[Piece, InputFile]]:
+    """Yield each piece that can be read again, with the best file for that."""
+    for piece, files in by_piece.items():
+        file = max(files, key=catalogue.frames_in)
+        goes_on_elsewhere = any(
+            other.skipped > piece.skipped for _, other in catalogue.holdings_of(file)
+        )
+        if catalogue.frames_in(file) >= piece.content.frames and not goes_on_elsewhere:
+            yield piece, file
+
+
+def _distinct_new_files(catalogue: Catalogue, files: Sequence[InputFile]) -> list[InputFile]:
+    """Return the files of which the folder has nothing, less those known to be copies."""
+    new = [file for file in files if not catalogue.holdings_of(file)]
+    kept = {file for file in new if not file.is_read}
+    index = ContentIndex[Content]()
+    contents = [(file.content, file) for file in new if file.content and file.content.frames]
+    for content, file in sorted(contents, key=lambda pair: -pair[0].frames):
+        if not catalogue.comparer.is_like_any(content, index.near(content)):
+            index.add(content, content)
+            kept.add(file)
+    return [file for file in new if file in kept]

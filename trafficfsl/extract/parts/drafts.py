@@ -1,0 +1,98 @@
+"""Extracts files into a hidden part, and says what they really held. This runs on a cluster too."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from trafficfsl.extract.parts.content import Content
+from trafficfsl.extract.parts.digesting import Digester
+from trafficfsl.extract.parts.footer import FolderSettings, Footer, Piece, StoredCapture
+from trafficfsl.extract.parts.input_files import InputFile
+from trafficfsl.extract.parts.rows import as_stored, with_text
+from trafficfsl.extract.report import Report
+from trafficfsl.extract.task import Task
+from trafficfsl.storage import Location, discarded_on_failure
+from trafficfsl.table.writing import write_parquet
+
+
+class Job(NamedTuple):
+    task: Task
+    names: list[str]  # for each of the task's captures, one that the folder does not have
+    files: list[InputFile]  # one for each of the task's sources
+    skipped: list[int]  # likewise: how many of its first frames to leave out
+    settings: FolderSettings
+    draft: Location | None  # None to learn only what the files hold
+
+
+class Drafted(NamedTuple):
+    captures: list[StoredCapture]  # one for each of the task's; without pieces if nothing came
+    contents: list[Content | None]  # one for each source; None where it is no capture
+    flows: collections.Counter[str]  # by the capture's name
+    report: Report
+
+
+def write_draft(job: Job, on_read: Callable[[int], None] = lambda count: None) -> Drafted:
+    digester = Digester(job.skipped)
+    task = dataclasses.replace(job.task, watch=digester.watch, readings={})
+    drafted = Drafted([], [], collections.Counter(), Report())
+
+    def metadata() -> dict[str, Any]:
+        drafted.contents.extend(_contents(task, digester))
+        drafted.captures.extend(_captures(job, task, drafted.contents))
+        return Footer(job.settings, [each for each in drafted.captures if each.pieces]).metadata()
+
+    batches = _named(task.ahead(on_read), job, drafted.flows)
+    if job.draft is None:
+        collections.deque(batches, maxlen=0)
+        drafted.contents.extend(_contents(task, digester))
+    else:
+        with discarded_on_failure(job.draft), job.draft.create() as file:
+            write_parquet(file, task.labelling.schema, batches, metadata)
+    return drafted._replace(report=task.report)
+
+
+def _named(
+    batches: Iterable[pa.RecordBatch], job: Job, flows: collections.Counter[str]
+) -> Iterator[pa.RecordBatch]:
+    """Rename the captures only now, since rules are written for the files' own names."""
+    names = {as_stored(capture.name): name for capture, name in zip(job.task.captures, job.names)}
+    for batch in batches:
+        found = batch["capture"].dictionary_encode()
+        old = found.dictionary.to_pylist()
+        new = [names[name] for name in old]
+        codes = np.from_dlpack(found.indices)
+        flows.update(dict(zip(new, np.bincount(codes).tolist())))
+        yield batch if new == old else with_text(batch, "capture", new, codes)
+
+
+def _contents(task: Task, digester: Digester) -> Iterator[Content | None]:
+    for number, (source, content) in enumerate(zip(task.sources, digester.contents())):
+        reading = task.readings.get(number)
+        if source.name not in task.report.failures:
+            yield content if reading else None
+        elif reading and reading.frames.keys() == {"unsupported_link_type"}:
+            yield Content(0)  # so that a release that can read it will
+        else:
+            yield content
+
+
+def _captures(job: Job, task: Task, contents: list[Content | None]) -> Iterator[StoredCapture]:
+    numbers = itertools.count()
+    for capture, name in zip(task.captures, job.names):
+        pieces = []
+        outcomes = collections.Counter[str]()
+        for number in itertools.islice(numbers, len(capture.sources)):
+            content = contents[number]
+            if not content or content.frames <= job.skipped[number]:
+                continue
+            pieces.append(Piece(content, job.skipped[number]))
+            outcomes.update(task.readings[number].frames)
+            file = job.files[number]
+            if file.source.name not in task.report.failures:  # or it is to be tried again
+                pieces[-1].note(file.place, file.sighting(content.frames))
+        yield StoredCapture(name, capture.labels, pieces, outcomes)

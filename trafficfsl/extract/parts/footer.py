@@ -1,0 +1,150 @@
+"""What a part's footer says of the captures in it. Rows and record thus appear in one rename."""
+
+import base64
+import hashlib
+import os
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from trafficfsl.extract.parts.content import Content
+from trafficfsl.extract.plan import Plan, table_metadata
+from trafficfsl.extract.reading.sources import Labels, Source
+from trafficfsl.extract.report import Report
+from trafficfsl.table.settings import FORMAT_VERSION, Settings
+
+LEDGER_KEY = "trafficfsl.ledger"
+PLACES_KEPT = 8  # for each piece; rotation would add one a day
+
+
+def short_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
+
+
+def place_of(source: Source) -> str:
+    """Stand in for a source's full path, which has no business in a table that is shared."""
+    return short_hash(os.fsencode(source.location.path if source.location else source.name))
+
+
+class Sighting(NamedTuple):
+    """A file as it was listed before it was read. While it stays so, it need not be read again."""
+
+    size: int
+    modified: int
+    changed: int
+    frames: int  # fewer than its piece's, if it is an unfinished copy
+    labelled_by: str | None  # the label that it first had there or, under rules, the name
+
+
+@dataclass(eq=False)
+class Piece:
+    """One file's frames, wherever that file has been."""
+
+    content: Content
+    skipped: int = 0  # so many of the first frames are in another capture
+    sightings: dict[str, Sighting] = field(default_factory=dict)  # by place
+    migration_note: dict[str, Any] | None = None  # see `migration`
+
+    def note(self, place: str, sighting: Sighting) -> bool:
+        """Remember the file at a place, and tell whether that is news."""
+        if earlier := self.sightings.get(place):
+            sighting = sighting._replace(labelled_by=earlier.labelled_by)
+        if sighting != earlier:
+            others = [item for item in self.sightings.items() if item[0] != place]
+            self.sightings = dict([*others, (place, sighting)])
+        return sighting != earlier
+
+    def inherit(self, shorter: "Piece") -> None:
+        """Take over the files of the piece that this one has grown from."""
+        own = self.sightings
+        self.sightings = dict(shorter.sightings)
+        for place, sighting in own.items():
+            self.note(place, sighting)
+
+    def forget_old_places(self, in_use: int) -> None:
+        self.sightings = dict(list(self.sightings.items())[-(in_use + PLACES_KEPT) :])
+
+
+@dataclass(eq=False)
+class StoredCapture:
+    """The rows of one part that have one `capture` value."""
+
+    name: str
+    labels: Labels
+    pieces: list[Piece]  # several with --join, and none for a pipe
+    outcomes: dict[str, int]  # frames, by what came of them
+
+    @property
+    def frames(self) -> int:
+        return sum(piece.content.frames - piece.skipped for piece in self.pieces)
+
+
+class FolderSettings(NamedTuple):
+    """All that must be the same throughout a folder."""
+
+    settings: str
+    labels: str
+    join: bool
+
+    @classmethod
+    def of(cls, plan: Plan) -> "FolderSettings":
+        return cls(plan.settings.to_json(), str(plan.labelling), plan.join)
+
+    def differences(self, other: "FolderSettings") -> list[str]:
+        ours = Settings.from_json(self.settings)
+        theirs = Settings.from_json(other.settings)
+        pairs = {
+            "duplicates": (ours.duplicates, theirs.duplicates),
+            "tunnel ports": [" ".join(each.tunnel_ports) or "none" for each in (ours, theirs)],
+            "labels": (self.labels, other.labels),
+            "join": ["on" if each.join else "off" for each in (self, other)],
+        }
+        found = [f"{name} {own}, not {new}" for name, (own, new) in pairs.items() if own != new]
+        return ours.differences(theirs) + found
+
+
+class Footer(NamedTuple):
+    settings: FolderSettings
+    captures: list[StoredCapture]
+
+    def metadata(self) -> dict[str, Any]:
+        report = Report()
+        for capture in self.captures:
+            report.frames.update(capture.outcomes)
+        captures = [
+            vars(capture) | {"pieces": [_piece_as_json(piece) for piece in capture.pieces]}
+            for capture in self.captures
+        ]
+        ledger = {
+            "format_version": FORMAT_VERSION,
+            "recipe": self.settings._asdict(),
+            "captures": captures,
+        }
+        return table_metadata(report) | {LEDGER_KEY: ledger}
+
+    @classmethod
+    def from_json(cls, ledger: dict[str, Any]) -> "Footer":
+        captures = [
+            StoredCapture(
+                capture["name"],
+                tuple(capture["labels"]),
+                [_piece_from_json(piece) for piece in capture["pieces"]],
+                capture["outcomes"],
+            )
+            for capture in ledger["captures"]
+        ]
+        return cls(FolderSettings(**ledger["recipe"]), captures)
+
+
+def _piece_as_json(piece: Piece) -> dict[str, Any]:
+    *numbers, marks = piece.content
+    return vars(piece) | {"content": [*numbers, base64.b64encode(marks).decode()]}
+
+
+def _piece_from_json(piece: dict[str, Any]) -> Piece:
+    frames, digest, latest, marks = piece["content"]
+    return Piece(
+        Content(frames, digest, latest, base64.b64decode(marks)),
+        piece["skipped"],
+        {place: Sighting(*sighting) for place, sighting in piece["sightings"].items()},
+        piece["migration_note"],
+    )

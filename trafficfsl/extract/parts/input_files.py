@@ -1,0 +1,80 @@
+"""The files that a run was given, and what it has learned of them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+
+from trafficfsl.extract.labels import Labelling
+from trafficfsl.extract.parts.content import Content
+from trafficfsl.extract.parts.digesting import content_of
+from trafficfsl.extract.parts.footer import Sighting, place_of
+from trafficfsl.extract.reading.sources import COMPRESSION_SUFFIX, Labels, Source
+
+# From a capture's suffix on, or else a number and a compression; and what `free_name` adds.
+ROTATION = re.compile(rf"(?i)(\.(pcapng|pcap|cap|ntar)[^/]*|(\.\d+)?{COMPRESSION_SUFFIX}(#\d+)?)$")
+
+
+@dataclass(eq=False)
+class InputFile:
+    source: Source
+    labels: Labels
+    place: str
+    labelled_by: str | None  # as in `Sighting`
+    is_read: bool = False  # by this run
+    content: Content | None = None  # once it is read, if it is a capture
+    has_failed: bool = False
+    is_stored: bool = False  # this run has kept rows of it
+
+    @classmethod
+    def of(cls, source: Source, labelling: Labelling) -> "InputFile":
+        labels = labelling.of(source)
+        return cls(source, labels, place_of(source), source.name if labelling.rules else labels[0])
+
+    def sighting(self, frames: int) -> Sighting:
+        source = self.source
+        return Sighting(source.size, source.modified, source.changed, frames, self.labelled_by)
+
+    def is_as(self, sighting: Sighting) -> bool:
+        now = (self.source.size, self.source.modified, self.source.changed)
+        return now == (sighting.size, sighting.modified, sighting.changed)
+
+
+def without_rotation(name: str) -> str:
+    return ROTATION.sub("", name, count=1)
+
+
+class Likeness(Enum):
+    DIFFERENT = 0
+    PRESUMED = 1  # the marks agree, and there is no file in which to check the frames after them
+    CERTAIN = 2
+
+
+class Comparer:
+    """Tells whether the shorter of two contents is the beginning of the longer."""
+
+    def __init__(self) -> None:
+        self._sources: dict[Content, Source] = {}
+        self._beginnings: dict[tuple[Content, int], Content] = {}
+
+    def can_read(self, content: Content, source: Source) -> None:
+        self._sources[content] = source
+
+    def likeness(self, one: Content, other: Content) -> Likeness:
+        shorter, longer = sorted((one, other))
+        if not shorter.may_begin(longer):
+            return Likeness.DIFFERENT
+        if shorter == longer:
+            return Likeness.CERTAIN
+        if longer not in self._sources:
+            return Likeness.PRESUMED
+        key = (longer, shorter.frames)
+        if key not in self._beginnings:
+            self._beginnings[key] = content_of(self._sources[longer], shorter.frames)
+        beginning = self._beginnings[key]
+        if (beginning.frames, beginning.marks) != (shorter.frames, shorter.marks):
+            return Likeness.PRESUMED  # the file has been overwritten since
+        return Likeness.CERTAIN if beginning == shorter else Likeness.DIFFERENT
+
+    def is_like_any(self, content: Content, others: Iterable[Content]) -> bool:
+        return any(self.likeness(content, other) != Likeness.DIFFERENT for other in others)
