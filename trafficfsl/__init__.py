@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from trafficfsl.api.importing import import_table as import_table
     from trafficfsl.api.inspecting import inspect as inspect
     from trafficfsl.api.predicting import iter_predictions as iter_predictions
+    from trafficfsl.api.unlabelled import adapt as adapt
+    from trafficfsl.api.unlabelled import describe_groups as describe_groups
+    from trafficfsl.api.unlabelled import discover as discover
+    from trafficfsl.api.unlabelled import drift as drift
     from trafficfsl.models.contract import Learner as Learner
     from trafficfsl.models.data.examples import Examples as Examples
     from trafficfsl.models.data.flows import Flows as Flows
@@ -39,6 +43,10 @@ _MODULES = {
     "Model": "models.model",
     "Options": "models.options",
     "Scores": "models.data.scores",
+    "adapt": "api.unlabelled",
+    "describe_groups": "api.unlabelled",
+    "discover": "api.unlabelled",
+    "drift": "api.unlabelled",
     "evaluate": "api.evaluating",
     "export_features": "api.exporting",
     "extract_flows": "api.flows",

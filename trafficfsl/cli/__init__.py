@@ -24,6 +24,8 @@ COMMANDS = (
     "rename",
     "upgrade",
     "predict",
+    "discover",
+    "adapt",
     "evaluate",
     "inspect",
     "methods",

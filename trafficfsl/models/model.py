@@ -77,6 +77,16 @@ class Model:
         given = inputs.read(self.extraction_options, columns, options.max_flows, options.seed)
         return Model(enrolling.enroll(self.state, given, replace))
 
+    def adapt(self, flows: Any, all_known: bool = False, *, where: str | None = None) -> "Model":
+        """Return a model that has learned from unlabelled `flows`, where it can show a gain.
+
+        With `all_known`, you vouch that nearly all of them are of its classes.
+        """
+        from trafficfsl.models.unlabelled import adapting  # SciPy takes a tenth of a second
+
+        source = Source(flows, **self.extraction_options)
+        return Model(adapting.adapt(self.state, source, all_known, where).state)
+
     def forget(self, labels: str | Iterable[str] = (), *, batch: int | None = None) -> "Model":
         """Return a model without these classes, or without the enrolment of that number."""
         listed = [labels] if isinstance(labels, str) else list(labels)

@@ -1,0 +1,1 @@
+"""Learns from traffic that has no labels: its groups, their classes, and how they have changed."""

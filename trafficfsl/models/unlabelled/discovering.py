@@ -1,0 +1,119 @@
+"""Gives each flow of a table its group. The groups are found in a sample, if there are many."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+
+from trafficfsl import progress
+from trafficfsl.kernels import Array
+from trafficfsl.models.data.requirements import common_settings
+from trafficfsl.models.enrolling import restricted_to
+from trafficfsl.models.scoring import judgement_of
+from trafficfsl.models.state import ModelState
+from trafficfsl.models.unlabelled import voting
+from trafficfsl.models.unlabelled.communities import NO_GROUP, by_size, membership
+from trafficfsl.models.unlabelled.encoding import (
+    NAME_COLUMNS,
+    Encoder,
+    encoder_of,
+    name_keys,
+    plain_encoder,
+)
+from trafficfsl.models.unlabelled.grouping import LEAST_FLOWS, find_groups
+from trafficfsl.models.unlabelled.neighbours import NeighbourIndex
+from trafficfsl.models.unlabelled.timeline import (
+    CONTEXT_COLUMNS,
+    Timeline,
+    sampled_rows,
+    timeline_of,
+)
+from trafficfsl.models.unlabelled.voting import Assignment
+from trafficfsl.threads import usable_cores
+
+MOST_SAMPLED = 100_000
+LEAST_CONFIDENCE = 0.9
+FLOWS_AT_ONCE = 8192
+JUDGED_FLOWS_A_GROUP = 200
+LEAST_NAMED_SHARE = 0.25  # of a group's flows, for the model to know the group as that class
+
+
+def with_groups(frame: pl.DataFrame, state: ModelState | None) -> pl.DataFrame:
+    """Add `group`, from 1 for the largest, and given a model the class that it is `known_as`."""
+    frame = frame.drop("group", "known_as", strict=False)
+    groups = np.full(len(frame), NO_GROUP)
+    if len(frame):
+        state = None if state is None else restricted_to(state, frame)
+        encoder = plain_encoder(common_settings(frame)) if state is None else encoder_of(state.base)
+        wanted = {*encoder.reader.columns, *CONTEXT_COLUMNS, *NAME_COLUMNS}
+        groups = _groups(frame.select(name for name in frame.columns if name in wanted), encoder)
+    numbers = pl.Series(groups, dtype=pl.Int32).replace(NO_GROUP, None)
+    grouped = frame.with_columns(group=numbers + 1)
+    if state is None:
+        return grouped
+    return grouped.with_columns(known_as=_known_classes(state, frame, groups).gather(numbers))
+
+
+def _groups(frame: pl.DataFrame, encoder: Encoder) -> Array:
+    rows, timeline = timeline_of(frame)
+    is_sampled = np.isin(rows, sampled_rows(frame, MOST_SAMPLED))
+    sample = frame[rows[is_sampled]]
+    sample_timeline = timeline.take(is_sampled)
+    with progress.stage("Finding groups", None):
+        flows = encoder.reader.read(sample)
+        index = encoder.index(flows, sample_timeline.moments, name_keys(sample))
+        assignment = find_groups(index.own_neighbours(), sample_timeline)
+    if not is_sampled.all():
+        own_rows = np.where(is_sampled, np.cumsum(is_sampled) - 1, -1)
+        sorter = _Sorter(encoder, index, assignment)
+        assignment = sorter.assign_all(frame, rows, timeline, own_rows)
+    groups = np.full(len(frame), NO_GROUP)
+    groups[rows] = by_size(assignment.where_sure(LEAST_CONFIDENCE), LEAST_FLOWS)
+    return groups
+
+
+class _Sorter:
+    """Sorts any flows into the groups of an indexed sample."""
+
+    def __init__(self, encoder: Encoder, index: NeighbourIndex, voters: Assignment) -> None:
+        self._encoder = encoder
+        self._index = index
+        self._voters = voters
+
+    def assign_all(
+        self, frame: pl.DataFrame, rows: Array, timeline: Timeline, own_rows: Array
+    ) -> Assignment:
+        def of(start: int) -> Assignment:
+            part = slice(start, start + FLOWS_AT_ONCE)
+            return self._assign(frame[rows[part]], timeline.take(part), own_rows[part])
+
+        parts = []
+        with (
+            progress.stage("Sorting flows", len(rows)) as advance,
+            ThreadPoolExecutor(usable_cores()) as pool,
+        ):
+            for part in pool.map(of, range(0, len(rows), FLOWS_AT_ONCE)):
+                parts.append(part)
+                advance(len(part.groups))
+        return Assignment(*map(np.concatenate, zip(*parts)))
+
+    def _assign(self, frame: pl.DataFrame, timeline: Timeline, own_rows: Array) -> Assignment:
+        vectors = self._encoder.vectors(self._encoder.reader.read(frame), name_keys(frame))
+        neighbours = self._index.neighbours_of(vectors, timeline.moments, own_rows)
+        ballots = voting.ballots(neighbours, len(self._index))
+        return voting.assigned(voting.votes_for(ballots, self._voters), timeline)
+
+
+def _known_classes(state: ModelState, frame: pl.DataFrame, groups: Array) -> pl.Series:
+    """Return for each group the class that the model names it, or null."""
+    names = pl.Series(state.classes, dtype=pl.String)
+    if (groups == NO_GROUP).all():
+        return names.clear()
+    place = pl.int_range(pl.len()).shuffle(seed=0).over("group")
+    is_judged = (pl.col("group") != NO_GROUP) & (place < JUDGED_FLOWS_A_GROUP)
+    rows = np.flatnonzero(pl.DataFrame({"group": groups}).select(is_judged).to_series().to_numpy())
+    judgement = judgement_of(state, state.learner.reader.read(frame[rows]))
+    predictions = np.where(judgement.accepted, judgement.nearest, NO_GROUP)
+    named = (membership(groups[rows]).T @ membership(predictions, len(names))).toarray()
+    is_known = named.max(axis=1) >= LEAST_NAMED_SHARE * np.bincount(groups[rows])
+    return names.gather(named.argmax(axis=1)).set(pl.Series(~is_known), None)

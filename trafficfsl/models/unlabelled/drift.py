@@ -1,0 +1,84 @@
+"""Says for each class whether its traffic still looks like what was enrolled.
+
+If nothing has changed, an enrolled flow is as close to its nearest flow in the new traffic as the
+class's new flows are to each other. That ratio needs no yardstick from the time of enrolment.
+"""
+
+from enum import StrEnum
+
+import numpy as np
+import polars as pl
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.state import ModelState
+from trafficfsl.models.unlabelled import claiming
+from trafficfsl.models.unlabelled.communities import membership
+from trafficfsl.models.unlabelled.survey import Survey, survey_columns, survey_of
+from trafficfsl.models.unlabelled.timeline import StreamSample, sampled_rows
+
+MOST_WATCHED = 50_000
+LEAST_SHARE_FOUND = 0.25  # of a class's labelled flows, in groups, for the class to be seen
+SURELY_SEEN = 0.4  # their mean similarity to the traffic, from which no group is needed
+LEAST_LIKENESS = 0.75
+LIKENESS_SPREAD = 0.2  # for one flow; the mean of few flows must be that much lower to count
+
+
+class Status(StrEnum):
+    AS_ENROLLED = "as enrolled"
+    CHANGED = "changed"  # enrol it again
+    NOT_SEEN = "not seen"  # it did not run, or has changed beyond recognition
+
+
+class DriftWatch:
+    """Takes a stream of flows in bounded memory. The result does not depend on how it is cut."""
+
+    def __init__(self, state: ModelState) -> None:
+        self._state = state
+        self._sample = StreamSample(MOST_WATCHED)
+
+    def add(self, frame: pl.DataFrame) -> None:
+        wanted = survey_columns(self._state)
+        self._sample.add(frame.select(name for name in frame.columns if name in wanted))
+
+    def result(self) -> pl.DataFrame:
+        """Return `drift_in` the flows so far, of which there must have been a frame."""
+        return drift_in(survey_of(self._state, self._sample.frame()))
+
+
+def drift_sample(frame: pl.DataFrame) -> pl.DataFrame:
+    """Return the only rows of a frame that a `DriftWatch` may keep."""
+    return frame[sampled_rows(frame, MOST_WATCHED)]
+
+
+def drift_in(survey: Survey) -> pl.DataFrame:
+    """Return a row for each class: its `status`, its `likeness`, and the `flows` taken for its."""
+    labelled = survey.labelled
+    counts = labelled.counts
+    recurrence = np.bincount(labelled.labels, survey.echoes.similarities[:, 0]) / counts
+    candidates = claiming.candidate_groups(survey)
+    found = (survey.landings * candidates).sum(axis=0)
+    is_seen = found >= LEAST_SHARE_FOUND * counts + claiming.SURPLUS_FLOWS
+    is_seen |= recurrence >= SURELY_SEEN
+
+    is_its = _flows_of_classes(survey, candidates)
+    flow_counts = is_its.sum(axis=0)
+    cohesion = survey.neighbours.similarities[:, 0] @ is_its / flow_counts.clip(min=1)
+    likeness = (recurrence / cohesion.clip(min=1e-6)).clip(max=1)
+    has_changed = likeness + LIKENESS_SPREAD / np.sqrt(counts) < LEAST_LIKENESS
+    statuses = np.where(has_changed, Status.CHANGED.value, Status.AS_ENROLLED.value)
+    return pl.DataFrame(
+        {
+            "class": survey.state.classes,
+            "status": np.where(is_seen, statuses, Status.NOT_SEEN.value),
+            "likeness": pl.Series(np.where(is_seen, likeness, np.nan), nan_to_null=True),
+            "flows": np.where(is_seen, flow_counts, 0),
+        }
+    )
+
+
+def _flows_of_classes(survey: Survey, candidates: Array) -> Array:
+    """Return the mask (flows, classes): a class's groups, and the nearest to each of its flows."""
+    is_its = membership(survey.grouping.groups, len(candidates)) @ candidates > 0
+    has_echo = survey.echoes.similarities[:, 0] > 0
+    is_its[survey.echoes.rows[has_echo, 0], survey.labelled.labels[has_echo]] = True
+    return np.asarray(is_its)

@@ -1,0 +1,75 @@
+"""Sorts flows into groups that look like one app or device.
+
+Flows that are alike make a service, such as the requests to one server. Services that keep
+occurring together at a client make a group. Voting then moves the flows of a service that several
+groups use to the group around them.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.unlabelled import communities, voting
+from trafficfsl.models.unlabelled.communities import Cohesion
+from trafficfsl.models.unlabelled.neighbours import Neighbours
+from trafficfsl.models.unlabelled.timeline import Timeline
+from trafficfsl.models.unlabelled.voting import Assignment
+from trafficfsl.models.verdicts.context import pauses_before
+
+SERVICE_NEIGHBOURS = 6
+SERVICES = Cohesion(resolution=10.0, least_share=0.0)
+FIRST_GROUPS = Cohesion(resolution=2.0, least_share=0.1)  # strict, since nothing is split later
+GROUPS = Cohesion(resolution=1.25, least_share=0.05)
+LIKENESS_WEIGHT = 0.5  # of the links between similar flows, beside those between adjacent ones
+COMPANIONS = 10  # on each side in time, to which a flow is linked
+BURST_SECONDS = 2.0  # after which a link is half as strong
+FADING_SECONDS = 10.0
+LONELY = 0.3  # a flow whose links add up to less is hardly linked at all
+LEAST_FLOWS = 8
+MOST_GROUPS = 2000
+ROUNDS = 2
+VOTES_A_ROUND = 2
+
+
+def find_groups(neighbours: Neighbours, timeline: Timeline) -> Assignment:
+    """Return the group of each flow of a timeline, given its neighbours among the same flows."""
+    count = len(neighbours.rows)
+    closest = Neighbours(*(values[:, :SERVICE_NEIGHBOURS] for values in neighbours))
+    likeness = _both_ways(voting.ballots(closest, count))
+    services = communities.joined_once(likeness, np.arange(count), SERVICES)
+
+    ballots = voting.ballots(neighbours, count)
+    links = _company(timeline, services) + LIKENESS_WEIGHT * _both_ways(ballots)
+    groups = communities.joined_once(links, services, FIRST_GROUPS)
+    for _ in range(ROUNDS):
+        groups = _voted(ballots, groups, timeline).groups
+        groups = communities.joined(links, groups, GROUPS)
+    return _voted(ballots, groups, timeline)
+
+
+def _voted(ballots: sparse.csr_array, groups: Array, timeline: Timeline) -> Assignment:
+    groups = communities.by_size(groups, LEAST_FLOWS, MOST_GROUPS)
+    assignment = Assignment(groups, np.ones(len(groups), np.float32))
+    for _ in range(VOTES_A_ROUND):
+        assignment = voting.assigned(voting.votes_for(ballots, assignment), timeline)
+    return assignment
+
+
+def _both_ways(links: sparse.csr_array) -> sparse.csr_array:
+    return sparse.csr_array((links + links.T) / 2)
+
+
+def _company(timeline: Timeline, services: Array) -> sparse.csr_array:
+    """Link flows of different services that are close in time. A flow's links sum to about 1."""
+    count = len(services)
+    pauses = pauses_before(*timeline).clip(max=100 * FADING_SECONDS)
+    clock = np.cumsum(pauses)
+    links = sparse.csr_array((count, count), dtype=np.float32)
+    for step in range(1, min(COMPANIONS + 1, count)):
+        apart = clock[step:] - clock[:-step]
+        strengths = np.exp(-apart / FADING_SECONDS) / (1 + apart / BURST_SECONDS)
+        strengths *= services[step:] != services[:-step]
+        links += sparse.diags_array(strengths.astype(np.float32), offsets=step, shape=links.shape)
+    links = links + links.T
+    scale = sparse.diags_array((links.sum(axis=1) + LONELY) ** -0.5)
+    return sparse.csr_array(scale @ links @ scale)

@@ -1,0 +1,91 @@
+"""Lays unlabelled traffic beside a model: its groups, and where the user's flows recur in it."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.enrolling import restricted_to
+from trafficfsl.models.scoring import judgement_of
+from trafficfsl.models.state import ModelState
+from trafficfsl.models.unlabelled import voting
+from trafficfsl.models.unlabelled.communities import membership
+from trafficfsl.models.unlabelled.encoding import encoder_of
+from trafficfsl.models.unlabelled.grouping import find_groups
+from trafficfsl.models.unlabelled.neighbours import NeighbourIndex, Neighbours
+from trafficfsl.models.unlabelled.timeline import CONTEXT_COLUMNS, Timeline, timeline_of
+from trafficfsl.models.unlabelled.voting import Assignment
+from trafficfsl.models.verdicts.flows import Judgement
+
+LABELLED_FLOWS_A_CLASS = 100  # that are looked for in the traffic
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    state: ModelState  # as restricted to the traffic
+    frame: pl.DataFrame  # the flows with a payload, in the timeline's order
+    flows: Flows
+    timeline: Timeline
+    index: NeighbourIndex
+    neighbours: Neighbours
+    grouping: Assignment
+
+    @functools.cached_property
+    def judgement(self) -> Judgement:
+        return judgement_of(self.state, self.flows)
+
+    @functools.cached_property
+    def members(self) -> sparse.csr_array:
+        """(flows, groups), with each flow's confidence in its group."""
+        weights = sparse.diags_array(self.grouping.confidence)
+        return sparse.csr_array(weights @ membership(self.grouping.groups))
+
+    @functools.cached_property
+    def group_sizes(self) -> Array:
+        return np.asarray(self.members.sum(axis=0).clip(min=1e-6))
+
+    @functools.cached_property
+    def labelled(self) -> Examples:
+        """A sample of the flows that the user labelled."""
+        contents = self.state.contents
+        own = contents.examples.take(~contents.is_adapted)
+        return own.take(own.sample_rows(LABELLED_FLOWS_A_CLASS, np.random.default_rng(0)))
+
+    @functools.cached_property
+    def echoes(self) -> Neighbours:
+        """The neighbours in the traffic of each of `labelled`."""
+        return self.echoes_of(self.labelled.flows)
+
+    @functools.cached_property
+    def landings(self) -> Array:
+        """(groups, classes): how many of a class's labelled flows recur in a group."""
+        classes = membership(self.labelled.labels, self.labelled.class_count)
+        return np.asarray((self.groups_of(self.echoes).T @ classes).toarray())
+
+    def echoes_of(self, flows: Flows) -> Neighbours:
+        return self.index.neighbours_of(encoder_of(self.state.base).vectors(flows))
+
+    def groups_of(self, echoes: Neighbours) -> sparse.csr_array:
+        """Return the votes (flows, groups) for flows from elsewhere."""
+        return voting.votes_for(voting.ballots(echoes, len(self.flows)), self.grouping)
+
+
+def survey_columns(state: ModelState) -> set[str]:
+    return {*state.learner.reader.columns, *CONTEXT_COLUMNS}
+
+
+def survey_of(state: ModelState, frame: pl.DataFrame) -> Survey:
+    """Names are read only if the model reads them, since it may learn from what is found."""
+    state = restricted_to(state, frame)
+    rows, timeline = timeline_of(frame)
+    frame = frame[rows]
+    flows = state.learner.reader.read(frame)
+    index = encoder_of(state.base).index(flows, timeline.moments)
+    neighbours = index.own_neighbours()
+    grouping = find_groups(neighbours, timeline)
+    return Survey(state, frame, flows, timeline, index, neighbours, grouping)
