@@ -1,13 +1,10 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy import optimize
 
 import trafficfsl
 from tests.support import synthetic
 from trafficfsl.evaluation.metrics import calibration_error
-from trafficfsl.models.data.flows import Flows
-from trafficfsl.models.methods.fingerprint import tokens
 
 IS_RIGHT = pl.col("nearest") == pl.col("label")
 HELD_OUT = pl.col("capture").str.ends_with("/0")
@@ -23,46 +20,6 @@ def large():
 
 def few(flows, shots):
     return flows.filter(~HELD_OUT).group_by("label", maintain_order=True).head(shots)
-
-
-def test_the_head_agrees_with_non_negative_least_squares(sample):
-    flows = sample.gather_every(8)
-    model = trafficfsl.fit(flows)
-    vectors = model.state.learner.vectors(model.state.enrolled.flows)
-    dense = np.zeros((len(flows), len(keys := np.unique(vectors.keys))))
-    dense[vectors.rows, np.searchsorted(keys, vectors.keys)] = vectors.values
-    np.testing.assert_allclose(np.linalg.norm(dense, axis=1), 1, atol=1e-5)
-    found, gram = (
-        model.state.learner._head_scores(model.state.head, model.state.enrolled.flows, 10),
-        dense @ dense.T,
-    )
-    for label in range(10):
-        is_own = model.state.enrolled.labels == label
-        signs = np.where(is_own, 1, -1)
-        root = np.linalg.cholesky((gram + 0.25 * np.eye(len(gram))) * np.outer(signs, signs))
-        duals = signs * optimize.nnls(root.T, np.linalg.solve(root, is_own.astype(float)))[0]
-        np.testing.assert_allclose(found[:, label], gram @ duals, atol=0.02)
-
-
-def test_no_series_has_more_tokens_than_there_is_room_for():
-    random = np.random.default_rng(0)
-    for length in (1, 2, 12, 20, 128, 300):
-        sizes = (random.integers(1, 2**31, length) >> random.integers(0, 28, length)).astype(
-            np.int32
-        ) + 1
-        sizes[1::2] *= -1
-        gaps = np.exp(random.normal(0, 6, length)).astype(np.float32)
-        flow = Flows(
-            np.array([0, length]),
-            sizes,
-            gaps,
-            sizes[:0],
-            np.zeros(1, np.int32),
-            np.empty((1, 0)),
-            np.empty((1, 0)),
-        )
-        room = tokens.TOKENS_A_PACKET * min(length, 128) + tokens.TOKENS_A_FLOW
-        assert tokens.tokenise(flow, True).offsets[1] < room < tokens.SEEN_SLOTS / 2
 
 
 def test_another_segment_size_barely_changes_a_flow(model, sample):
@@ -119,7 +76,6 @@ def test_five_flows_beside_large_classes_are_neither_drowned_nor_harmful(
         model = model.enroll(few(applications.filter(label=name), 5))
     model.save(tmp_path / "m.safetensors")
     model = trafficfsl.load_model(tmp_path / "m.safetensors")
-    assert len(model.state.head["added_weights"]) > 0
     new = applications.filter(HELD_OUT, pl.col("label").is_in(["app03", "app04"]))
     assert model.predict(new).select(IS_RIGHT.mean()).item() > 0.6
     before, after = (m.predict(held_out).select(IS_RIGHT.mean()).item() for m in (large[0], model))
@@ -140,10 +96,10 @@ def test_pooling_in_pieces_equals_pooling_at_once(model, sample, monkeypatch):
 def test_a_client_gets_each_class_that_is_present_with_its_share(model, sample):
     flows = pl.concat(
         sample.filter(label=label).head(count).with_columns(client_ip=pl.lit(client))
-        for client, label, count in (("a", "ssh", 12), ("a", "quic", 4), ("b", "mqtt", 5))
+        for client, label, count in (("a", "redis", 12), ("a", "quic", 4), ("b", "mqtt", 5))
     )
     result = model.predict(flows, by="client").select("client_ip", "prediction", "share")
-    assert result.rows() == [("a", "ssh", 0.75), ("a", "quic", 0.25), ("b", "mqtt", 1)]
+    assert result.rows() == [("a", "redis", 0.75), ("a", "quic", 0.25), ("b", "mqtt", 1)]
 
 
 def test_an_explanation_names_the_flow_itself_and_its_sizes(model, sample):

@@ -67,6 +67,18 @@ _TRAINING = (
         "--batch-size", type=int, help="Networks: flows a step.  [default: 128; for CNNs 256]"
     ),
     click.option(
+        "--read-names",
+        is_flag=True,
+        default=None,
+        help="fingerprint: also use server names, DNS names and JA4, which it keeps as hashes.",
+    ),
+    click.option(
+        "--series-only",
+        is_flag=True,
+        default=None,
+        help="fingerprint: never use statistics of whole flows, for which a pipe must wait.",
+    ),
+    click.option(
         "--views", metavar="flow,temporal,...", help="View methods: use only these views."
     ),
     click.option(

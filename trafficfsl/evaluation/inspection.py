@@ -10,6 +10,7 @@ import polars as pl
 from trafficfsl.errors import list_some
 from trafficfsl.evaluation import pitfalls
 from trafficfsl.evaluation.pitfalls import Pitfall
+from trafficfsl.models.capabilities import Describes
 from trafficfsl.models.contents import USERS_BACKGROUND, Contents
 from trafficfsl.models.state import ModelState
 from trafficfsl.table.reading import settings_in
@@ -113,6 +114,8 @@ def inspect_model(state: ModelState) -> Inspection:
     }
     if adapted:
         facts["Adapted"] = f"{adapted:,} model-labelled flows"
+    if isinstance(state.learner, Describes):
+        facts |= state.learner.facts(state.head)
     return Inspection(facts, [_by_class(state), _enrolments(contents)])
 
 

@@ -14,6 +14,12 @@ class ChecksHead(Protocol):
 
 
 @runtime_checkable
+class Describes(Protocol):
+    def facts(self, head: Tensors) -> dict[str, str]:
+        """Return lines for `inspect`, by their titles."""
+
+
+@runtime_checkable
 class ExtendsHead(Protocol):
     def extend_head(self, head: Tensors, examples: Examples) -> Tensors | None:
         """Update a head for examples that were added at the end, if that beats a new fit."""
@@ -25,6 +31,12 @@ class Explains(Protocol):
         self, head: Tensors, enrolled: Examples, flows: Flows, chosen: Array
     ) -> tuple[list[list[int]], list[list[int]]]:
         """Return each flow's nearest enrolled rows in its chosen class, and its deciding sizes."""
+
+
+@runtime_checkable
+class ChoosesScope(Protocol):
+    def reads_whole_flows(self, head: Tensors) -> bool:
+        """Say whether this head uses the stored views, so that a flow must end to be judged."""
 
 
 @runtime_checkable

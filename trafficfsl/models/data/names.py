@@ -1,6 +1,7 @@
 """Server names, DNS names and JA4 as hashes: the only form in which a model may hold them."""
 
 import zlib
+from enum import IntEnum
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,17 @@ import polars as pl
 from trafficfsl.kernels import Array
 
 NAME_COLUMNS = ("server_name", "dns_name", "ja4")
+# The last two labels, or three under such suffixes as co.uk.
+DOMAIN = r"([^.]+\.(?:(?:ac|co|com|edu|gov|ne|net|or|org)\.[a-z]{2}|[^.]+))$"
+
+
+class Name(IntEnum):
+    """The columns of `Flows.names`."""
+
+    SERVER = 0
+    DNS = 1  # where it is not the server's name again; a name has the same hash in both
+    DOMAIN = 2
+    JA4 = 3
 
 
 def hashed_texts(texts: pl.Series) -> Array:
@@ -18,9 +30,19 @@ def hashed_texts(texts: pl.Series) -> Array:
 
 
 def hashed_names(frame: pl.DataFrame) -> Array:
-    """Return (flows, 3). A table need not have the columns."""
-    hashes = np.zeros((len(frame), len(NAME_COLUMNS)), np.uint32)
-    for index, column in enumerate(NAME_COLUMNS):
-        if column in frame.columns:
-            hashes[:, index] = hashed_texts(frame[column].cast(pl.String).str.to_lowercase())
+    """Return (flows, kinds of `Name`), with 0 for none. A table need not have the columns."""
+    server, dns, ja4 = (_plain_texts(frame, column) for column in NAME_COLUMNS)
+    domain = server.fill_null(dns).str.extract(DOMAIN)
+    hashes = np.empty((len(frame), len(Name)), np.uint32)
+    hashes[:, Name.SERVER] = hashed_texts(server)
+    hashes[:, Name.DNS] = hashed_texts(dns.set(dns.eq_missing(server), None))
+    hashes[:, Name.DOMAIN] = hashed_texts("*." + domain)
+    hashes[:, Name.JA4] = hashed_texts(ja4)
     return hashes
+
+
+def _plain_texts(frame: pl.DataFrame, column: str) -> pl.Series:
+    """Spell a name as DNS compares it: in lower case, and with no final dot."""
+    if column not in frame.columns:
+        return pl.repeat(None, len(frame), dtype=pl.String, eager=True)
+    return frame[column].cast(pl.String).str.to_lowercase().str.strip_chars(". ").replace("", None)

@@ -6,10 +6,9 @@ from trafficfsl.features.catalogue import CATALOGUE
 from trafficfsl.kernels import Array
 
 CLIPPED_AT = 6.0  # standard deviations
-_PER_UNIT = np.array(
-    [[1000 if f.unit == "s" else 1 for f in view for _ in f.names] for view in CATALOGUE.values()],
-    np.float32,
-)
+_UNITS = [[feature.unit for feature in view for _ in feature.names] for view in CATALOGUE.values()]
+_PER_UNIT = np.where(np.array(_UNITS) == "s", 1000, 1).astype(np.float32)
+FEATURE_COUNT = _PER_UNIT.size
 
 
 def compressed(views: Array) -> Array:
@@ -19,6 +18,7 @@ def compressed(views: Array) -> Array:
 
 def standardiser(values: Array, axis: int | tuple[int, ...] = 0) -> tuple[Array, Array]:
     """Return the mean and 1 / deviation. What never varied in training is ignored from then on."""
-    mean, deviation = values.mean(axis, np.float64), values.std(axis, np.float64)
+    mean = values.mean(axis, np.float64)
+    deviation = values.std(axis, np.float64)
     factor = (deviation > 1e-6) / np.maximum(deviation, 1e-3)
     return mean.astype(np.float32), factor.astype(np.float32)

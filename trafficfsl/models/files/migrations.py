@@ -10,6 +10,7 @@ from trafficfsl.models.contents import Origin
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.identities import identities_of
 from trafficfsl.models.files.container import StoredModel
+from trafficfsl.models.methods.fingerprint.base import upgraded_weights
 from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
 
 
@@ -40,8 +41,10 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
         "background_flows": vars(flows.take(slice(0))),
         "background": {name: values[:0] for name, values in enrolled.items()},
     }
-    if description["method"] == "fingerprint":  # its head had no index of the enrolled flows
+    if description["method"] == "fingerprint":  # it had another head, and kept no views
         del new_groups["head"]
+        new_groups["encoder"] = upgraded_weights(groups["encoder"]) if groups.get("encoder") else {}
+        description = description | {"settings": description["settings"] | {"view_scope": "series"}}
     added = {"retired": [], "enrolments": {"1": Origin.FIT}, "false_alarms": DEFAULT_FALSE_ALARMS}
     return _networks_of_format_1(StoredModel(description | added, new_groups))
 

@@ -6,17 +6,24 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE, Kind
 from trafficfsl.models.methods.fingerprint.vectors import RARITY_BINS, SPREAD_BINS
 
-RIDGE, LEAST_RIDGE = 0.25, 0.05
+RIDGE = 0.2
 SCORE_UNIT = 0.15  # scores below this are noise; above it, their ratios count
-LEAST_FLOWS_TO_COUNT = 200
-LEAST_FLOWS_TO_LEARN, LEAST_CLASSES_TO_LEARN, LEAST_FLOWS_A_CLASS = 1000, 8, 15
-# Shots, sharpness, threshold and pooled threshold.
-PRIOR = np.array([[1, 4.0, 0.03, 0.03], [5, 4.0, 0.09, 0.12], [50, 3.6, 0.25, 0.40]])
+
 COARSE = (
-    *(Kind.PACKET_ROUGH, Kind.PACKET_GAP, Kind.MESSAGE_ROUGH_AT, Kind.BURST_ROUGH_AT),
-    *(Kind.BURST_GAP_AT, Kind.TOTALS),
+    Kind.PACKET_ROUGH,
+    Kind.PACKET_GAP,
+    Kind.MESSAGE_ROUGH_AT,
+    Kind.BURST_ROUGH_AT,
+    Kind.BURST_GAP_AT,
+    Kind.TOTALS,
 )
 COARSE_WEIGHT = 0.6
+
+# The shares of the chosen aspects, before the enrolled flows have a say. A short flow is little
+# more than its opening. In a long one, what the client asks for repeats best.
+SHORT_FLOW_SHARES = np.array([1, 0.02, 0.005, 0.01, 0.01, 0.03])
+LONG_FLOW_SHARES = np.array([0.3, 1, 0.3, 0.3, 0.3, 0.3])
+HALFWAY_PACKETS = 40
 
 
 def by_cell() -> Array:
@@ -25,7 +32,23 @@ def by_cell() -> Array:
     return weights
 
 
-def by_commonness() -> Array:
+def by_rarity() -> Array:
     """The inverse document frequency of text search."""
-    rarity = np.arange(1, RARITY_BINS + 1, dtype=np.float32)
-    return np.tile(rarity[:, None], (len(Kind), 1, SPREAD_BINS))
+    return np.arange(1, RARITY_BINS + 1, dtype=np.float32)
+
+
+def by_commonness() -> Array:
+    return np.tile(by_rarity()[:, None], (len(Kind), 1, SPREAD_BINS))
+
+
+def shares_for(packets: Array) -> Array:
+    """Return the starting shares for flows of these lengths."""
+    typical = np.exp(np.log(packets.clip(min=1)).mean())
+    longness = 1 / (1 + (HALFWAY_PACKETS / typical) ** 2)
+    return blended(SHORT_FLOW_SHARES, LONG_FLOW_SHARES, longness)
+
+
+def blended(first: Array, second: Array, weight: float) -> Array:
+    """Return the shares that lie `weight` of the way from the first to the second."""
+    shares = first ** (1 - weight) * second**weight
+    return np.asarray(shares / shares.sum())

@@ -3,146 +3,240 @@
 Scores beyond those targets cost nothing (a squared hinge). With a few flows that is kernel ridge
 regression; with many it keeps the weights sparse. It is solved by dual coordinate descent (Hsieh
 et al., ICML 2008), whose time and memory are linear in the flows.
+
+A token that gets no weight is treated as its row's own, which is the same as more ridge there.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from trafficfsl.kernels import Array, Floats, Int32s, Int64s, entry
-from trafficfsl.kernels.memory import add_scaled, prefetch
-from trafficfsl.models.methods.fingerprint.vectors import Keys, Vectors
-from trafficfsl.models.methods.fingerprint.weight_table import WEIGHT, WEIGHT_STEPS, sorted_weights
-from trafficfsl.threads import usable_cores
+from trafficfsl.kernels import Array, Floats, Int32s, Int64s, entry, kernel, unsigned, widen
+from trafficfsl.kernels.memory import add_scaled, clear_record, prefetch
+from trafficfsl.models.methods.fingerprint.columns import (
+    VALUE_BITS,
+    VALUES,
+    Columns,
+    Items,
+    VectorsOf,
+    Vocabulary,
+    vocabulary_of,
+)
+from trafficfsl.models.methods.fingerprint.slicing import in_threads
+from trafficfsl.models.methods.fingerprint.weight_table import (
+    LARGEST_WEIGHT,
+    WEIGHT,
+    WEIGHT_STEPS,
+    WeightTable,
+    table_of,
+)
 
 BLOCK = 16  # classes solved together: one cache line for each token
 LANES = np.dtype([("lane", "f4", BLOCK)])
 Lanes = Annotated[Array, LANES]
+SUMS = 4  # a score is added up in as many parts, so that no addition waits for the last
+NO_CLASS = -1  # the label of background
+
+# Up to this many flows, every token has a weight for every class. Past it, a block has weights
+# only for the tokens that recur in its own flows, or are in a small class.
 FEW_FLOWS = 2000
-PASSES_WHEN_FEW, PASSES_WHEN_MANY, TOLERANCE = 30, 8, 0.003
-MANY_CLASSES, FULL_PASSES = 64, (0, 2, 5)
-SMALL_CLASS = 200  # flows; in a larger class, a token seen once is not worth a weight
-LEAST_WEIGHTS, WEIGHTS_A_FLOW = 2_500_000, 20
-LOOK_AHEAD = 8
+SMALL_CLASS = 200
+LEAST_WEIGHTS = 2_500_000
+WEIGHTS_A_FLOW = 20
+
+TOLERANCE = 0.002  # in scores
+# A round is one pass over all rows, and some over those that have not settled.
+PARTIAL_PASSES = 3
+WORK = 2e9  # items times blocks times rounds
+LEAST_ROUNDS = 2
+MOST_ROUNDS = 200
 
 
-class Problem(NamedTuple):
+class Rows(NamedTuple):
+    """What to fit. Each vector has length 1."""
+
+    vectors_of: VectorsOf
+    labels: Array
+    ridges: Array  # the ridge over the row's weight
+    given: Array | None = None  # (rows, classes): scores to which the solution is to be added
+
+
+class Block(NamedTuple):
     offsets: Int64s
-    columns: Int32s  # column 0 stands for every token that gets no weight
+    items: Items
+    labels: Int32s  # as lanes; those of other blocks' classes are outside them
+    ridges: Floats
+    places: Int32s  # each column's in `weights`, or 0 for none
+    given: Lanes  # one for each row, or a single one of zeros
+    duals: Lanes
+    weights: Lanes
+
+
+class Scratch(NamedTuple):
+    """One row's items that have a weight."""
+
+    places: Int32s
     values: Floats
-    labels: Int32s
-    ridge: Floats  # one value
+    sums: Lanes
 
 
-def solve(
-    vectors: Vectors, labels: Array, class_count: int, ridge: float, given: Array | None = None
-) -> Array:
-    """Return the weights. With `given`, (flows, classes), they are to be added to those scores."""
-    is_few = len(labels) <= FEW_FLOWS
-    is_kept = is_few | (np.bincount(labels)[labels] <= SMALL_CLASS)
-    keys, columns, uses = _vocabulary(vectors, is_kept)
-    problem = Problem(
-        vectors.offsets,
-        columns,
-        vectors.values,
-        labels.astype(np.int32),
-        np.array([ridge], np.float32),
-    )
-    blocks = range(0, class_count, BLOCK)
-    most = max(LEAST_WEIGHTS, WEIGHTS_A_FLOW * len(labels)) // class_count
+def solve(rows: Rows, class_count: int) -> WeightTable:
+    firsts = range(0, class_count, BLOCK)
+    vocabularies = _vocabularies(rows, firsts)
+    columns = Columns(vocabularies[:1] if vocabularies[0] is vocabularies[-1] else vocabularies)
+    matrix = columns.matrix(rows.vectors_of, len(rows.labels))
+    longest = np.diff(matrix.offsets).max()
+    work = max(len(matrix.items) * len(firsts), 1)
+    rounds = int(np.clip(WORK / work, LEAST_ROUNDS, MOST_ROUNDS))
+    most = max(LEAST_WEIGHTS, WEIGHTS_A_FLOW * len(rows.labels)) // class_count
 
     def solve_block(first: int) -> Array:
         width = min(BLOCK, class_count - first)
-        weights, duals, start = (
-            np.zeros(len(keys), LANES),
-            np.zeros(len(labels), LANES),
-            np.zeros(len(labels), LANES),
+        vocabulary = vocabularies[first // BLOCK]
+        own_columns = columns.of(vocabulary.keys)
+        kept = np.argsort(own_columns)[np.count_nonzero(own_columns < 0) :]
+        places = np.zeros(columns.count, np.int32)
+        places[own_columns[kept]] = np.arange(1, len(kept) + 1)
+        given = np.zeros(1 if rows.given is None else len(rows.labels), LANES)
+        if rows.given is not None:
+            given["lane"][:, :width] = rows.given[:, first : first + width]
+        block = Block(
+            *matrix,
+            labels=(rows.labels - first).astype(np.int32),
+            ridges=rows.ridges.astype(np.float32),
+            places=places,
+            given=given,
+            duals=np.zeros(len(rows.labels), LANES),
+            weights=_aligned_lanes(len(kept) + 1),
         )
-        if given is not None:
-            start["lane"][:, :width] = given[:, first : first + width]
-        random = np.random.default_rng(first)
-        for number in range(PASSES_WHEN_FEW if is_few else PASSES_WHEN_MANY):
-            order = random.permutation(len(labels))
-            if not is_few and class_count > MANY_CLASSES and number not in FULL_PASSES:
-                # Most flows are nothing like this block's classes, and have no say in them.
-                order = order[duals["lane"][order].any(axis=1)]
-            if not _descend(problem, order, first, start, duals, weights):
-                break
-        return _strongest(weights["lane"][:, :width], keys, uses, first, most * width)
+        _descend(block, longest, rounds)
+        weights = block.weights["lane"][1:, :width]
+        return _strongest(
+            weights, vocabulary.keys[kept], vocabulary.uses[kept], first, most * width
+        )
 
-    if is_few:
-        return sorted_weights(list(map(solve_block, blocks)))
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        return sorted_weights(list(pool.map(solve_block, blocks)))
+    return table_of(in_threads(solve_block, firsts), class_count)
 
 
-def _vocabulary(vectors: Vectors, is_kept: Array) -> tuple[Array, Array, Array]:
-    """Number the keys that recur or are in a kept flow. Also return how much each matters."""
-    keys, uses = np.unique(vectors.keys, return_counts=True)
-    slots = np.zeros(4 << int(np.log2(len(keys) + 1)), np.int32)
-    columns = np.empty(len(vectors.keys), np.int32)
-    _look_up(keys, slots, vectors.keys, columns)
-    importance = np.sqrt(uses, dtype=np.float32) * (uses > 1)
-    importance[columns[is_kept.repeat(np.diff(vectors.offsets))]] += 2
-    has_weight = importance > 0
-    renumbered = (np.cumsum(has_weight) * has_weight).astype(np.int32)
-    for part in np.array_split(columns, len(columns) // 2**22 + 1):
-        part[:] = renumbered[part]
-    return np.insert(keys[has_weight], 0, 0), columns, np.insert(importance[has_weight], 0, 0)
+def _vocabularies(rows: Rows, firsts: range) -> list[Vocabulary]:
+    labels = rows.labels
+    is_enrolled = labels != NO_CLASS
+    if np.count_nonzero(is_enrolled) <= FEW_FLOWS:
+        return [vocabulary_of(rows.vectors_of, np.arange(len(labels)), is_enrolled)] * len(firsts)
+    is_small = np.bincount(labels[is_enrolled])[labels] <= SMALL_CLASS
+
+    def of_block(first: int) -> Vocabulary:
+        own = np.flatnonzero((labels >= first) & (labels < first + BLOCK))
+        return vocabulary_of(rows.vectors_of, own, is_small)
+
+    return in_threads(of_block, firsts)
 
 
-@entry
-def _look_up(distinct: Keys, slots: Int32s, keys: Keys, columns: Int32s) -> int:
-    mask = len(slots) - 1
-    for index, key in enumerate(distinct):
-        slot = key & mask
-        while slots[slot]:
-            slot = (slot + 1) & mask
-        slots[slot] = index + 1
-    for index, key in enumerate(keys):
-        slot = key & mask
-        while distinct[slots[slot] - 1] != key:
-            slot = (slot + 1) & mask
-        columns[index] = slots[slot] - 1
-    return 0
+def _aligned_lanes(count: int) -> Array:
+    """Return zeros, each within one cache line."""
+    memory = np.zeros((count + 1) * LANES.itemsize, np.uint8)
+    start = -memory.ctypes.data % LANES.itemsize
+    return memory[start : start + count * LANES.itemsize].view(LANES)
+
+
+def _descend(block: Block, longest: int, rounds: int) -> None:
+    random = np.random.default_rng(0)
+    scratch = Scratch(
+        np.empty(longest + SUMS, np.int32),
+        np.empty(longest + SUMS, np.float32),
+        _aligned_lanes(SUMS),
+    )
+    for _ in range(rounds):
+        order = np.arange(len(block.labels))
+        for number in range(1 + PARTIAL_PASSES):
+            random.shuffle(order)
+            order = order[: _one_pass(block, order, scratch)]
+            if number == 0 and len(order) == 0:
+                return
 
 
 @entry
-def _descend(
-    problem: Problem, order: Int64s, first: int, start: Lanes, duals: Lanes, weights: Lanes
-) -> int:
-    """Make one pass, and return the number of flows whose step was past the tolerance."""
-    ridge, unsettled, steps = problem.ridge[0], 0, weights[0].lane
-    for flow in order:
-        begin, end = problem.offsets[flow], problem.offsets[flow + 1]
-        for lane in range(BLOCK):  # the row of column 0 serves as room to add up in
-            steps[lane] = start[flow].lane[lane]
-        for at in range(begin, end):
-            prefetch(weights[problem.columns[min(at + LOOK_AHEAD, end - 1)]])
-            if problem.columns[at]:
-                add_scaled(weights[problem.columns[at]], problem.values[at], weights[0])
-        largest = 0.0
-        for lane in range(BLOCK):
-            is_own, dual = problem.labels[flow] == first + lane, duals[flow].lane[lane]
-            moved = dual + (is_own - steps[lane] - ridge * dual) / (1 + ridge)
-            duals[flow].lane[lane] = max(moved, 0.0) if is_own else min(moved, 0.0)
-            steps[lane] = duals[flow].lane[lane] - dual
-            largest = max(largest, abs(steps[lane]))
-        unsettled += largest > TOLERANCE
-        for at in range(begin, end if largest > 0 else begin):
-            if problem.columns[at]:
-                add_scaled(weights[0], problem.values[at], weights[problem.columns[at]])
+def _one_pass(block: Block, order: Int64s, scratch: Scratch) -> int:
+    """Visit the rows in `order`. Move those that had not settled to its front, and count them."""
+    unsettled = 0
+    for row in order:
+        count, squares = _gather(block, row, scratch)
+        _score(block, row, count, scratch)
+        steps = scratch.sums[0]
+        if _step(block, row, squares, steps.lane):
+            for index in range(count):
+                weights = block.weights[unsigned(scratch.places[index])]
+                add_scaled(steps, scratch.values[index], weights)
+            order[unsettled] = row
+            unsettled += 1
     return unsettled
 
 
-def _strongest(weights: Array, keys: Array, importance: Array, first: int, most: int) -> Array:
+@kernel
+def _gather(block: Block, row: int, scratch: Scratch) -> tuple[int, float]:
+    """List the row's items that have a weight. Return their count, and their squared length."""
+    count = 0
+    squares = np.float32(0)
+    for item in block.items[block.offsets[row] : block.offsets[row + 1]]:
+        place = block.places[unsigned(widen(item) >> VALUE_BITS)]
+        value = VALUES[unsigned(widen(item) & (len(VALUES) - 1))]
+        prefetch(block.weights[unsigned(place)])
+        scratch.places[unsigned(count)] = place
+        scratch.values[unsigned(count)] = value
+        squares += value * value * np.float32(place != 0)
+        count += widen(place != 0)
+    for index in range(count, count + SUMS):
+        scratch.places[index] = 0
+        scratch.values[index] = 0
+    return count, float(squares)
+
+
+@kernel
+def _score(block: Block, row: int, count: int, scratch: Scratch) -> None:
+    """Leave the row's scores in the first of the sums."""
+    for part in range(SUMS):
+        clear_record(scratch.sums[part])
+    for first in range(0, count, SUMS):
+        for part in range(SUMS):
+            weights = block.weights[unsigned(scratch.places[unsigned(first + part)])]
+            add_scaled(weights, scratch.values[unsigned(first + part)], scratch.sums[part])
+    for part in range(1, SUMS):
+        add_scaled(scratch.sums[part], 1.0, scratch.sums[0])
+    add_scaled(block.given[min(row, len(block.given) - 1)], 1.0, scratch.sums[0])
+
+
+@kernel
+def _step(block: Block, row: int, squares: float, scores: Floats) -> bool:
+    """Turn `scores` into the best steps of the row's duals. Take them, unless it has settled."""
+    ridge = np.float32(block.ridges[row] + max(1 - squares, 0))
+    curvature = np.float32(squares + ridge)
+    duals = block.duals[row].lane
+    largest = np.float32(0)
+    for lane in range(BLOCK):
+        is_own = block.labels[row] == lane
+        slope = np.float32(is_own) - scores[lane] - ridge * duals[lane]
+        step = slope / curvature
+        # A dual keeps its sign: that is what makes scores beyond the target free.
+        scores[lane] = max(step, -duals[lane]) if is_own else min(step, -duals[lane])
+        largest = max(largest, abs(scores[lane]))
+    if largest * curvature <= TOLERANCE:
+        return False
+    for lane in range(BLOCK):
+        duals[lane] += scores[lane]
+    return True
+
+
+def _strongest(weights: Array, keys: Array, uses: Array, first: int, most: int) -> Array:
     """Keep the weights that do most: the large ones of tokens that come up often."""
-    effect = np.abs(weights) * importance[:, None]
-    sample = effect[:: len(effect) // 100_000 + 1]
-    floor = np.quantile(sample, 1 - most / effect.size) if np.count_nonzero(effect) > most else 0
-    tokens, classes = np.nonzero(effect > floor)
+    steps = (weights * WEIGHT_STEPS).round().clip(-LARGEST_WEIGHT, LARGEST_WEIGHT).astype(np.int16)
+    effects = np.abs(steps) * np.sqrt(uses)[:, None]
+    floor = 0.0
+    if np.count_nonzero(effects) > most:
+        sample = effects[:: len(effects) // 100_000 + 1]
+        floor = np.quantile(sample, 1 - most / effects.size)
+    tokens, lanes = np.nonzero(effects > floor)
     kept = np.empty(len(tokens), WEIGHT)
-    kept["key"], kept["label"] = keys[tokens], first + classes
-    kept["value"] = (weights[tokens, classes] * WEIGHT_STEPS).round().clip(-32767, 32767)
+    kept["key"] = keys[tokens]
+    kept["label"] = first + lanes
+    kept["value"] = steps[tokens, lanes]
     return kept

@@ -1,26 +1,42 @@
-"""Turns a packet series into a set of hashed tokens.
+"""The tokens of a flow's opening exchanges.
 
 Nearly all are made of messages (segments joined again) and bursts (all that one side sends before
-the other answers), which another segment size or receive offload does not change.
+the other answers), which another segment size or receive offload does not change. A rounded size
+is put on two grids that overlap, by `shift`, so that near sizes always share a token.
 """
 
-import math
 from enum import IntEnum
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 
 from trafficfsl.features.series import Series
-from trafficfsl.features.summary import UDP
-from trafficfsl.kernels import Array, Int32s, Int64s, Record, entry, kernel
+from trafficfsl.kernels import Array, Floats, Int32s, Record, entry, kernel, unsigned, widen
 from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.methods.fingerprint.hashing import (
+    SEEN_SLOTS,
+    TokenArray,
+    Tokens,
+    continues_message,
+    filled_part,
+    full_segment,
+    has_times,
+    index_of,
+    key_of,
+    log_gap,
+    log_steps,
+    room_for_tokens,
+    rough,
+    shown_size,
+)
 
 PACKETS_READ = 128
-FULL_SEGMENT, SMALLEST_FULL_SEGMENT = 1200, 500
-EARLY_MESSAGES, EARLY_BURSTS = 10, 12  # those whose position is worth a token
-TOKENS_A_PACKET, TOKENS_A_FLOW = 11, 4 * 2 * EARLY_MESSAGES + 13 * EARLY_BURSTS + 12  # at most
-SEEN_SLOTS = 4096  # more than twice a flow's tokens
-MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
+# Those whose position is worth a token.
+EARLY_MESSAGES = 10  # of each side
+EARLY_BURSTS = 12
+# The most that there can be.
+TOKENS_A_PACKET = 9
+TOKENS_A_FLOW = 3 * 2 * EARLY_MESSAGES + 13 * EARLY_BURSTS + 9
 
 
 class Kind(IntEnum):
@@ -43,213 +59,213 @@ class Kind(IntEnum):
     BURSTS_SO_FAR = 16
     BURST_GAP_AT = 17
     TOTALS = 18
+    BURST_ROUGH = 19  # wherever it comes
 
 
 # A token's weight depends on its cell: its kind, position, size and repeats, each binned.
-POSITION_BINS, SIZE_BINS, REPEAT_BINS = 16, 32, 4
+POSITION_BINS = 16
+SIZE_BINS = 32  # the upper half is for the server's
+REPEAT_BINS = 4
 CELL_SHAPE = (len(Kind), POSITION_BINS, SIZE_BINS, REPEAT_BINS)
 
-TOKEN = np.dtype([("key", "u4"), ("cell", "i4"), ("size", "i4")])
+_positions = np.arange(PACKETS_READ)
+POSITION_BIN = np.minimum(_positions, 8 + 2 * np.log2(_positions.clip(8) / 8)).astype(np.int8)
+_sizes = 4 * np.arange(4096) + 2  # a size is looked up by its quarter
+SIZE_BIN = (1.5 * np.log2(_sizes) - 6).clip(0, SIZE_BINS // 2 - 1).astype(np.int8)
+
 WORK = np.dtype(
     [
         ("first", "i8"),  # of the flow's tokens
-        ("count", "i8"),
+        ("end", "i8"),
+        ("place", "i8"),  # the position and size bins of what the next tokens describe
+        ("size", "i8"),
+        ("message_count", "i8"),
+        ("burst_count", "i8"),
         ("messages", "i8", PACKETS_READ),
         ("bursts", "i8", PACKETS_READ),
-        ("burst_gaps", "f8", PACKETS_READ),
-        ("seen", "i8", SEEN_SLOTS),  # a token's index plus 1, by its key
+        ("burst_gaps", "f4", PACKETS_READ),
+        ("seen", "i4", SEEN_SLOTS),
     ]
 )
-TokenArray = Annotated[Array, TOKEN]
 
 
-class Tokens(NamedTuple):
-    offsets: Int64s
-    items: TokenArray
-
-
-def tokenise(flows: Flows, has_times: bool) -> Tokens:
+def tokenise(flows: Flows) -> Tokens:
     packets = np.diff(flows.offsets).clip(max=PACKETS_READ).sum()
-    room = TOKENS_A_PACKET * packets + TOKENS_A_FLOW * len(flows)
-    tokens = Tokens(np.zeros(len(flows) + 1, np.int64), np.empty(room, TOKEN))
-    count = _tokenise(flows.series, flows.protocols, has_times, np.zeros(1, WORK), tokens)
-    return tokens._replace(items=tokens.items[:count])
+    tokens = room_for_tokens(len(flows), TOKENS_A_PACKET * packets + TOKENS_A_FLOW * len(flows))
+    _tokenise(flows.series, flows.protocols, np.zeros(1, WORK), tokens)
+    return filled_part(tokens)
 
 
 @entry
 def _tokenise(
-    series: Series, protocols: Int32s, has_times: int, scratch: Annotated[Array, WORK], out: Tokens
+    series: Series, protocols: Int32s, scratch: Annotated[Array, WORK], out: Tokens
 ) -> int:
     work = scratch[0]
     for flow in range(len(protocols)):
         start = series.offsets[flow]
         end = min(series.offsets[flow + 1], start + PACKETS_READ)
-        sizes, gaps, work.first = series.sizes[start:end], series.gaps[start:end], work.count
-        full = _full_segment(sizes) if protocols[flow] != UDP else 1 << 32
-        messages = bursts = previous = 0
-        for index in range(len(sizes)):
-            size = sizes[index] + 0
-            if size == 0:
-                continue
-            goes_on = size * previous > 0
-            if not (goes_on and abs(previous) >= full):
-                work.messages[messages] = 0
-                messages += 1
-            if not goes_on:
-                work.bursts[bursts], work.burst_gaps[bursts] = 0, gaps[index]
-                bursts += 1
-            work.messages[messages - 1] += size
-            work.bursts[bursts - 1] += size
-            _add(work, out.items, Kind.PACKET_NEAR, index, size, size // 48, 0)
-            _add(work, out.items, Kind.PACKET_ROUGH, index, size, _rough(size, 2), 0)
-            if has_times and previous:
-                pause = int(_log_gap(gaps[index] + 0.0) / 2)
-                _add(work, out.items, Kind.PACKET_GAP, index, size, _rough(size, 2), pause)
-            previous = size
-        _add_messages(work, out.items, messages)
-        _add_bursts(work, out.items, bursts, has_times != 0)
-        _add(work, out.items, Kind.TOTALS, 0, 0, protocols[flow] + 0, 0)
-        out.offsets[flow + 1] = work.count
-    return int(work.count)
+        sizes = series.sizes[start:end]
+        gaps = series.gaps[start:end]
+        protocol = widen(protocols[flow])
+        is_timed = has_times(gaps)
+        work.first = work.end
+        _add_packets(work, out.items, sizes, gaps, full_segment(sizes, protocol), is_timed)
+        _add_messages(work, out.items)
+        _add_bursts(work, out.items, is_timed)
+        _describe(work, 0, 0)
+        _add_new(work, out.items, Kind.TOTALS, protocol, 0)
+        out.offsets[flow + 1] = work.end
+    return 0
 
 
 @kernel
-def _full_segment(sizes: Int32s) -> int:
-    """Return the size from which a segment is taken to be continued by the next."""
-    largest = repeated = 0
-    for index in range(len(sizes)):
-        largest = max(largest, abs(sizes[index]))
-        if index > 0 and sizes[index] == sizes[index - 1]:
-            repeated = max(repeated, abs(sizes[index]))
-    return (
-        min(largest, FULL_SEGMENT) if repeated == largest >= SMALLEST_FULL_SEGMENT else FULL_SEGMENT
-    )
-
-
-@kernel
-def _half_octaves(size: int, halves: int) -> int:
-    """Count `halves` steps for each doubling, keeping the sign."""
-    steps = int(math.log2(abs(size) + 1) * halves)
-    return steps if size > 0 else -steps - 1
-
-
-@kernel
-def _rough(size: int, halves: int) -> int:
-    return _half_octaves(size, halves) // 2
-
-
-@kernel
-def _log_gap(seconds: float) -> float:
-    return math.log2(min(seconds, 1e6) * 1000 + 1) if seconds > 0 else 0.0
-
-
-@kernel
-def _add_messages(work: Record, out: TokenArray, count: int) -> None:
-    sent = received = last_sent = last_received = 0
-    for index in range(count):
-        size = work.messages[index]
-        position, before = (sent, last_sent) if size > 0 else (received, last_received)
-        _add(work, out, Kind.MESSAGE, position, size, size, 0)
-        _add(work, out, Kind.MESSAGE_NEAR, position, size, size // 8, 0)
-        if position < EARLY_MESSAGES:
-            _add(work, out, Kind.MESSAGE_AT, position, size, size, position)
-            steps = _half_octaves(size, 4)
-            for shift in range(2):  # two grids that overlap, so that near sizes share a token
-                _add(
-                    work,
-                    out,
-                    Kind.MESSAGE_ROUGH_AT,
-                    position,
-                    size,
-                    (steps + shift) // 2,
-                    2 * position + shift,
-                )
-        if before:
-            _add(work, out, Kind.MESSAGE_STEP, position, size, size - before, np.sign(size))
-            _add(work, out, Kind.MESSAGE_PAIR, position, size, size, before)
-        if size > 0:
-            sent, last_sent = sent + 1, size
-        else:
-            received, last_received = received + 1, size
-            if last_sent:
-                _add(work, out, Kind.REPLY, position, size, size, last_sent)
-    for shift in range(2):
-        _add(work, out, Kind.TOTALS, 1, 0, (_half_octaves(sent + 1, 4) + shift) // 2, 1 + shift)
-        _add(work, out, Kind.TOTALS, 2, 0, (_half_octaves(received + 1, 4) + shift) // 2, 3 + shift)
-
-
-@kernel
-def _add_bursts(work: Record, out: TokenArray, count: int, has_times: bool) -> None:
-    so_far = sent = received = 0
-    for position in range(count):
-        size = work.bursts[position]
-        sent, received = sent + max(size, 0), received + min(size, 0)
-        _add(work, out, Kind.BURST, position, size, size, 0)
-        if position >= EARLY_BURSTS:
-            continue
-        so_far = _key(0, so_far, _rough(size, 4))
-        _add(work, out, Kind.BURSTS_SO_FAR, position, size, so_far, 0)
-        steps, pause = _half_octaves(size, 8), _log_gap(work.burst_gaps[position])
-        for shift in range(2):
-            place = 2 * position + shift
-            _add(work, out, Kind.BURST_NEAR_AT, position, size, (size + 20 * shift) // 40, place)
-            _add(work, out, Kind.BURST_ROUGH_AT, position, size, (size + 100 * shift) // 200, place)
-            if position > 0:
-                opening = 2 * EARLY_BURSTS * work.bursts[0] + place
-                _add(
-                    work,
-                    out,
-                    Kind.BURST_AFTER_OPENING,
-                    position,
-                    size,
-                    (steps + shift) // 2,
-                    opening,
-                )
-                if has_times:
-                    _add(
-                        work, out, Kind.BURST_GAP_AT, position, size, int(pause + shift / 2), place
-                    )
-        if position > 0:
-            before = work.bursts[position - 1]
-            _add(work, out, Kind.BURST_PAIR, position, size, size, before)
-            _add(
-                work, out, Kind.BURST_ROUGH_PAIR, position, size, _rough(size, 6), _rough(before, 6)
-            )
-    for shift in range(2):
-        _add(work, out, Kind.TOTALS, 3, 0, (_half_octaves(sent, 4) + shift) // 2, 5 + shift)
-        _add(work, out, Kind.TOTALS, 4, 0, (_half_octaves(received, 4) + shift) // 2, 7 + shift)
-
-
-@kernel
-def _key(kind: int, first: int, second: int) -> int:
-    mixed = np.uint64(kind + 1) * MIXERS[0]
-    mixed = (mixed ^ np.uint64(first)) * MIXERS[1]
-    mixed = (mixed ^ mixed >> np.uint64(29) ^ np.uint64(second)) * MIXERS[2]
-    return int(np.int64((mixed ^ mixed >> np.uint64(29)) * MIXERS[1] >> np.uint64(32)))
-
-
-@kernel
-def _add(
-    work: Record, out: TokenArray, kind: Kind, position: int, size: int, first: int, second: int
+def _add_packets(
+    work: Record, out: TokenArray, sizes: Int32s, gaps: Floats, full: int, is_timed: bool
 ) -> None:
+    """Also join the packets into the messages and bursts of `work`."""
+    messages = 0
+    bursts = 0
+    previous = 0
+    for position in range(len(sizes)):
+        size = widen(sizes[position])
+        if size == 0:
+            continue
+        if not continues_message(size, previous, full):
+            work.messages[messages] = 0
+            messages += 1
+        if size * previous <= 0:
+            work.bursts[bursts] = 0
+            work.burst_gaps[bursts] = gaps[position]
+            bursts += 1
+        work.messages[messages - 1] += size
+        work.bursts[bursts - 1] += size
+        _describe(work, position, size)
+        _add(work, out, Kind.PACKET_NEAR, size // 48, 0)
+        _add(work, out, Kind.PACKET_ROUGH, rough(size, 2), 0)
+        if is_timed and previous:
+            _add(work, out, Kind.PACKET_GAP, rough(size, 2), int(log_gap(gaps[position]) / 2))
+        previous = size
+    work.message_count = messages
+    work.burst_count = bursts
+
+
+@kernel
+def _add_messages(work: Record, out: TokenArray) -> None:
+    sent = 0
+    received = 0
+    last_sent = 0
+    last_received = 0
+    for size in work.messages[: work.message_count]:
+        if size > 0:
+            _add_message(work, out, size, sent, last_sent)
+            sent += 1
+            last_sent = size
+        else:
+            _add_message(work, out, size, received, last_received)
+            received += 1
+            last_received = size
+            if last_sent:
+                _add(work, out, Kind.REPLY, size, last_sent)
+    _add_total(work, out, 1, sent + 1)
+    _add_total(work, out, 2, received + 1)
+
+
+@kernel
+def _add_message(work: Record, out: TokenArray, size: int, position: int, before: int) -> None:
+    """`position` and `before` count only the messages of the same side."""
+    _describe(work, position, size)
+    _add(work, out, Kind.MESSAGE, size, 0)
+    _add(work, out, Kind.MESSAGE_NEAR, size // 8, 0)
+    if position < EARLY_MESSAGES:
+        _add_new(work, out, Kind.MESSAGE_AT, size, position)
+        steps = log_steps(size, 4)
+        for shift in range(2):
+            _add_new(work, out, Kind.MESSAGE_ROUGH_AT, (steps + shift) // 2, 2 * position + shift)
+    if before:
+        _add(work, out, Kind.MESSAGE_STEP, size - before, 1 if size > 0 else -1)
+        _add(work, out, Kind.MESSAGE_PAIR, size, before)
+
+
+@kernel
+def _add_bursts(work: Record, out: TokenArray, is_timed: bool) -> None:
+    so_far = 0
+    sent = 0
+    received = 0
+    for position in range(work.burst_count):
+        size = work.bursts[position]
+        sent += max(size, 0)
+        received += min(size, 0)
+        _describe(work, position, size)
+        _add(work, out, Kind.BURST, size, 0)
+        if position < EARLY_BURSTS:
+            so_far = key_of(0, so_far, rough(size, 4))
+            _add_new(work, out, Kind.BURSTS_SO_FAR, so_far, 0)
+            _add_early_burst(work, out, position, size)
+        if 0 < position < EARLY_BURSTS:
+            _add_answer(work, out, position, size, is_timed)
+    _add_total(work, out, 3, sent)
+    _add_total(work, out, 4, received)
+
+
+@kernel
+def _add_early_burst(work: Record, out: TokenArray, position: int, size: int) -> None:
+    steps = log_steps(size, 24)
+    for shift in range(2):
+        place = 2 * position + shift
+        _add_new(work, out, Kind.BURST_NEAR_AT, (size + 20 * shift) // 40, place)
+        _add_new(work, out, Kind.BURST_ROUGH_AT, (size + 100 * shift) // 200, place)
+        _add(work, out, Kind.BURST_ROUGH, (steps + 2 * shift) // 4, shift)
+
+
+@kernel
+def _add_answer(work: Record, out: TokenArray, position: int, size: int, is_timed: bool) -> None:
+    """Relate a burst to those before it."""
+    before = work.bursts[position - 1]
+    _add(work, out, Kind.BURST_PAIR, size, before)
+    _add(work, out, Kind.BURST_ROUGH_PAIR, rough(size, 6), rough(before, 6))
+    steps = log_steps(size, 8)
+    pause = log_gap(work.burst_gaps[position])
+    for shift in range(2):
+        place = 2 * position + shift
+        opening = 2 * EARLY_BURSTS * work.bursts[0] + place
+        _add_new(work, out, Kind.BURST_AFTER_OPENING, (steps + shift) // 2, opening)
+        if is_timed:
+            _add_new(work, out, Kind.BURST_GAP_AT, int(pause + shift / 2), place)
+
+
+@kernel
+def _add_total(work: Record, out: TokenArray, number: int, total: int) -> None:
+    _describe(work, number, 0)
+    for shift in range(2):
+        steps = log_steps(total, 4) + shift
+        _add_new(work, out, Kind.TOTALS, steps // 2, 2 * number - 1 + shift)
+
+
+@kernel
+def _describe(work: Record, position: int, size: int) -> None:
+    """Say which packet, message or burst the next tokens are of."""
+    size_bin = widen(SIZE_BIN[unsigned(min(abs(size) >> 2, len(SIZE_BIN) - 1))])
+    if size < 0:
+        size_bin += SIZE_BINS // 2
+    work.place = widen(POSITION_BIN[unsigned(position)]) * SIZE_BINS + size_bin
+    work["size"] = shown_size(size)
+
+
+@kernel
+def _add(work: Record, out: TokenArray, kind: Kind, first: int, second: int) -> None:
     """Add the token that `first` and `second` make, or count that the flow repeats it."""
-    key = _key(kind.value, first, second)
-    slot = key % SEEN_SLOTS
-    while work.seen[slot] > work.first:
-        token = out[work.seen[slot] - 1]
-        if token.key == key:
-            token.cell += token.cell % REPEAT_BINS < REPEAT_BINS - 1
-            return
-        slot = (slot + 1) % SEEN_SLOTS
-    size_bin = SIZE_BIN[min(abs(size) >> 2, len(SIZE_BIN) - 1)] + (size < 0) * SIZE_BINS // 2
-    token = out[work.count]
-    token.key, token["size"] = key, max(min(size, 2**31 - 1), -(2**31))
-    place = kind.value * POSITION_BINS + POSITION_BIN[position]
-    token.cell = (place * SIZE_BINS + size_bin) * REPEAT_BINS
-    work.count += 1
-    work.seen[slot] = work.count
+    index = index_of(key_of(kind.value, first, second), out, work.first, work.end, work.seen)
+    if index == work.end:
+        _add_new(work, out, kind, first, second)
+    elif out[unsigned(index)].cell % REPEAT_BINS < REPEAT_BINS - 1:
+        out[unsigned(index)].cell += 1
 
 
-_positions = np.arange(PACKETS_READ)
-POSITION_BIN = np.minimum(_positions, 8 + 2 * np.log2(_positions.clip(8) / 8)).astype(np.int8)
-SIZE_BIN = (1.5 * np.log2(4 * np.arange(4096) + 2) - 6).clip(0, SIZE_BINS // 2 - 1).astype(np.int8)
+@kernel
+def _add_new(work: Record, out: TokenArray, kind: Kind, first: int, second: int) -> None:
+    """Add a token that the flow cannot have yet, such as one that holds its position."""
+    token = out[unsigned(work.end)]
+    token.key = key_of(kind.value, first, second)
+    token.cell = (kind.value * POSITION_BINS * SIZE_BINS + work.place) * REPEAT_BINS
+    token["size"] = work["size"]
+    work.end += 1

@@ -1,0 +1,203 @@
+"""A head: its space and its weights, how it is fitted, and how it takes a few more flows."""
+
+import dataclasses
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trafficfsl.errors import TrafficError
+from trafficfsl.kernels import Array
+from trafficfsl.models.data.checking import checked
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Flows, Tensors
+from trafficfsl.models.data.reader import FlowReader
+from trafficfsl.models.methods.fingerprint.aspects import Aspect
+from trafficfsl.models.methods.fingerprint.base import BaseWeights
+from trafficfsl.models.methods.fingerprint.choosing import choose_space
+from trafficfsl.models.methods.fingerprint.slicing import FLOWS_AT_ONCE
+from trafficfsl.models.methods.fingerprint.solver import NO_CLASS, Rows, solve
+from trafficfsl.models.methods.fingerprint.space import Space
+from trafficfsl.models.methods.fingerprint.vectors import Vectors
+from trafficfsl.models.methods.fingerprint.weight_table import (
+    MAX_CLASSES,
+    WeightTable,
+    add_scores,
+    check_table,
+    table_of,
+    width_for,
+)
+
+BACKGROUND_WEIGHT = 1.0
+LEAST_ROW_WEIGHT = 1e-6
+# Scores of classes below LARGE_CLASS flows are lifted, so that larger ones do not drown them.
+LARGE_CLASS = 200
+LIFT = 0.33
+
+# Up to this many flows a new fit takes under a second, and no enrolment is made a correction.
+QUICKLY_FITTED = 20_000
+MOST_CORRECTED = 2000
+REFERENCE_FLOWS = 8000  # searched for the added flows' rivals
+RIVALS = 600
+
+
+@dataclass(frozen=True)
+class Head:
+    space: Space
+    ridge: float
+    reliance: Array
+    fitted: WeightTable
+    correction: WeightTable  # for the flows that were enrolled since
+    fitted_rows: int
+    fitted_digest: int  # of those rows and the background
+    class_factors: Array
+
+    def tensors(self) -> Tensors:
+        return {
+            **self.space.tensors(),
+            **self.fitted.tensors("fitted"),
+            **self.correction.tensors("correction"),
+            "ridge": np.array([self.ridge], np.float32),
+            "reliance": self.reliance.astype(np.float32),
+            "fitted_on": np.array([self.fitted_rows, self.fitted_digest], np.int64),
+            "class_factors": self.class_factors,
+        }
+
+    @staticmethod
+    def of(tensors: Tensors, reader: FlowReader, base: BaseWeights) -> "Head":
+        return Head(
+            space=Space.of(tensors, reader, base),
+            ridge=float(tensors["ridge"][0]),
+            reliance=tensors["reliance"],
+            fitted=WeightTable.of(tensors, "fitted"),
+            correction=WeightTable.of(tensors, "correction"),
+            fitted_rows=int(tensors["fitted_on"][0]),
+            fitted_digest=int(tensors["fitted_on"][1]),
+            class_factors=tensors["class_factors"],
+        )
+
+    @staticmethod
+    def check(tensors: Tensors, reader: FlowReader, class_count: int) -> None:
+        Space.check(tensors, reader)
+        check_table(tensors, "fitted", class_count)
+        check_table(tensors, "correction", class_count)
+        checked(tensors, "ridge", np.float32, (1,), least=1e-4)
+        checked(tensors, "reliance", np.float32, (len(Aspect),), most=1)
+        checked(tensors, "fitted_on", np.int64, (2,), most=2**32)
+        checked(tensors, "class_factors", np.float32, (class_count,), most=LARGE_CLASS)
+
+    def scores(self, vectors: Vectors) -> Array:
+        """Return (flows, classes): about 1 for a class's own flows, and 0 for flows unlike them."""
+        tables = (self.fitted, self.correction)
+        return np.asarray(_scores(vectors, tables, len(self.class_factors)) * self.class_factors)
+
+
+def fit_head(examples: Examples, reader: FlowReader, base: BaseWeights, seed: int) -> Head:
+    _check_class_count(examples)
+    space, ridge, reliance = choose_space(examples, reader, base, seed)
+    flows, labels, weights = _with_background(examples)
+    if len(flows) <= 8 * FLOWS_AT_ONCE:  # the solver asks twice, and these are cheap to keep
+        rows = Rows(space.vectors(flows).take, labels, ridge / weights)
+    else:
+        rows = Rows(lambda asked: space.vectors(flows.take(asked)), labels, ridge / weights)
+    return Head(
+        space,
+        ridge,
+        reliance,
+        fitted=solve(rows, examples.class_count),
+        correction=table_of([], examples.class_count),
+        fitted_rows=len(examples),
+        fitted_digest=_digest(examples, len(examples)),
+        class_factors=class_factors(examples),
+    )
+
+
+def corrected_head(head: Head, examples: Examples) -> Head | None:
+    """Fit the flows that were added since the last whole fit, if they are few beside the others.
+
+    They are all solved together, however they came, while their closest rivals hold their scores.
+    """
+    _check_class_count(examples)
+    fitted = head.fitted_rows
+    added = np.arange(fitted, len(examples))
+    if not (
+        fitted > QUICKLY_FITTED
+        and 0 < len(added) <= MOST_CORRECTED
+        and _digest(examples, fitted) == head.fitted_digest
+    ):
+        return None
+    reference = _reference(examples, fitted)
+    flows, labels, weights = _with_background(examples.take(added), reference)
+    vectors = head.space.vectors(flows)
+    new = np.arange(len(added))
+    ridges = head.ridge / weights
+
+    as_one_class = solve(Rows(vectors.take, np.zeros(len(new), np.int32), ridges[new]), 1)
+    likeness = _scores(vectors, [as_one_class], 1)[len(new) :, 0]
+    rivals = len(new) + np.argsort(-likeness)[: RIVALS + 2 * len(new)]
+    chosen = np.concatenate([new, rivals])
+    vectors = vectors.take(chosen)
+    given = _scores(vectors, [head.fitted], examples.class_count)
+    # What a rival lacks of its targets was weighed in the whole fit, and must not count again.
+    is_own = labels[rivals, None] == np.arange(examples.class_count)
+    old = given[len(new) :]
+    old[:] = np.where(is_own, old.clip(min=1), old.clip(max=0))
+    correction = solve(Rows(vectors.take, labels[chosen], ridges[chosen], given), len(given.T))
+    return dataclasses.replace(head, correction=correction, class_factors=class_factors(examples))
+
+
+def class_factors(examples: Examples) -> Array:
+    sizes = np.bincount(examples.labels, examples.weights, examples.class_count)
+    sizes = sizes.clip(1, LARGE_CLASS)
+    return np.asarray((sizes.max() / sizes) ** LIFT, np.float32)
+
+
+def _check_class_count(examples: Examples) -> None:
+    if examples.class_count > MAX_CLASSES:
+        raise TrafficError(f"A model holds at most {MAX_CLASSES:,} classes.")
+
+
+def _with_background(examples: Examples, *more: Examples) -> tuple[Flows, Array, Array]:
+    """Return the flows, labels and weights of the rows to fit."""
+    groups = [examples, *more]
+    labels = [group.labels for group in groups]
+    weights = [group.weights for group in groups]
+    if (background := examples.background) is not None and len(background):
+        groups.append(background)
+        labels.append(np.full(len(background), NO_CLASS))
+        weights.append(BACKGROUND_WEIGHT * background.weights)
+    flows = Flows.join([group.flows for group in groups]) if len(groups) > 1 else examples.flows
+    return flows, np.concatenate(labels), np.concatenate(weights).clip(min=LEAST_ROW_WEIGHT)
+
+
+def _reference(examples: Examples, fitted: int) -> Examples:
+    """Return a sample of the fitted rows, each weighted for all that it stands for."""
+    labels = examples.labels[:fitted]
+    counts = np.bincount(labels)
+    chances = (REFERENCE_FLOWS / len(counts) / counts[labels]).clip(max=1)
+    rows = np.flatnonzero(np.random.default_rng(0).random(fitted) < chances)
+    sample = examples.take(rows)
+    return dataclasses.replace(sample, weights=sample.weights / chances[rows])
+
+
+def _scores(vectors: Vectors, tables: Sequence[WeightTable], class_count: int) -> Array:
+    scores = np.zeros((len(vectors.offsets) - 1, width_for(class_count)), np.float32)
+    for table in tables:
+        add_scores(vectors, table, scores)
+    return scores[:, :class_count]
+
+
+def _digest(examples: Examples, count: int) -> int:
+    """Return a number that tells whether the first rows, and the background, are as they were."""
+    arrays = [
+        examples.labels[:count],
+        examples.weights[:count],
+        examples.flows.offsets[: count + 1],
+    ]
+    if examples.background is not None:
+        arrays += [examples.background.weights, examples.background.flows.offsets]
+    digest = 0
+    for values in arrays:
+        digest = zlib.crc32(values.astype(np.float64).data, digest)
+    return digest

@@ -1,0 +1,60 @@
+"""Works on flows a slice at a time, so that their tokens stay in the processor's cache."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.data.flows import Flows
+from trafficfsl.threads import usable_cores
+
+FLOWS_AT_ONCE = 1024
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def slices_of(count: int) -> list[slice]:
+    """Return at least one slice."""
+    starts = range(0, max(count, 1), FLOWS_AT_ONCE)
+    return [slice(start, min(start + FLOWS_AT_ONCE, count)) for start in starts]
+
+
+def part_of(flows: Flows, rows: slice) -> Flows:
+    """Do what `Flows.take` does, without copying."""
+    offsets = flows.offsets[rows.start : rows.stop + 1]
+    packets = slice(offsets[0], offsets[-1])
+    return Flows(
+        offsets=offsets - offsets[0],
+        sizes=flows.sizes[packets],
+        gaps=flows.gaps[packets],
+        windows=flows.windows[packets],
+        protocols=flows.protocols[rows],
+        views=flows.views[rows],
+        names=flows.names[rows],
+    )
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    if len(items) <= 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(pool.map(work, items))
+
+
+def by_slice(work: Callable[[Flows], Result], flows: Flows) -> list[Result]:
+    return in_threads(lambda rows: work(part_of(flows, rows)), slices_of(len(flows)))
+
+
+def digests_of(flows: Flows) -> Array:
+    """Return a number for each flow's content: an order that owes nothing to how flows came."""
+
+    def digests(part: Flows) -> Array:
+        mixed = part.sizes.astype(np.uint64) << np.uint64(32) | part.gaps.view(np.uint32)
+        mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0x94D049BB133111EB)
+        totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
+        return np.diff(totals[part.offsets])
+
+    return np.concatenate(by_slice(digests, flows))
