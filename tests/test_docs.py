@@ -18,17 +18,32 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def test_the_readmes_commands_and_the_docs_programs_run(tmp_path):
-    (tmp_path / "trafficfsl").symlink_to(SAMPLE.parent)
+def output_of(command, folder):
+    """Run a command in a folder that has the sample where a clone has it."""
+    (folder / "trafficfsl").mkdir()
+    (folder / "trafficfsl/sample").symlink_to(SAMPLE)
     path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
-    options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True}
+    # Otherwise Python would take that folder for the package.
+    environment = os.environ | {"PATH": path, "PYTHONSAFEPATH": "1"}
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+
+
+def test_the_readmes_commands_run(tmp_path):
     (commands,) = blocks("README.md", "sh")
-    assert '"prediction":"mqtt"' in subprocess.check_output(
-        ["bash", "-e", "-c", commands], **options
-    )
-    for page in ("README.md", "docs/python.md", "docs/flow-table.md"):
-        (program,) = blocks(page, "python")
-        subprocess.check_output([sys.executable, "-c", program], **options)
+    assert '"prediction":"mqtt"' in output_of(["bash", "-e", "-c", commands], tmp_path)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/flow-table.md"])
+def test_the_docs_programs_run(page, tmp_path):
+    (program,) = blocks(page, "python")
+    output_of([sys.executable, "-c", program], tmp_path)
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/guide-*.md")), ids=lambda page: page.name)
+def test_a_guides_commands_run(page, tmp_path):
+    commands = "".join(blocks(page, "sh"))
+    assert "trafficfsl" in commands
+    output_of(["bash", "-e", "-o", "pipefail", "-c", commands], tmp_path)
 
 
 def test_the_demo_names_most_flows_and_says_what_it_is():
@@ -43,7 +58,8 @@ def test_the_pages_keep_up_with_the_code():
         [sys.executable, ROOT / "docs/write_features.py"], text=True
     )
     assert generated == (ROOT / "docs/features.md").read_text()
-    assert all(f"`{name}`" in (ROOT / "docs/methods.md").read_text() for name in METHODS)
+    described = (ROOT / "docs/methods.md").read_text() + (ROOT / "docs/papers.md").read_text()
+    assert [name for name in METHODS if f"`{name}`" not in described] == []
     assert all(str(port) in (ROOT / "docs/flow-table.md").read_text() for port in SERVICE_PORTS)
 
 

@@ -6,6 +6,7 @@ from trafficfsl.models import enrolling
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.methods.registry import (
     DEFAULT_METHOD,
+    method_named,
     new_learner,
     options_for,
     refuse_foreign_options,
@@ -19,7 +20,7 @@ from trafficfsl.table.settings import Settings
 
 def fit(
     flows: Any,
-    method: str = DEFAULT_METHOD,
+    method: Any = DEFAULT_METHOD,
     *,
     where: str | None = None,
     label: str | None = None,
@@ -31,10 +32,12 @@ def fit(
 ) -> Model:
     """Train on the labelled flows of a frame, tables or captures, and enrol their classes.
 
+    `method` is a name, a scikit-learn classifier, a torch module or a subclass of `Learner`.
     `background` is traffic of none of the classes, and `background_where` takes some from `flows`.
     At most the share `false_alarms` of unknown traffic gets a name. The other options are
     those of `trafficfsl fit`, such as seed, epochs and device.
     """
+    method = method_named(method)
     refuse_foreign_options([method], options)
     chosen = options_for(method, options)
     false_alarms = checked_false_alarms(false_alarms)

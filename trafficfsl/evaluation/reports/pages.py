@@ -30,10 +30,11 @@ Sample = tuple[Learner, list[str], Examples]
 
 
 def write_evaluation_page(result: Evaluation, target: Location) -> None:
-    page, scores = Page("Evaluation"), result.scores
+    page = Page("Evaluation")
+    scores = result.scores
     page.add("p", f"{result.describe()}.")
     page.table(*result.rows())
-    page.add("p", "± is the 95% interval. Repeated: queries whose exact series is also enrolled.")
+    page.add("p", result.legend)
     for text in result.notes:
         page.add("p", text)
     if result.protocol.closed_set:

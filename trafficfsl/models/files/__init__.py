@@ -15,7 +15,7 @@ from trafficfsl.models.data.kept import KeptFlows
 from trafficfsl.models.files import checking
 from trafficfsl.models.files.container import FORMAT_VERSION, StoredModel, read_model, write_model
 from trafficfsl.models.files.migrations import migrated
-from trafficfsl.models.methods.registry import new_learner, option_names, options_for
+from trafficfsl.models.methods.registry import check_savable, new_learner, option_names, options_for
 from trafficfsl.models.options import DEVICES, check_choice, checked_false_alarms
 from trafficfsl.models.state import Base, ModelState
 from trafficfsl.storage import MODEL, Location, PathLike, kind_of, locate, shown, spare_other_kinds
@@ -45,6 +45,7 @@ def check_model_output(path: PathLike) -> Location:
 
 def save_state(state: ModelState, path: PathLike) -> None:
     base = state.base
+    check_savable(base.method, base.weights, state.head)
     contents = state.contents
     options = {name: getattr(base.learner.options, name) for name in option_names(base.method)}
     description = {

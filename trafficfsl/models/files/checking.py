@@ -8,7 +8,7 @@ from trafficfsl.models.contents import Contents
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.kept import KeptFlows
-from trafficfsl.models.data.names import NAME_COLUMNS
+from trafficfsl.models.data.names import Name
 from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import STORED_VIEWS
 from trafficfsl.table.schema import VIEW_WIDTH, VIEWS
@@ -68,7 +68,7 @@ def _shapes(flows: Flows, reader: FlowReader) -> dict[str, tuple[int, ...]]:
         "windows": (packets if "tcp_windows" in reader.reads else 0,),
         "protocols": (len(flows),),
         "views": (len(flows), len(VIEWS) if STORED_VIEWS in reader.reads else 0, VIEW_WIDTH),
-        "names": (len(flows), len(NAME_COLUMNS) if "names" in reader.reads else 0),
+        "names": (len(flows), len(Name) if "names" in reader.reads else 0),
     }
 
 
