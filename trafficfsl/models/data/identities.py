@@ -1,6 +1,5 @@
 """Numbers by which a model knows a flow or a capture again, without holding what identifies it."""
 
-import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import polars as pl
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.data.names import hashed_texts
 
 ADDRESS_COLUMNS = ("client_ip", "server_ip")
 PORT_COLUMNS = ("client_port", "server_port")
@@ -41,12 +41,9 @@ def identities_of(flows: Flows, frame: pl.DataFrame) -> Identities:
 
 
 def text_hashes(frame: pl.DataFrame, column: str) -> Array:
-    """Return a 32-bit number for each text, the same in every release, and 0 for none."""
     if column not in frame.columns:
         return np.zeros(len(frame), np.uint32)
-    texts = frame[column].cast(pl.String)
-    hashes = {text: zlib.crc32(text.encode()) for text in texts.drop_nulls().unique()}
-    return texts.replace_strict(hashes, default=0, return_dtype=pl.UInt32).to_numpy()
+    return hashed_texts(frame[column])
 
 
 def _whole_numbers(frame: pl.DataFrame, column: str) -> Array:
