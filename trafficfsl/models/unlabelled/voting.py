@@ -55,10 +55,12 @@ def assigned(votes: sparse.csr_array, timeline: Timeline) -> Assignment:
     """Choose among thousands of groups as fast as among the few that a stretch of time has."""
     count = votes.shape[0]
     result = Assignment(np.full(count, NO_GROUP), np.zeros(count, np.float32))
-    for start in range(0, count if votes.shape[1] else 0, FLOWS_AT_ONCE):
+    for start in range(0, count, FLOWS_AT_ONCE):
         rows = slice(start, start + FLOWS_AT_ONCE)
         own = votes[rows]
-        favourites = np.unique(own.argmax(axis=1))
+        favourites = _favourites(own)
+        if len(favourites) == 0:
+            continue
         shares = np.zeros((own.shape[0], max(len(favourites), LEAST_CHOICES)), np.float32)
         shares[:, : len(favourites)] = own[:, favourites].toarray()
         probabilities = in_sorted_context(with_doubt(shares), *timeline.take(rows))
@@ -66,6 +68,14 @@ def assigned(votes: sparse.csr_array, timeline: Timeline) -> Assignment:
         result.groups[rows] = favourites[probabilities.argmax(axis=1)]
         result.confidence[rows] = probabilities.max(axis=1)
     return result
+
+
+def _favourites(votes: sparse.csr_array) -> Array:
+    """Return the groups that some flow votes for most. SciPy's `argmax` loops in Python."""
+    lengths = np.diff(votes.indptr)
+    has_votes = lengths > 0
+    largest = np.maximum.reduceat(votes.data, votes.indptr[:-1][has_votes])
+    return np.unique(votes.indices[votes.data == largest.repeat(lengths[has_votes])])
 
 
 def with_doubt(shares: Array) -> Array:
