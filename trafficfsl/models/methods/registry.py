@@ -21,8 +21,14 @@ DEFAULT_METHOD = "fingerprint"
 # fmt: off
 METHODS = {
     "fingerprint": Method(
-        "Weighted size tokens and a contrastive view, with a least-squares head",
+        "Size tokens, timing and statistics, mixed as the enrolled flows choose",
         lambda n: n.Fingerprint, module="fingerprint"),
+    "bag-of-sizes": Method(
+        "Ridge regression on the set of a flow's signed sizes",
+        lambda n: n.BagOfSizes, module="bag_of_sizes"),
+    "statistics-forest": Method(
+        "100 extra trees on the four views",
+        lambda n: n.StatisticsForest, module="forest"),
     **PAPER_METHODS,
     "random-forest": Method(
         "100 trees on the first packets",
