@@ -112,7 +112,7 @@ def episodes_of(
     by_class = tested.select("label").with_row_index("row").group_by("label").agg("row")
     samplers = []
     for name, listed in zip(*by_class.sort("label")):
-        rows = listed.to_numpy().astype(np.int64)
+        rows = listed.to_numpy()
         apart = captures[rows] if protocol.split == "capture" else None
         sampler = ClassSampler(rows, apart, shots, protocol.queries, random)
         if sampler.by_time:

@@ -28,8 +28,8 @@ def run_evaluation(
         )
     # Counted before sampling, or the limit would decide which classes are the rare ones.
     class_sizes = collections.Counter[str]()
-    sample = sample_classes(_counting(frames, class_sizes), options.max_flows, options.seed)
-    frame = labelled_flows(sample, options)
+    frame = sample_classes(_counting(frames, class_sizes), options.max_flows, options.seed)
+    frame = labelled_flows(frame, options)
     if "start_time" in frame.columns:
         frame = frame.sort("start_time", maintain_order=True)
     frame = frame.with_columns(pl.struct("sizes", "directions").hash().alias(SERIES_HASH))

@@ -30,7 +30,7 @@ class Trainer:
     def trained(self, method: str, options: Options) -> Base:
         learner = self.untrained(method, options)
         key = learner.encoder_key if isinstance(learner, SharesEncoder) else None
-        if self._base_flows.is_empty():
+        if self._base_flows.is_empty() or type(learner).train is Learner.train:
             return Base(method, learner)
         if key is not None and (earlier := self._trained.get(key)) and earlier.weights:
             learner.restore(earlier.weights)

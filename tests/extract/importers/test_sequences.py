@@ -1,5 +1,6 @@
 import gzip
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -200,6 +201,13 @@ def test_gaps_must_fit_the_duration_in_their_stated_unit():
 def test_a_wrong_call_is_refused(options, message):
     with pytest.raises(UsageError, match=message):
         import_flows(pl.DataFrame([ROW]), **options)
+
+
+def test_the_program_in_the_docs():
+    page = (Path(__file__).parents[3] / "docs/importing.md").read_text()
+    names = {}
+    exec(page.split("```python\n")[1].partition("```")[0], names)
+    assert names["features"].select("size_2", "gap_1").row(0) == (-1400, pytest.approx(0.02))
 
 
 def test_the_series_of_a_flow_table_come_back_as_they_were(sample):

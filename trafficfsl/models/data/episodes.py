@@ -16,6 +16,13 @@ class Episodes(NamedTuple):
     queries: Array  # (episodes, ways * queries)
 
 
+class Sides(NamedTuple):
+    """A class's rows, as those that may be support and those that may be queries."""
+
+    support: Array
+    queries: Array
+
+
 class ClassSampler:
     """Draws one class's share of episodes. Its `rows` are in order of time."""
 
@@ -28,45 +35,46 @@ class ClassSampler:
         random: np.random.Generator,
     ) -> None:
         """Without `captures`, any flows may meet, as in the papers."""
-        self._rows, self._shots, self._queries, self._random = rows, shots, queries, random
-        self._sides: list[tuple[Array, Array]] = []
-        if captures is not None:
-            self._sides = self._by_capture(captures)
-        self.by_time = captures is not None and not self._sides
+        self._rows = rows
+        self._shots = shots
+        self._queries = queries
+        self._random = random
+        self._partitions = [] if captures is None else self._by_capture(captures)
+        self.by_time = captures is not None and not self._partitions
         if self.by_time:
-            for ordered in (rows, rows[::-1]):
-                cut = min(max(len(rows) // 2, shots), len(rows) - queries)
-                self._sides.append((ordered[:cut], ordered[cut:]))
+            cut = min(max(len(rows) // 2, shots), len(rows) - queries)
+            self._partitions = [Sides(order[:cut], order[cut:]) for order in (rows, rows[::-1])]
 
-    def _by_capture(self, captures: Array) -> list[tuple[Array, Array]]:
+    def _by_capture(self, captures: Array) -> list[Sides]:
+        """Shuffle the captures, and cut as near the middle as leaves both sides enough flows."""
         _, numbers, sizes = np.unique(captures, return_inverse=True, return_counts=True)
-        sides = []
+        most_support = len(captures) - self._queries
+        partitions = []
         for _ in range(PARTITIONS):
             order = self._random.permutation(len(sizes))
-            before = np.cumsum(sizes[order])
-            fits = np.flatnonzero(
-                (before >= self._shots) & (before <= len(captures) - self._queries)
-            )
-            if len(fits):
-                cut = fits[np.abs(before[fits] - len(captures) / 2).argmin()]
-                supports = (np.argsort(order) <= cut)[numbers]
-                sides.append((self._rows[supports], self._rows[~supports]))
-        return sides
+            support_sizes = np.cumsum(sizes[order])
+            cuts = np.flatnonzero((support_sizes >= self._shots) & (support_sizes <= most_support))
+            if len(cuts):
+                cut = cuts[np.abs(support_sizes[cuts] - len(captures) / 2).argmin()]
+                is_support = (np.argsort(order) <= cut)[numbers]
+                partitions.append(Sides(self._rows[is_support], self._rows[~is_support]))
+        return partitions
 
-    def draw(self) -> tuple[Array, Array]:
-        choose = self._random.choice
-        if not self._sides:
-            drawn = choose(self._rows, self._shots + self._queries, replace=False)
-            return drawn[: self._shots], drawn[self._shots :]
-        support, queries = self._sides[self._random.integers(len(self._sides))]
-        return choose(support, self._shots, replace=False), choose(
-            queries, self._queries, replace=False
-        )
+    def draw(self) -> Sides:
+        if not self._partitions:
+            drawn = self._random.choice(self._rows, self._shots + self._queries, replace=False)
+            return Sides(drawn[: self._shots], drawn[self._shots :])
+        sides = self._partitions[self._random.integers(len(self._partitions))]
+        support = self._random.choice(sides.support, self._shots, replace=False)
+        queries = self._random.choice(sides.queries, self._queries, replace=False)
+        return Sides(support, queries)
 
 
 def draw_episodes(
     samplers: Sequence[ClassSampler], ways: int, count: int, random: np.random.Generator
 ) -> Episodes:
     classes = np.stack([random.choice(len(samplers), ways, replace=False) for _ in range(count)])
-    support, queries = zip(*(samplers[chosen].draw() for chosen in classes.ravel().tolist()))
-    return Episodes(classes, np.reshape(support, (count, -1)), np.reshape(queries, (count, -1)))
+    drawn = [samplers[chosen].draw() for chosen in classes.ravel().tolist()]
+    support = np.array([sides.support for sides in drawn], np.int64)
+    queries = np.array([sides.queries for sides in drawn], np.int64)
+    return Episodes(classes, support.reshape(count, -1), queries.reshape(count, -1))
