@@ -147,7 +147,7 @@ def test_a_csv_as_people_save_it(saved, monkeypatch, text, block):
         ),
         (CSV.replace("2024-03-01 10:00:0", "45352.4"), "start_time .* a spreadsheet's days"),
         (CSV.replace(",17,", ",17.5,"), "row 2: protocol must be a whole number"),
-        (CSV.replace("517, ", "517 ... "), "gaps and sizes differ in length"),
+        (CSV.replace("517, ", "517 ... "), "sizes must hold .*, not a null or other text"),
         (CSV.replace("mine", "gaps"), "two columns 'gaps'"),
         (CSV.encode("latin-1"), "Save it as 'CSV UTF-8'"),
         (CSV.splitlines()[0], "holds no flows"),
@@ -176,6 +176,11 @@ def test_labels_come_from_a_name_or_a_column(imported, saved):
     assert imported("sequences", source, "--label", "web")["label"].to_list() == ["web"]
     assert imported("sequences", source, "--label-column", "App name")["label"].to_list() == ["01"]
     assert "no column 'ap'" in imported("sequences", source, "--label-column", "ap", status=1)
+
+
+def test_gaps_may_be_those_between_packets():
+    flows = pl.DataFrame({"sizes": [[5, -6, 7], [], [8]], "gaps": [[0.25, 0.5], [], []]})
+    assert import_flows(flows)["gaps"].to_list() == [[0, 0.25, 0.5], [], [0]]
 
 
 def test_gaps_must_fit_the_duration_in_their_stated_unit():

@@ -14,6 +14,7 @@ from trafficfsl.table.reading import to_frame
 from trafficfsl.table.schema import SCHEMA, VIEW_COLUMNS
 
 PACKETS_AT_ONCE = 1 << 20
+LONGEST_GAP = 1e9  # seconds; their sums stay far inside a float32
 RECOMPUTED = (*VIEW_COLUMNS, "settings", "tcp_flags")
 SCALAR_TYPES = to_frame(SCHEMA.empty_table()).drop(*LIST_RULES, *RECOMPUTED).schema
 
@@ -117,7 +118,9 @@ def _kept_series(
     columns = []
     for name, given in lists.items():
         if name == "gaps":
-            values = without_first(_gaps_between(given.values.clip(min=0), kept), lengths)
+            values = without_first(
+                _gaps_between(given.values.clip(0.0, LONGEST_GAP), kept), lengths
+            )
         else:
             values = given.values[kept]
         element_type = SCHEMA.field(name).type.value_type.to_pandas_dtype()

@@ -68,7 +68,9 @@ def _from_ipfixprobe(piece: Piece) -> Piece:
     if times.dtype == pl.List(pl.String):
         parsed = pl.element().str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
         times = times.list.eval(parsed)
-    microseconds = times.cast(pl.List(pl.Datetime("us")), strict=False).cast(pl.List(pl.Int64))
+    if not (isinstance(times.dtype, pl.List) and times.dtype.inner in (pl.Datetime, pl.Null)):
+        raise piece.rows.error(0, f"{PACKET_TIMES} must be a list of times, not {times.dtype}")
+    microseconds = times.cast(pl.List(pl.Datetime("us"))).cast(pl.List(pl.Int64))
     stamps = lists_in(piece.frame.with_columns(gaps=microseconds), "gaps", piece.rows)
     stamps = stamps._replace(name=PACKET_TIMES)
     piece.rows.require(stamps.is_given, f"{PACKET_TIMES} is missing")

@@ -29,6 +29,7 @@ def read(data_set: DataSet) -> Iterator[Piece]:
         tells_directions |= "directions" in piece.frame.columns or bool((sizes.values < 0).any())
         piece = _with_unsigned_sizes(piece)
         if "gaps" in piece.frame.columns:
+            piece = _with_a_first_gap(piece)
             if data_set.gap_unit is None and not has_flows:
                 _doubt_the_unit(piece)
             piece = _with_seconds(piece, data_set.gap_unit or "s")
@@ -57,6 +58,19 @@ def _with_unsigned_sizes(piece: Piece) -> Piece:
         return piece
     unsigned = with_values("sizes", np.abs(sizes.values), sizes.lengths)
     return piece.holding(frame.with_columns(unsigned))
+
+
+def _with_a_first_gap(piece: Piece) -> Piece:
+    """Some tools list only the gaps between packets, which are one fewer than the packets."""
+    frame = piece.frame
+    if frame["gaps"].dtype != pl.List or not frame["gaps"].list.first().dtype.is_numeric():
+        return piece
+    has_packets = (frame["sizes"].list.len() > 0) & frame["gaps"].is_not_null()
+    lacks_one = frame["gaps"].list.len() == frame["sizes"].list.len() - 1
+    if not (lacks_one | ~has_packets).all():
+        return piece
+    completed = pl.when(has_packets).then(pl.concat_list(0, "gaps")).otherwise("gaps")
+    return piece.holding(frame.with_columns(gaps=completed))
 
 
 def _doubt_the_unit(piece: Piece) -> None:

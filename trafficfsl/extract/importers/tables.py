@@ -11,7 +11,7 @@ import polars as pl
 from trafficfsl.errors import TrafficError, UsageError
 from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.text_tables import Recognise, text_frames
-from trafficfsl.storage import Location
+from trafficfsl.storage import CAPTURE, Location, kind_of
 from trafficfsl.table.checking import Rows
 from trafficfsl.table.parquet import open_parquet
 from trafficfsl.table.reading import table_files, to_frame
@@ -79,6 +79,8 @@ def _files(
         if not files:
             raise TrafficError(f"{origin} holds no Parquet, CSV or JSON Lines file.")
     for name, file in files:
+        if kind_of(file) == CAPTURE:
+            raise TrafficError(f"{file} is a capture. Use `trafficfsl extract`.")
         frames = _parquet_frames(file) if table_files(file) else text_frames(file, recognise)
         yield str(file), name, frames
 
@@ -91,6 +93,8 @@ def _parquet_frames(location: Location) -> Iterator[pl.DataFrame]:
 def _as_polars(table: Any) -> pl.DataFrame:
     if isinstance(table, pl.DataFrame | pl.LazyFrame):
         return table.lazy().collect()
+    if isinstance(table, list | tuple) and any(isinstance(x, str | os.PathLike) for x in table):
+        raise UsageError("An import takes one path. For several files, name their folder.")
     try:
         if hasattr(table, "iloc"):  # pandas, which alone can hold a matrix in a cell
             objects = table.select_dtypes(object, exclude="string").columns

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from trafficfsl.errors import UsageError
 from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
@@ -33,11 +34,13 @@ class ClassifierMaker:
 
 class ClassifierLearner(Learner):
     def __init__(self, classifier: Any, options: Options, settings: Settings) -> None:
-        from sklearn.base import clone  # which takes a second to import
+        from sklearn.base import clone, is_regressor  # which takes a second to import
 
         super().__init__(options, settings)
         self._clone = clone
         self._blank = clone(classifier)
+        if hasattr(classifier, "__sklearn_tags__") and is_regressor(classifier):
+            raise UsageError(f"{type(classifier).__name__} is a regressor. Give a classifier.")
         unseeded = [
             name
             for name, value in self._blank.get_params().items()
@@ -98,4 +101,5 @@ def _logits(classifier: Any, features: Array, class_count: int) -> Array:
         return np.stack([-margins, margins], axis=1) if margins.ndim == 1 else margins
     else:
         probabilities = np.eye(class_count)[classifier.predict(features).reshape(-1)]
-    return np.log(np.nan_to_num(probabilities) + LEAST_PROBABILITY)  # type: ignore[no-any-return]
+    logits: Array = np.log(np.nan_to_num(probabilities) + LEAST_PROBABILITY)
+    return logits

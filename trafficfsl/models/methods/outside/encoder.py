@@ -46,7 +46,13 @@ class OutsideEncoder(Encoder):
     @torch.no_grad()
     def _measured_width(self) -> int:
         probe = torch.ones(2, *self.input_shape)
-        output = self.network.cpu().eval()(probe)
+        try:
+            output = self.network.cpu().eval()(probe)
+        except RuntimeError as error:
+            raise UsageError(
+                f"{type(self.network).__name__} fails on the shape {tuple(probe.shape)}: {error}. "
+                "Choose its input with trafficfsl.with_encoder."
+            ) from error
         if not (isinstance(output, Tensor) and output.ndim == 2 and len(output) == len(probe)):
             found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise UsageError(
