@@ -141,7 +141,9 @@ def test_a_table_with_other_settings_is_refused_by_name(model, options, message)
 
 def test_a_longer_series_is_cut_and_captures_get_the_models_settings(sample):
     model = trafficfsl.fit(trafficfsl.extract_flows(SAMPLE, packets=9, series="payload"))
-    assert pl.concat(trafficfsl.iter_predictions(model, SAMPLE)).equals(model.predict(sample))
+    assert pl.concat(trafficfsl.iter_predictions(model, SAMPLE)).equals(
+        model.predict(sample.drop("number"))
+    )
 
 
 @pytest.mark.parametrize("method", ["fingerprint", "cl-metaflow", "baseline-nn"])

@@ -1,10 +1,14 @@
 """Predictions for inputs of any size."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
+from trafficfsl.evaluation.reports import check_report_output
 from trafficfsl.models.model import Model
-from trafficfsl.models.predicting import Request, predictions_of
+from trafficfsl.models.predicting import Findings, Request, predictions_of
 from trafficfsl.sources import Frames, Source
+from trafficfsl.storage import Location, PathLike
 
 
 def iter_predictions(
@@ -13,16 +17,33 @@ def iter_predictions(
     *,
     by: str | None = None,
     explain: bool = False,
+    context: bool = False,
+    false_alarms: float | None = None,
+    local: str | Sequence[str] | None = None,
+    report: PathLike | None = None,
     where: str | None = None,
     scheduler: str | None = None,
+    live: bool = True,
     keep_going: bool = False,
     quietly: bool = False,
 ) -> Frames:
     """Yield the predictions for any input a batch at a time, in bounded memory.
 
-    After the last, the iterator's `report` says what was read. With `quietly`, that alone tells
-    of captures that failed or were cut short.
+    The options are those of `trafficfsl predict`. The page that `report` names is written after
+    the last batch. Without `live`, a pipe gives the rows that a file would, once it has ended.
+
+    After the last batch, the iterator's `report` says what was read. With `quietly`, that alone
+    tells of captures that failed or were cut short.
     """
+    request = Request(by, explain, context, false_alarms, local, where, scheduler, live)
+    write_report = functools.partial(_write_page, check_report_output(report)) if report else None
     source = Source(inputs, **model.extraction_options)
-    predictions = predictions_of(model.state, source, Request(by, explain, where, scheduler))
+    predictions = predictions_of(model.state, source, request, write_report)
     return predictions if quietly else predictions.telling(keep_going)
+
+
+def _write_page(target: Location, findings: Findings) -> None:
+    # Matplotlib takes half a second to import.
+    from trafficfsl.evaluation.reports.prediction_page import write_prediction_page
+
+    write_prediction_page(findings, target)

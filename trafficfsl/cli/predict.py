@@ -1,10 +1,11 @@
 import json
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from trafficfsl import progress
 from trafficfsl.cli import options
 from trafficfsl.cli.printing import close_with, count, note, say, table
 
@@ -13,8 +14,8 @@ if TYPE_CHECKING:
 
 ROWS_SHOWN = 200
 SHOWN = (
-    *("capture", "client_ip", "server", "flows", "share", "prediction", "confidence"),
-    *("nearest_flows", "deciding_sizes"),
+    *("capture", "client_ip", "host", "mac", "server", "first_seen", "last_seen", "activities"),
+    *("flows", "share", "prediction", "confidence", "nearest_flows", "deciding_sizes"),
 )
 
 
@@ -22,8 +23,26 @@ SHOWN = (
 @click.argument("model_path", metavar="MODEL")
 @options.inputs
 @click.option("-o", "--output", metavar="FILE.parquet|.csv|.jsonl")
-@click.option("--by", type=click.Choice(["capture", "client"]), help="Pool the flows' evidence.")
+@click.option(
+    "--by",
+    type=click.Choice(["host", "activity", "client", "capture"]),
+    help="Give an inventory of machines, a timeline, its summary, or a verdict a capture.",
+)
+@click.option("--context", is_flag=True, help="Let a flow's neighbours in time inform its verdict.")
+@click.option(
+    "--false-alarms",
+    type=float,
+    metavar="SHARE",
+    help="The share of unknown traffic that may get a name.  [default: the model's]",
+)
+@click.option(
+    "--local",
+    multiple=True,
+    metavar="NETWORK",
+    help="The site's addresses, as in 10.0.0.0/8. May be repeated.  [default: from the traffic]",
+)
 @click.option("--explain", is_flag=True, help="Add the nearest enrolled flows and deciding sizes.")
+@options.report
 @options.where
 @options.device
 @options.scheduler
@@ -32,30 +51,26 @@ def command(
     model_path: str,
     inputs: tuple[str, ...],
     output: str | None,
-    by: str | None,
-    explain: bool,
-    where: str | None,
     device: str,
-    scheduler: str | None,
     as_json: bool,
+    **choices: Any,
 ) -> None:
-    """Name the class of each flow in captures or flow tables.
+    """Name the flows, machines or activities in captures or flow tables.
 
     Without -o, it prints a table on a terminal, and otherwise a JSON line for each row.
 
     \b
     Examples:
-      trafficfsl predict model.safetensors new.pcap --by capture
+      trafficfsl predict devices.safetensors site.pcap --by host --report site.html
+      trafficfsl predict apps.safetensors phone.pcap --by activity
       tcpdump -U -w - | trafficfsl predict model.safetensors -
     """
-    from trafficfsl import iter_predictions, load_model, progress
+    from trafficfsl import iter_predictions, load_model
     from trafficfsl.api import prediction_files
 
     target = prediction_files.check_prediction_output(output) if output else None
     model = load_model(model_path, device)
-    predictions = iter_predictions(
-        model, inputs, by=by, explain=explain, where=where, scheduler=scheduler, quietly=True
-    )
+    predictions = iter_predictions(model, inputs, live=target is None, quietly=True, **choices)
     tally = {"rows": 0, "recognised": 0}
     frames = _counted(predictions, tally)
     with options.interrupt_ends_pipe(predictions.is_live):
@@ -69,14 +84,13 @@ def command(
                 sys.stdout.buffer.write(prediction_files.as_json_lines(frame).encode())
                 sys.stdout.flush()
     if target and as_json:
-        print(
-            json.dumps(
-                predictions.report.to_dict() | tally | ({} if by else {"flows": tally["rows"]})
-            )
-        )
+        flows = {} if choices["by"] else {"flows": tally["rows"]}
+        print(json.dumps(predictions.report.to_dict() | tally | flows))
     elif target:
         rows = count(tally["rows"], "row")
         say(f"Wrote {rows} to {target}; {tally['recognised']:,} have a class.")
+    if choices["report"]:
+        note(f"Wrote the report to {choices['report']}.")
     close_with(predictions.report)
 
 
@@ -90,14 +104,18 @@ def _counted(frames: Iterator["pl.DataFrame"], tally: dict[str, int]) -> Iterato
 def _show(frames: Iterator["pl.DataFrame"]) -> None:
     import polars as pl
 
-    shown, total = pl.DataFrame(), 0
+    shown = pl.DataFrame()
+    total = 0
     for frame in frames:
-        shown, total = (
-            pl.concat([shown, frame], how="diagonal_relaxed").head(ROWS_SHOWN),
-            total + len(frame),
-        )
-    unknown = pl.format("? (nearest {})", "nearest")
-    shown = shown.with_columns(prediction=pl.coalesce("prediction", unknown))
+        shown = pl.concat([shown, frame], how="diagonal_relaxed").head(ROWS_SHOWN)
+        total += len(frame)
+    if total == 0:
+        note("Nothing was found.")
+        return
+    shown = shown.with_columns(
+        pl.selectors.datetime().dt.to_string("%F %T"),
+        prediction=pl.coalesce("prediction", pl.format("? (nearest {})", "nearest")),
+    )
     if {"server_name", "server_ip", "server_port"} <= {*shown.columns}:
         server = pl.format("{}:{}", pl.coalesce("server_name", "server_ip"), "server_port")
         shown = shown.with_columns(server=server)

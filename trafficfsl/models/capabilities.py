@@ -29,8 +29,11 @@ class ExtendsHead(Protocol):
 class Explains(Protocol):
     def explain(
         self, head: Tensors, enrolled: Examples, flows: Flows, chosen: Array
-    ) -> tuple[list[list[int]], list[list[int]]]:
-        """Return each flow's nearest enrolled rows in its chosen class, and its deciding sizes."""
+    ) -> tuple[Array, Array]:
+        """Return each flow's nearest enrolled rows in its chosen class, and its deciding sizes.
+
+        Both have a row a flow. The first is padded with -1, and the second with 0.
+        """
 
 
 @runtime_checkable

@@ -21,12 +21,15 @@ STYLE: Any = {
     "axes.spines.right": False,
     "figure.constrained_layout.use": True,
 }
-MOST_NAMED, LONGEST_NAME = 60, 32
-WIDTH, ROW_HEIGHT = 9.5, 0.19  # inches
+MOST_NAMED = 60
+MOST_NUMBERED = 12  # classes, for a confusion matrix to show its figures
+LONGEST_NAME = 32
+WIDTH = 9.5  # inches
+ROW_HEIGHT = 0.19
 MARKERS = "osD^vPX*"
 
 
-def _name(name: str) -> str:
+def shortened(name: str) -> str:
     text = plain(name)
     return text if len(text) <= LONGEST_NAME else f"{text[: LONGEST_NAME - 13]}…{text[-12:]}"
 
@@ -43,14 +46,14 @@ def _figure(height: float, width: float = WIDTH) -> tuple[Figure, Any]:
     return figure, figure.subplots()
 
 
-def _by_class(classes: Sequence[str], extra: float = 1.0) -> tuple[Figure, Any]:
+def by_class(classes: Sequence[str], extra: float = 1.0) -> tuple[Figure, Any]:
     """Return axes with a row for each class, named if there is room."""
     if len(classes) > MOST_NAMED:
         figure, axes = _figure(7)
         axes.set_ylabel(f"{len(classes)} classes")
     else:
         figure, axes = _figure(extra + ROW_HEIGHT * max(len(classes), 10))
-        axes.set_yticks(range(len(classes)), list(map(_name, classes)))
+        axes.set_yticks(range(len(classes)), list(map(shortened, classes)))
     axes.set_ylim(len(classes) - 0.5, -0.5)
     return figure, axes
 
@@ -58,13 +61,14 @@ def _by_class(classes: Sequence[str], extra: float = 1.0) -> tuple[Figure, Any]:
 def _legend(figure: Figure, marks: list[Any], names: Sequence[str]) -> None:
     columns = 1 + (len(names) - 1) // 30
     figure.legend(
-        marks, list(map(_name, names)), loc="outside right upper", frameon=False, ncols=columns
+        marks, list(map(shortened, names)), loc="outside right upper", frameon=False, ncols=columns
     )
 
 
 def scores_by_shots(scores: Sequence[Score]) -> Figure:
     methods = list(dict.fromkeys(score.method for score in scores))
-    (figure, axes), lines = _figure(max(4, 0.22 * len(methods))), []
+    figure, axes = _figure(max(4, 0.22 * len(methods)))
+    lines = []
     for number, method in enumerate(methods):
         own = [(s.shots, s.macro_f1, s.macro_f1_margin) for s in scores if s.method == method]
         lines.append(axes.errorbar(*zip(*own), capsize=3, markersize=4, **_look(number)))
@@ -77,9 +81,14 @@ def scores_by_shots(scores: Sequence[Score]) -> Figure:
     return figure
 
 
-def bars(names: Sequence[str], values: Array, label: str, margins: Array | None = None) -> Figure:
+def bars(
+    names: Sequence[str], values: Array, label: str, margins: Array | None = None
+) -> Figure | None:
+    """Return None for a single bar, which says no more than its number."""
+    if len(names) < 2:
+        return None
     order = np.argsort(-values, kind="stable")
-    figure, axes = _by_class([names[index] for index in order])
+    figure, axes = by_class([names[index] for index in order])
     if len(names) > MOST_NAMED:
         axes.fill_betweenx(range(len(names)), values[order], step="mid")
     else:
@@ -92,15 +101,13 @@ def bars(names: Sequence[str], values: Array, label: str, margins: Array | None 
 
 
 def confusion_matrix(detail: Detail) -> Figure:
-    classes, shares = (
-        detail.classes,
-        detail.confusion / detail.confusion.sum(1, keepdims=True).clip(1),
-    )
-    figure, axes = _by_class(classes, extra=3)
+    classes = detail.classes
+    shares = detail.confusion / detail.confusion.sum(1, keepdims=True).clip(1)
+    figure, axes = by_class(classes, extra=3)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     if len(classes) <= MOST_NAMED:
-        axes.set_xticks(range(len(classes)), list(map(_name, classes)), rotation=90)
-    for row, column in np.argwhere(shares >= 0.005) if len(classes) <= 12 else ():
+        axes.set_xticks(range(len(classes)), list(map(shortened, classes)), rotation=90)
+    for row, column in np.argwhere(shares >= 0.005) if len(classes) <= MOST_NUMBERED else ():
         colour = "white" if shares[row, column] > 0.6 else "black"
         axes.text(
             column, row, f"{100 * shares[row, column]:.0f}", ha="center", va="center", color=colour
@@ -111,7 +118,9 @@ def confusion_matrix(detail: Detail) -> Figure:
 
 
 def calibration(details: dict[str, Detail]) -> Figure:
-    (figure, axes), lines, names = _figure(max(4, 0.22 * len(details))), [], []
+    figure, axes = _figure(max(4, 0.22 * len(details)))
+    lines = []
+    names = []
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
     for number, (method, detail) in enumerate(details.items()):
         bins = metrics.reliability(detail.confidence, detail.is_right)
@@ -126,6 +135,7 @@ def calibration(details: dict[str, Detail]) -> Figure:
 
 
 def embedding_map(classes: Sequence[str], vectors: Array, labels: Array) -> Figure:
+    # Here, since scikit-learn takes a second to import, and most reports have no map.
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
 
@@ -148,9 +158,12 @@ def embedding_map(classes: Sequence[str], vectors: Array, labels: Array) -> Figu
 
 
 def typical_sizes(classes: Sequence[str], sizes: Array) -> Figure:
-    figure, axes = _by_class(classes)
+    """`sizes` is (classes, packets), with zeros after a flow's end."""
+    length = np.flatnonzero(sizes.any(axis=0)).max(initial=0) + 1
+    sizes = np.ma.masked_equal(sizes[:, :length], 0)
+    figure, axes = by_class(classes)
     scale = SymLogNorm(50, vmin=-3000, vmax=3000)
-    image = axes.imshow(sizes, cmap="RdBu_r", norm=scale, aspect="auto", interpolation="none")
+    image = axes.imshow(sizes, cmap="coolwarm", norm=scale, aspect="auto", interpolation="none")
     axes.set_xticks(range(sizes.shape[1]), [str(n + 1) for n in range(sizes.shape[1])])
     axes.set_xlabel("Packet")
     ticks = [-1000, -100, 0, 100, 1000]

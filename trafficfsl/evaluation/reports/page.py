@@ -1,10 +1,12 @@
 """An HTML page in which every text is escaped, and nothing is fetched or run."""
 
 import base64
+import contextlib
 import html
 import io
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
@@ -19,22 +21,41 @@ HEAD = """<!doctype html>
 <meta http-equiv="Content-Security-Policy"
   content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 60em; margin: 2em auto; padding: 0 1em;
-  color: #1c2430; background: white; overflow-wrap: anywhere }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 68em; margin: 2em auto; padding: 0 1em;
+  color: #1c2430; background: white; overflow-wrap: break-word }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #d5dae1 }
 img { max-width: 100% }
-.rows { max-height: 36em; overflow: auto }
+.rows { max-height: 36em; overflow: auto; margin-bottom: 1em }
+.tall { max-height: 62em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .15em 1.2em .15em 0; text-align: left; vertical-align: top; min-width: 5em }
+th, td { padding: .15em 1.2em .15em 0; text-align: left; vertical-align: top; max-width: 44em }
 th { position: sticky; top: 0; background: white }
 tr + tr { border-top: 1px solid #eceff3 }
-code { display: block; padding: .4em; background: #f2f4f7 }
+code { display: block; padding: .4em; background: #f2f4f7; user-select: all }
+td code { padding: .1em .4em; font-size: 12px; width: 24em; white-space: nowrap; overflow: hidden;
+  text-overflow: ellipsis }
+td code:hover { white-space: normal }
 </style>
 """
 
 
-def _element(tag: str, text: object) -> str:
-    return f"<{tag}>{html.escape(cell(text))}</{tag}>"
+@dataclass(frozen=True)
+class Code:
+    """A table's cell that one click selects."""
+
+    text: str | None
+
+
+def _markup(value: object) -> str:
+    if isinstance(value, Code):
+        return _element("code", value.text) if value.text else _markup(None)
+    if isinstance(value, list):
+        return "<br>".join(map(_markup, value))
+    return html.escape(cell(value))
+
+
+def _element(tag: str, value: object) -> str:
+    return f"<{tag}>{_markup(value)}</{tag}>"
 
 
 class Page:
@@ -45,19 +66,32 @@ class Page:
         self._parts.append(_element(tag, text))
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """A cell that is a list has a line for each item."""
         lines = [[_element("th", name) for name in header]]
         lines += [[_element("td", value) for value in row] for row in rows]
         body = "".join(f"<tr>{''.join(line)}</tr>\n" for line in lines)
         self._parts.append(f'<div class="rows"><table>{body}</table></div>')
 
-    def chart(self, title: str, draw: Callable[..., Figure], *arguments: Any) -> None:
+    def chart(self, title: str, draw: Callable[..., Figure | None], *arguments: Any) -> None:
+        self.add("h2", title)
+        self.image(title, draw, *arguments)
+
+    def image(self, title: str, draw: Callable[..., Figure | None], *arguments: Any) -> None:
+        """Add what `draw` returns; None says that a picture would tell nothing."""
         image = io.BytesIO()
         with matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # the browser draws the letters, not we
-            draw(*arguments).savefig(image, format="svg", dpi=130, metadata={"Date": None})
+            if (figure := draw(*arguments)) is None:
+                return
+            figure.savefig(image, format="svg", dpi=130, metadata={"Date": None})
         source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
-        self.add("h2", title)
         self._parts.append(f'<img alt="{html.escape(cell(title))}" src="{source}">')
+
+    @contextlib.contextmanager
+    def scrolling(self) -> Iterator[None]:
+        self._parts.append('<div class="rows tall">')
+        yield
+        self._parts.append("</div>")
 
     def save(self, target: Location) -> None:
         with whole_or_nothing(target) as file:

@@ -13,6 +13,7 @@ from trafficfsl.evaluation.inspection import Inspection
 from trafficfsl.evaluation.reports import charts
 from trafficfsl.evaluation.reports.page import Page
 from trafficfsl.evaluation.results import Evaluation
+from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.labelled import examples_of
@@ -109,14 +110,23 @@ def write_inspection_page(
     page.save(target)
 
 
+def _typical_series(sizes: Array) -> Array:
+    """Return the flow nearest the median, which itself may be no flow at all.
+
+    Flows count by their packets, since most of a class's flows may be two-packet look-ups.
+    """
+    lengths = np.count_nonzero(sizes, axis=1)
+    sizes = sizes[lengths >= np.median(lengths.repeat(lengths.clip(min=1)))]
+    scaled = np.arcsinh(sizes / 50)
+    return np.asarray(sizes[np.abs(scaled - np.median(scaled, axis=0)).sum(axis=1).argmin()])
+
+
 def _add_sequences(page: Page, classes: list[str], examples: Examples) -> None:
     examples = examples.take(examples.sample_rows(FLOWS_A_CLASS, np.random.default_rng(0)))
     sizes = examples.flows.padded(examples.flows.sizes, SHOWN_PACKETS).astype(np.int64)
     typical, rows = [], []
     for name, own in zip(classes, examples.rows_by_class()):
-        # A real flow, the one nearest the class's median: a median itself may be no flow at all.
-        scaled = np.arcsinh(sizes[own] / 50)
-        typical.append(sizes[own[np.abs(scaled - np.median(scaled, axis=0)).sum(axis=1).argmin()]])
+        typical.append(_typical_series(sizes[own]))
         openings = (
             " ".join(str(size) for size in row if size)
             for row in sizes[own, :SPELLED_PACKETS].tolist()

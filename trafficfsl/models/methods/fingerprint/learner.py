@@ -129,10 +129,8 @@ class Fingerprint(Learner):
 
     def explain(
         self, head: Tensors, enrolled: Examples, flows: Flows, chosen: Array
-    ) -> tuple[list[list[int]], list[list[int]]]:
-        found = explain(self._head(head), enrolled, flows, chosen)
-        rows = [[row for row in own if row >= 0] for own in found.nearest_rows.tolist()]
-        return rows, [[size for size in own if size] for own in found.deciding_sizes.tolist()]
+    ) -> tuple[Array, Array]:
+        return explain(self._head(head), enrolled, flows, chosen)
 
     def facts(self, head: Tensors) -> dict[str, str]:
         listed = [f"{name} {share:.0%}" for name, share in self.reliance(head).items()]

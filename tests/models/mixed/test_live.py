@@ -1,0 +1,77 @@
+"""A pipe stays open throughout, so whatever is read from the command came before its end."""
+
+import json
+import select
+
+import pytest
+
+from tests.support.commands import start
+from trafficfsl.demo import recording
+from trafficfsl.demo.mixing import FILE_HEADER_BYTES, Replay, mixed_capture
+
+
+@pytest.fixture
+def watch(model_path):
+    processes = []
+
+    def watch(*options):
+        processes.append(start("predict", model_path, "-", *options, bufsize=0))
+        return processes[-1]
+
+    yield watch
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def play(process, program, machine=10, start=0):
+    content = mixed_capture([Replay(machine, recording(program, 3), start, pace=1)])
+    process.stdin.write(content if start == 0 else content[FILE_HEADER_BYTES:])
+
+
+def next_row(process, *columns):
+    assert select.select([process.stdout], [], [], 60)[0], "no row came"
+    row = json.loads(process.stdout.readline())
+    return tuple(row[name] for name in columns)
+
+
+def last_rows(process, *columns):
+    process.stdin.close()
+    rows = [json.loads(line) for line in process.stdout.readall().splitlines()]
+    process.stdin = None
+    return [tuple(row[name] for name in columns) for row in rows]
+
+
+def test_an_activity_is_announced_and_ended(watch):
+    process = watch("--by", "activity")
+    play(process, "git")
+    assert next_row(process, "event", "prediction") == ("started", "git")
+    play(process, "mqtt", start=60)
+    rows = {next_row(process, "event", "prediction") for _ in range(2)}
+    assert rows == {("started", "mqtt"), ("ended", "git")}
+    assert last_rows(process, "event", "prediction", "flows") == [("ended", "mqtt", 8)]
+
+
+def test_a_client_is_reported_before_the_end_and_summed_up_after(watch):
+    process = watch("--by", "client")
+    play(process, "mqtt")
+    assert next_row(process, "event", "client_ip", "prediction") == ("new", "192.168.1.10", "mqtt")
+    play(process, "mqtt", start=100)
+    assert last_rows(process, "event", "activities", "flows") == [("final", 2, 16)]
+
+
+def test_a_host_is_reported_when_its_verdict_changes(watch):
+    process = watch("--by", "host")
+    play(process, "mqtt")
+    while (row := next_row(process, "host", "prediction")) != ("192.168.1.10", "mqtt"):
+        assert row == ("192.168.1.10", None)
+    for number, program in enumerate(["git"] * 9, 1):
+        play(process, program, start=100 * number)
+    assert next_row(process, "event") == ("changed",)
+    assert last_rows(process, "event", "host", "flows")[-1] == ("final", "192.168.1.10", 80)
+
+
+def test_context_does_not_wait_for_later_flows(watch):
+    process = watch("--context")
+    play(process, "mqtt")
+    assert [next_row(process, "nearest") for _ in range(8)] == [("mqtt",)] * 8

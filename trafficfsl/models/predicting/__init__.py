@@ -1,0 +1,95 @@
+"""From a source of flows to the rows of a prediction: as a stream here, or on a cluster."""
+
+import contextlib
+import dataclasses
+import functools
+import queue
+from collections.abc import Callable, Iterable, Iterator
+
+import polars as pl
+
+from trafficfsl.errors import UsageError
+from trafficfsl.extract.live import Promptness
+from trafficfsl.models.capabilities import ChoosesScope
+from trafficfsl.models.data.requirements import STORED_VIEWS
+from trafficfsl.models.predicting.answers import Answers
+from trafficfsl.models.predicting.digests import Digest, columns_read, digest_of
+from trafficfsl.models.predicting.findings import Findings
+from trafficfsl.models.predicting.request import Request
+from trafficfsl.models.state import ModelState
+from trafficfsl.sources import Frames, Source
+from trafficfsl.sources.frames import Reading
+from trafficfsl.threads import Prefetcher
+
+__all__ = ["Findings", "Request", "predictions_of"]
+
+TICK_SECONDS = 0.1
+QUIET_SECONDS = 1.0  # an app keeps its connections open long after they have said enough
+DIGESTS_AHEAD = 4
+
+
+def predictions_of(
+    state: ModelState,
+    source: Source,
+    request: Request,
+    write_report: Callable[[Findings], None] | None = None,
+) -> Frames:
+    """Yield at least one frame of predictions. `write_report` is called after the last."""
+    if request.local and request.by != "host" and write_report is None:
+        raise UsageError("--local says which machines are hosts. Add --by host, or leave it out.")
+    if request.false_alarms is not None:
+        state = dataclasses.replace(state, false_alarms=request.false_alarms)
+    for_report = write_report is not None
+    is_live = request.live and source.has_pipe
+    digests = source.map(
+        functools.partial(digest_of, request=request, for_report=for_report),
+        state,
+        columns=columns_read(state, request, for_report),
+        where=request.where,
+        early=_promptness(state, is_announcing=is_live and request.by not in (None, "capture")),
+        scheduler=request.scheduler,
+    )
+
+    def reading() -> Reading[pl.DataFrame]:
+        findings = Findings(state, request) if for_report else None
+        seen = digests if findings is None else _shown_to(findings, digests)
+        answers = Answers(state, request)
+        yield from answers.live(_ticking(seen)) if is_live else answers.at_the_end(seen)
+        if write_report and findings:
+            write_report(findings)
+        return digests.report
+
+    return Frames(reading(), digests.is_live)
+
+
+def _promptness(state: ModelState, is_announcing: bool) -> Promptness:
+    """Say when a flow on a pipe can be judged."""
+    learner = state.learner
+    reader = learner.reader
+    needs_whole_flows = STORED_VIEWS in reader.reads
+    if isinstance(learner, ChoosesScope):
+        needs_whole_flows = learner.reads_whole_flows(state.head)
+    if needs_whole_flows:
+        return Promptness(closed=True)
+    packets = min(
+        reader.requirements.first_packets or state.settings.packets, state.settings.packets
+    )
+    return Promptness(True, packets, QUIET_SECONDS if is_announcing else None)
+
+
+def _shown_to(findings: Findings, digests: Iterable[Digest]) -> Iterator[Digest]:
+    for digest in digests:
+        findings.add(digest)
+        yield digest
+
+
+def _ticking(digests: Iterable[Digest]) -> Iterator[Digest | None]:
+    """Yield None too, whenever the next digest is slow to come."""
+    with contextlib.closing(Prefetcher(digests, DIGESTS_AHEAD, patient=False)) as ahead:
+        while True:
+            try:
+                yield ahead.take(TICK_SECONDS)
+            except queue.Empty:
+                yield None
+            except StopIteration:
+                return

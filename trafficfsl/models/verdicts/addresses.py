@@ -1,0 +1,82 @@
+"""What an address says by itself: its kind, and the network that it lies in."""
+
+import ipaddress
+import socket
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from trafficfsl.errors import UsageError
+from trafficfsl.kernels import Array
+
+Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+IPV4_MAPPED = bytes(10) + b"\xff\xff"
+IPV4_MAPPED_BITS = 96
+WORD_BITS = 64
+IPV4_HOST_BITS = 8  # the size of a network is guessed: /24, or /64 in IPv6
+NO_ADDRESS = socket.inet_pton(socket.AF_INET6, "fd00::")  # an import's "phone-1" counts as private
+
+
+def networks_of(texts: str | Sequence[str]) -> tuple[Network, ...]:
+    """Read networks such as "10.0.0.0/8, fd00::/8"."""
+    listed = [texts] if isinstance(texts, str) else texts
+    networks = []
+    for text in (text for item in listed for text in str(item).replace(",", " ").split()):
+        try:
+            networks.append(ipaddress.ip_network(text, strict=False))
+        except ValueError:
+            raise UsageError(f"{text!r} is no network. Write it as in 192.168.1.0/24.") from None
+    return tuple(networks)
+
+
+KINDS = {
+    "is_ipv4": networks_of("0.0.0.0/0"),
+    "is_unspecified": networks_of("0.0.0.0/32 ::/128"),
+    "is_group": networks_of("224.0.0.0/4 255.255.255.255/32 ff00::/8"),
+    "is_link_group": networks_of("224.0.0.0/24 239.255.255.250/32 255.255.255.255/32 ff02::/16"),
+    "is_link_local": networks_of("169.254.0.0/16 fe80::/10"),
+    "is_private": networks_of(
+        "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 "
+        "0.0.0.0/32 fc00::/7 fe80::/10 ::/127"
+    ),
+}
+
+
+def described(addresses: pl.Series, local: Sequence[Network] = ()) -> pl.DataFrame:
+    """Return each address with its `network`, each of `KINDS`, and `is_given`: among `local`."""
+    packed = b"".join(map(_packed, addresses.to_list()))
+    words = np.frombuffer(packed, ">u8").astype(np.uint64).reshape(-1, 2)
+    kinds = {name: _lie_in(words, networks) for name, networks in KINDS.items()}
+    network = np.where(kinds["is_ipv4"], words[:, 1] >> np.uint64(IPV4_HOST_BITS), words[:, 0])
+    return pl.DataFrame(
+        {"address": addresses, "network": network, **kinds, "is_given": _lie_in(words, local)}
+    )
+
+
+def _packed(address: str) -> bytes:
+    try:
+        if ":" in address:
+            return socket.inet_pton(socket.AF_INET6, address)
+        return IPV4_MAPPED + socket.inet_pton(socket.AF_INET, address)
+    except (OSError, ValueError):
+        return NO_ADDRESS
+
+
+def _lie_in(words: Array, networks: Sequence[Network]) -> Array:
+    inside = np.zeros(len(words), bool)
+    for network in networks:
+        bits = network.prefixlen + (IPV4_MAPPED_BITS if network.version == 4 else 0)
+        mask = (1 << 2 * WORD_BITS) - (1 << 2 * WORD_BITS - bits)
+        high_mask, low_mask = np.frombuffer(mask.to_bytes(16), ">u8")
+        high, low = np.frombuffer(_packed(str(network.network_address)), ">u8")
+        inside |= (words[:, 0] & high_mask == high) & (words[:, 1] & low_mask == low)
+    return inside
+
+
+def in_address_order(column: str) -> pl.Expr:
+    """Return a sort key under which 10.0.0.9 comes before 10.0.0.10."""
+    padded = pl.col(column).str.replace_all(r"\b(\d+)\b", "00${1}")
+    return padded.str.replace_all(r"\b0+(\d{3})", "${1}")

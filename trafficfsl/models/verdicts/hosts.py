@@ -1,0 +1,175 @@
+"""The inventory: a row for each local machine, with the class that its traffic matches."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.verdicts.addresses import Network, in_address_order
+from trafficfsl.models.verdicts.machines import ENDS, Machines
+from trafficfsl.models.verdicts.naming import Naming
+from trafficfsl.models.verdicts.notes import as_time
+from trafficfsl.models.verdicts.profiles import FULL_SUPPORT, Profiles
+from trafficfsl.models.verdicts.sharpness import softmax
+from trafficfsl.models.verdicts.spool import Spool
+from trafficfsl.models.verdicts.totals import Totals
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Measured on machines that were never enrolled: about 2% reach a likeness of 0.35, and the share
+# falls exponentially.
+CHANCE_DECAY = 11.2
+SHARPNESS = 20.0
+SERVING_BONUS = 1.5
+TIE_BREAKER = 0.02  # of a class's coverage
+NOBODY = -1
+LEAST_UPDATE_SECONDS = 0.5
+UPDATE_TIME_SHARE = 0.25  # of the time, at most, goes into a live inventory's verdicts
+
+
+class Inventory:
+    """Takes `endpoints_of` frames that have each flow's `steps`, `nearest` and `support` too."""
+
+    def __init__(self, profiles: Profiles, naming: Naming, local: Sequence[Network] = ()) -> None:
+        self._profiles = profiles
+        self._naming = naming
+        self._machines = Machines(local)
+        self._waiting = Spool()  # until it is known whose flows count
+        self._counts = Totals(["endpoint", "peer", "column"], pl.col("count").sum())
+
+    def add(self, flows: pl.DataFrame) -> None:
+        self._machines.add(flows)
+        self._waiting.add(flows.select(*ENDS, "steps", "nearest", "support"))
+
+    def rows(self) -> pl.DataFrame:
+        """Return the inventory as it stands, with a `machine` that stays the same."""
+        endpoints = self._machines.local_endpoints()
+        hosts = _described(endpoints)
+        for flows in self._waiting:
+            self._count(flows, endpoints["endpoint"])
+        self._waiting = Spool()
+
+        numbers = hosts.select("machine").with_row_index("number")
+        owners = endpoints.join(numbers, on="machine")
+        counts = self._counts.whole().with_columns(
+            pl.col("endpoint", "peer").replace_strict(
+                owners["endpoint"], owners["number"], default=NOBODY, return_dtype=pl.Int64
+            )
+        )
+        counts = counts.rename({"endpoint": "host"}).filter(pl.col("host") != NOBODY)
+        own_counts = self._without_peers_traffic(counts, hosts["served_share"].to_numpy())
+        likeness = self._profiles.likeness(self._counted(own_counts, "host", len(hosts)))
+        best = likeness.max(axis=1).astype(np.float64)
+        hosts = hosts.with_columns(
+            nearest=pl.Series(likeness.argmax(axis=1)).set(pl.Series(best == 0), None),
+            confidence=softmax(likeness * SHARPNESS).max(axis=1),
+            chance=np.exp(-CHANCE_DECAY * best),
+        )
+        hosts = hosts.with_columns(pl.when(pl.col("nearest").is_not_null()).then("confidence"))
+        facts = ("machine", "host", "addresses", "mac", "first_seen", "last_seen", "flows")
+        return hosts.select(*facts, *self._naming.columns)
+
+    def _count(self, flows: pl.DataFrame, local: pl.Series) -> None:
+        profiles = self._profiles
+        flows = flows.with_columns(
+            pl.when(pl.col(end).is_in(local.implode())).then(end) for end in ENDS
+        )
+        steps = flows.select(*ENDS, "steps").explode("steps").drop_nulls("steps")
+        steps = steps.group_by(*ENDS, "steps").agg(count=pl.len().cast(pl.Int64))
+        steps = steps.select(*ENDS, column=profiles.columns_of(steps["steps"]), count="count")
+        judged = flows.drop_nulls("nearest")
+        support = judged.select(
+            *ENDS,
+            column=pl.col("nearest") + profiles.first_support_column,
+            count=(pl.col("support") * FULL_SUPPORT).round().cast(pl.Int64),
+        )
+        most = support.with_columns(column=profiles.last_column, count=FULL_SUPPORT)
+        counts = pl.concat([steps, support, most], how="vertical_relaxed")
+
+        is_foreign = pl.col("column").is_between(
+            len(profiles.steps), profiles.first_support_column, "left"
+        )
+        for end, other in (ENDS, ENDS[::-1]):
+            peer = pl.when(~is_foreign).then(other)  # with whom hardly matters, and costs memory
+            own = counts.select("column", "count", endpoint=end, peer=peer)
+            self._counts.add(own.drop_nulls("endpoint"))
+
+    def _counted(self, counts: pl.DataFrame, owner: str, owner_count: int) -> "csr_array":
+        columns = (counts[name].to_numpy() for name in (owner, "column", "count"))
+        return self._profiles.counted(*columns, owner_count)
+
+    def _without_peers_traffic(self, counts: pl.DataFrame, served_share: Array) -> pl.DataFrame:
+        """Give what two local machines exchange to the one that it is typical of.
+
+        That is the one whose other traffic has more of the class: the bridge, not the phone. Where
+        that says nothing, it is the one with fewer peers, and then the server.
+        """
+        host_count = len(served_share)
+        is_shared = (pl.col("peer") != NOBODY) & (pl.col("peer") != pl.col("host"))
+        alone = counts.filter(~is_shared)
+        pairs = counts.filter(is_shared).select("host", "peer").unique()
+        shared = counts.join(pairs.with_row_index("pair"), on=["host", "peer"])
+        hosts = pairs["host"].to_numpy()
+        peers = pairs["peer"].to_numpy()
+
+        classes = self._profiles.likeness(self._counted(shared, "pair", len(pairs))).argmax(axis=1)
+        peer_counts = np.bincount(hosts, minlength=host_count).clip(min=1)
+        tie_breakers = TIE_BREAKER * (1 + SERVING_BONUS * served_share) / peer_counts
+        claims = self._profiles.class_coverage(self._counted(alone, "host", host_count))
+        claims += tie_breakers[:, None]
+        is_own = claims[hosts, classes] >= claims[peers, classes]
+        return pl.concat([alone, shared.filter(is_own[shared["pair"].to_numpy()]).drop("pair")])
+
+
+class LiveInventory:
+    """Reports a machine when it appears and when its verdict changes, and all at the end."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        self._told = pl.DataFrame(schema={"machine": pl.String, "prediction": pl.String})
+        self._is_stale = False
+        self._due = 0.0
+
+    def news(self, flows: pl.DataFrame | None) -> Iterator[pl.DataFrame]:
+        if flows is not None and len(flows):
+            self._inventory.add(flows)
+            self._is_stale = True
+        started = time.monotonic()
+        if not self._is_stale or started < self._due:
+            return
+        rows = self._inventory.rows()
+        changed = rows.join(self._told, ["machine", "prediction"], "anti", nulls_equal=True)
+        is_new = ~pl.col("machine").is_in(self._told["machine"].implode())
+        event = pl.when(is_new).then(pl.lit("new")).otherwise(pl.lit("changed"))
+        self._told = rows.select(self._told.columns)
+        self._is_stale = False
+        pause = (time.monotonic() - started) / UPDATE_TIME_SHARE
+        self._due = started + max(pause, LEAST_UPDATE_SECONDS)
+        yield changed.with_columns(event=event).drop("machine")
+
+
+def _described(endpoints: pl.DataFrame) -> pl.DataFrame:
+    """Return a row a machine. It goes by its busiest address: IPv4 before IPv6 and link-local."""
+    ranked = endpoints.sort(
+        "is_link_local", "is_ipv4", "flows", "address", descending=[False, True, True, False]
+    )
+    hosts = ranked.group_by("machine").agg(
+        pl.col("mac").first(),
+        addresses=pl.col("address").filter(~pl.col("is_unspecified")).unique(maintain_order=True),
+        start=pl.col("start").min(),
+        end=pl.col("end").max(),
+        flows=pl.col("flows").sum(),
+        served_share=pl.col("served").sum() / pl.col("flows").sum(),
+    )
+    address = pl.col("addresses").list.first()
+    is_unshared = pl.len().over("host") == 1  # a lease may pass from one machine to another
+    return (
+        hosts.with_columns(host=address)
+        .with_columns(host=pl.coalesce(pl.when(is_unshared).then("host"), "machine"))
+        .with_columns(first_seen=as_time("start"), last_seen=as_time("end"))
+        .sort(in_address_order("host"))
+    )

@@ -1,0 +1,167 @@
+"""Finds a site's machines in its flows: which addresses are local, and which are one machine's.
+
+An endpoint is an address together with the MAC that it was seen behind.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from trafficfsl.models.verdicts.addresses import Network, described
+from trafficfsl.models.verdicts.notes import MICROSECONDS, column_or_null, seconds_of, start_of
+from trafficfsl.models.verdicts.totals import Totals
+
+ENDS = ("client", "server")
+ENDPOINT_COLUMNS = ("client_ip", "server_ip", "client_mac", "server_mac")
+NO_MAC = "00:00:00:00:00:00"  # as on loopback
+GROUP_MAC = "^.[13579bdf]"
+CLIENT_ADVANTAGE = 3  # over a server's number of peers: a site has more clients than servers
+MOST_LEASES = 3  # a MAC with more IPv4 addresses passes on the traffic of others
+
+
+def endpoints_of(frame: pl.DataFrame) -> pl.DataFrame:
+    """Return each flow's two endpoints, with a number for each, and its times."""
+    columns = []
+    for end in ENDS:
+        address = column_or_null(frame, f"{end}_ip", pl.String)
+        mac = column_or_null(frame, f"{end}_mac", pl.String).str.to_lowercase()
+        columns += [address, pl.when(mac != NO_MAC).then(mac)]
+    ends = frame.with_columns(
+        *columns,
+        start=start_of(frame),
+        end=start_of(frame) + (seconds_of(frame) * MICROSECONDS).round().cast(pl.Int64),
+        is_answered=(column_or_null(frame, "packets_down", pl.Int64) > 0).fill_null(True),
+    )
+    numbers = {
+        end: pl.col(f"{end}_ip").hash(0) ^ pl.col(f"{end}_mac").fill_null("").hash(1)
+        for end in ENDS
+    }
+    return ends.select(*ENDPOINT_COLUMNS, "start", "end", "is_answered", **numbers)
+
+
+class Machines:
+    """Its memory grows with the number of endpoints, not with that of flows."""
+
+    def __init__(self, local: Sequence[Network] = ()) -> None:
+        self._local = local
+        self._endpoints = Totals(
+            ["endpoint"],
+            pl.col("address", "mac").first(),
+            pl.col("flows", "served").sum(),
+            pl.col("start").min(),
+            pl.col("end", "has_sent").max(),
+        )
+        self._links = Totals(["client_network", "server_network"], pl.col("^is_.*$").max())
+
+    def add(self, ends: pl.DataFrame) -> None:
+        is_own_peer = pl.col("client") == pl.col("server")
+        for end, flows in (("client", ends), ("server", ends.filter(~is_own_peer))):
+            self._endpoints.add(
+                flows.select(
+                    endpoint=end,
+                    address=f"{end}_ip",
+                    mac=f"{end}_mac",
+                    flows=pl.lit(1, pl.Int64),
+                    served=pl.lit(int(end == "server"), pl.Int64),
+                    start="start",
+                    end="end",
+                    has_sent=pl.col("is_answered") | (end == "client"),
+                ).drop_nulls("address")
+            )
+        self._links.add(_links_of(ends))
+
+    def local_endpoints(self) -> pl.DataFrame:
+        """Return the local endpoints, each with the `machine` that it belongs to."""
+        endpoints = self._endpoints.whole()
+        endpoints = endpoints.hstack(described(endpoints["address"], self._local).drop("address"))
+        is_group = pl.col("is_group") | pl.col("mac").str.contains(GROUP_MAC).fill_null(False)
+        is_public_here = pl.col("network").is_in(
+            _local_public_networks(self._links.whole()).implode()
+        )
+        is_local = pl.col("is_given") | pl.col("is_private") | is_public_here
+        endpoints = endpoints.filter(~is_group).with_columns(is_local=is_local)
+        endpoints = _without_borrowed_macs(endpoints).filter("is_local")
+        # A scan reaches for addresses that nobody has.
+        endpoints = endpoints.filter(pl.col("has_sent") | pl.col("mac").is_not_null())
+
+        macs = pl.col("mac").drop_nulls()
+        only_mac = pl.when(macs.n_unique() == 1).then(macs.first()).over("address")
+        is_addressed = ~pl.col("is_unspecified")
+        endpoints = (
+            endpoints.filter(is_addressed | pl.col("mac").is_not_null())
+            .with_columns(pl.col("mac").fill_null(only_mac))
+            .with_columns(machine=pl.coalesce("mac", "address"))
+        )
+        if self._local:
+            return endpoints.filter(pl.col("is_given").any().over("machine"))
+        return endpoints
+
+
+def _links_of(ends: pl.DataFrame) -> pl.DataFrame:
+    """Return the pairs of networks that talk to each other."""
+    pairs = ends.select("client_ip", "server_ip").drop_nulls("client_ip").unique()
+    # Where only clients are known, each talks to itself, which makes it local.
+    pairs = pairs.with_columns(pl.col("server_ip").fill_null(pl.col("client_ip")))
+    known = described(pl.concat([pairs["client_ip"], pairs["server_ip"]]).unique())
+    return (
+        pairs.join(known, left_on="client_ip", right_on="address")
+        .join(known, left_on="server_ip", right_on="address", suffix="_of_server")
+        .filter(pl.col("is_link_group_of_server") | ~pl.col("is_group_of_server"))
+        .select(
+            client_network="network",
+            server_network="network_of_server",
+            is_client_private="is_private",
+            is_server_private="is_private_of_server",
+            is_on_link=pl.col("is_link_group_of_server")
+            | (pl.col("network") == pl.col("network_of_server")),
+        )
+    )
+
+
+def _local_public_networks(links: pl.DataFrame) -> pl.Series:
+    """A public network is local if it talks on the link, or has more peers than its peers have."""
+    routed = links.filter(~pl.col("is_on_link"))
+    peer_counts = pl.concat([routed[f"{end}_network"].alias("network") for end in ENDS])
+    peer_counts = peer_counts.value_counts(name="peers")
+
+    def reach(end: str) -> pl.Expr:
+        peers = pl.col(f"{end}_network").replace_strict(
+            peer_counts["network"], peer_counts["peers"], return_dtype=pl.Float64
+        )
+        return pl.when(f"is_{end}_private").then(float("inf")).otherwise(peers)
+
+    client_leads = reach("client") * CLIENT_ADVANTAGE >= reach("server")
+    votes = pl.concat(
+        [
+            routed.select(network="client_network", leads=client_leads),
+            routed.select(network="server_network", leads=~client_leads),
+        ]
+    )
+    leading = votes.group_by("network").agg(pl.col("leads").mean()).filter(pl.col("leads") > 0.5)
+    return pl.concat([leading["network"], links.filter("is_on_link")["client_network"]])
+
+
+def _without_borrowed_macs(endpoints: pl.DataFrame) -> pl.DataFrame:
+    """Take a router's MAC from the addresses that only lie behind it."""
+    is_on_link_only = pl.col("is_link_local") | pl.col("is_unspecified")
+    leases = endpoints.filter("is_local", "is_ipv4", ~is_on_link_only).drop_nulls("mac")
+    # One machine has its addresses one after another, in one network.
+    crowded = (
+        leases.sort("start")
+        .group_by("mac")
+        .agg(
+            is_crowded=(pl.len() > MOST_LEASES)
+            | (pl.col("network").n_unique() > 1)
+            | (pl.col("start") < pl.col("end").cum_max().shift()).any()
+        )
+        .filter("is_crowded")
+    )
+    routers = pl.concat([crowded["mac"], endpoints.filter(~pl.col("is_local"))["mac"]]).unique()
+    is_router = pl.col("mac").is_in(routers.drop_nulls().implode())
+    link_networks = endpoints.filter(~is_router)["network"].unique()
+    is_gateway = pl.col("network").is_in(link_networks.implode()) & (
+        pl.len().over("mac", "network") == 1
+    )
+    return endpoints.with_columns(
+        mac=pl.when(~is_router | is_on_link_only | is_gateway).then("mac")
+    )
