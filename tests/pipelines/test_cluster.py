@@ -1,7 +1,11 @@
+import contextlib
 import json
+import os
 import subprocess
 import sys
+import time
 
+import dask
 import polars as pl
 import pytest
 from distributed import Client
@@ -9,72 +13,102 @@ from distributed import Client
 import trafficfsl
 from tests.support.captures import many_flows
 from tests.support.commands import run, wait_until
+from trafficfsl import cluster
 from trafficfsl.demo import SAMPLE
 from trafficfsl.extract import plan
+from trafficfsl.extract.parts import changes
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
-@pytest.fixture
-def cluster(tmp_path, monkeypatch):
-    """Yield the address of a real scheduler, and its two workers' processes by name."""
-    monkeypatch.setattr(plan, "TASK_BYTES", 200_000)
-    address_file = tmp_path / "scheduler.json"
+class Cluster:
+    """A real scheduler and its workers, each a process of its own."""
 
-    def dask(*arguments):
-        command = [
-            sys.executable,
-            "-m",
-            "dask",
-            *arguments,
-            *LOOPBACK,
-            "--scheduler-file",
-            address_file,
-        ]
-        return subprocess.Popen(
-            command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    def __init__(self, folder, stack, environment=None):
+        self._folder = folder
+        self._stack = stack
+        self._file = folder / "scheduler.json"
+        self.scheduler = self._start("scheduler", "--port", "0", environment=environment)
+        wait_until(lambda: self._file.exists() and self._file.read_text().endswith("}"))
+        self.address = json.loads(self._file.read_text())["address"]
+
+    def _start(self, *arguments, environment=None):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "dask", *arguments, *LOOPBACK, "--scheduler-file", self._file],
+            cwd=self._folder,
+            env=environment,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         )
+        self._stack.callback(process.wait)
+        self._stack.callback(process.kill)
+        return process
 
-    scheduler = dask("scheduler", "--port", "0")
-    workers = {
-        name: dask("worker", "--no-nanny", "--nthreads", "1", "--name", name) for name in "ab"
-    }
-    try:
-        wait_until(lambda: address_file.exists() and address_file.read_text().endswith("}"))
-        with Client(address := json.loads(address_file.read_text())["address"]) as client:
-            client.wait_for_workers(2, timeout=60)
-            yield address, workers
-    finally:
-        for process in (scheduler, *workers.values()):
-            process.kill()
-            process.wait()
+    def workers(self, count):
+        started = [self._start("worker", "--no-nanny", "--nthreads", "1") for _ in range(count)]
+        with Client(self.address) as client:
+            client.wait_for_workers(count, timeout=60)
+        return started
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
 
 
 def test_a_cluster_gives_the_local_result_even_if_a_worker_dies(
-    cluster, model, model_path, tmp_path, monkeypatch
+    stack, model, model_path, tmp_path, monkeypatch
 ):
-    address, workers = cluster
-    run("extract", SAMPLE, tmp_path / "one.parquet", "--scheduler", address)
+    monkeypatch.setattr(plan, "TASK_BYTES", 200_000)
+    running = Cluster(tmp_path, stack)
+    doomed, _ = running.workers(2)
+    there = ("--scheduler", running.address)
+    run("extract", SAMPLE, tmp_path / "one.parquet", *there)
     flows = trafficfsl.read_flows(tmp_path / "one.parquet")
     assert flows.equals(trafficfsl.extract_flows(SAMPLE))
-    run("predict", model_path, SAMPLE, "-o", tmp_path / "p.parquet", "--scheduler", address)
+    run("predict", model_path, SAMPLE, "-o", tmp_path / "p.parquet", *there)
     assert pl.read_parquet(tmp_path / "p.parquet").equals(model.predict(flows))
 
     (source := tmp_path / "in").mkdir()
     for number in range(20):
         (source / f"{number:02}.pcap").write_bytes(many_flows(6000, first=number << 16))
-    add = plan.Report.add
+    commit = changes.commit
 
-    def add_and_kill(report, other):  # called as each task's result arrives
-        add(report, other)
-        workers["a"].kill()
+    def kill_and_commit(*arguments):  # called as each task's result arrives
+        doomed.kill()
+        return commit(*arguments)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(plan.Report, "add", add_and_kill)
-        run("extract", source, f"{tmp_path}/parts/", "--scheduler", address)
-    assert workers["a"].poll() == -9
+    monkeypatch.setattr(changes, "commit", kill_and_commit)
+    run("extract", source, f"{tmp_path}/parts/", *there)
+    assert doomed.poll() == -9
     assert pl.read_parquet(tmp_path / "parts").equals(trafficfsl.extract_flows(source))
-    out = run(
-        "predict", model_path, tmp_path / "parts", "--by", "capture", "--scheduler", address
-    ).stdout
+    out = run("predict", model_path, tmp_path / "parts", "--by", "capture", *there).stdout
     assert [json.loads(line)["flows"] for line in out.splitlines()] == [6000] * 20
+
+
+def test_a_scheduler_without_the_package_gets_one_line(stack, tmp_path):
+    (tmp_path / "trafficfsl.py").write_text("raise ModuleNotFoundError('trafficfsl')")
+    running = Cluster(tmp_path, stack, os.environ | {"PYTHONPATH": str(tmp_path)})
+    result = run(
+        "extract", SAMPLE, tmp_path / "o.parquet", "--scheduler", running.address, status=1
+    )
+    assert result.stderr.count("\n") == 1 and "lacks trafficfsl" in result.stderr
+
+
+def test_so_does_one_without_workers_and_one_that_is_lost(stack, tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(cluster, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
+    running = Cluster(tmp_path, stack)
+    with dask.config.set({cluster.PATIENCE_SETTING: "100ms"}):
+        arguments = ("extract", SAMPLE, f"{tmp_path}/parts/", "--scheduler", running.address)
+        result = run(*arguments, status=1)
+    assert result.stderr.count("\n") == 1 and "has no workers" in result.stderr
+
+    running.workers(1)
+    results = cluster.map_on_cluster(running.address, time.sleep, [0, 60, 60, 60])
+    next(results)
+    running.scheduler.kill()
+    with pytest.raises(trafficfsl.TrafficError, match="was lost"):
+        next(results)
+    assert capfd.readouterr().err == ""

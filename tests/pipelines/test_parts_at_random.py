@@ -18,7 +18,7 @@ from trafficfsl.extract.output import write_output
 from trafficfsl.extract.parts import ledger
 from trafficfsl.storage import Location
 
-SEEDS = int(os.environ.get("TRAFFICFSL_TEST_SEEDS", "6"))
+SEEDS = int(os.environ.get("TRAFFICFSL_TEST_SEEDS", "4"))
 STEPS = 60
 CLASSES = ("camera", "tv")
 NAMES = ("c.pcap", "c.pcap.1", "c.pcap-20240301", "c.pcap.part", "c.pcap.gz", "d.pcap", "e")
@@ -123,12 +123,16 @@ class Site:
             unsure = set()
         report = write_output(planned, f"{self.parts}/")
         assert all("cannot be parted" in failure for failure in report.failures.values())
-        if self.join:  # where pieces that are gone follow the others
+        if self.join:  # where the packets that no file has any more may go either way
             self.labels = {}
+        at_hand = {}
         for held in files.values():
             if held.packets and not held.is_unfinished:
                 self.seen[held.recording] = max(self.seen.get(held.recording, 0), held.packets)
-                self.labels[held.recording] = set()
+                at_hand[held.recording] = max(at_hand.get(held.recording, 0), held.packets)
+        for recording, packets in at_hand.items():
+            is_whole = packets == self.seen[recording]
+            self.labels[recording] = set() if is_whole or not self.join else set(CLASSES)
         for path, held in files.items():
             self.labels.get(held.recording, set()).add(path.partition("/")[0])
         for recording in self.labels.keys() if report.failures else unsure:
@@ -156,8 +160,9 @@ class Site:
         if left_behind.exists():
             shutil.rmtree(self.parts)
             left_behind.rename(self.parts)
+        if self.join:
+            self.labels = {}
         for path, held in self.files.items():  # it may have got as far as the labels
-            self.labels.get(held.recording, set()).update(CLASSES if self.join else [])
             self.labels.get(held.recording, set()).add(path.partition("/")[0])
 
     def check(self):

@@ -26,7 +26,8 @@ def next_line(process):
 
 
 def test_a_verdict_comes_when_a_flow_closes_or_its_series_is_full_and_only_once(model_path):
-    process, packets = start("predict", model_path, "-", bufsize=0), Connection().whole()
+    process = start("predict", model_path, "-", bufsize=0)
+    packets = Connection().whole()
     send(process, pcap(packets))
     assert next_line(process)["protocol"] == 6
     send(process, pcap([packets[6], *[udp()] * 64])[len(HEADER) :])
@@ -59,16 +60,22 @@ def test_the_verdicts_are_those_of_a_file(sample, method, tmp_path):
     assert found["novelty"].to_list() == pytest.approx(expected["novelty"].to_list(), abs=1e-4)
 
 
-@pytest.mark.parametrize("output", ["o.parquet", "parts/"])
-def test_an_interrupt_writes_out_the_open_flows(tmp_path, output):
+@pytest.mark.parametrize(("output", "end"), [("o.parquet", "SIGINT"), ("parts/", "SIGHUP")])
+def test_an_interrupt_writes_out_the_open_flows(tmp_path, output, end):
     process = start("extract", "-", f"{tmp_path}/{output}")
     send(process, many_flows(5000))  # more than a pipe holds, so the command has started to read
     send(process, pcap([udp()] * 3, spaced(3, START + 10**9))[len(HEADER) :])
     time.sleep(0.1)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.Signals[end])
     assert process.wait(60) == 0
     flows = trafficfsl.read_flows(tmp_path / output)
     assert (len(flows), flows["packets_up"].sum(), flows["capture"][0]) == (5001, 5003, "stdin")
+
+
+def test_each_run_on_a_pipe_is_a_capture_of_its_own(tmp_path):
+    for flows in (1, 2):
+        start("extract", "-", f"{tmp_path}/").communicate(many_flows(flows, START * flows))
+    assert trafficfsl.read_flows(tmp_path)["capture"].to_list() == ["stdin", "stdin#2", "stdin#2"]
 
 
 def test_a_reader_that_leaves_ends_the_command_quietly(model_path):
@@ -79,7 +86,8 @@ def test_a_reader_that_leaves_ends_the_command_quietly(model_path):
 
 
 def test_a_replay_that_stalls_splits_no_flow(model_path):
-    process, other = start("predict", model_path, "-", bufsize=0), udp(ports=(7, 9))
+    process = start("predict", model_path, "-", bufsize=0)
+    other = udp(ports=(7, 9))
     for packets, seconds in (
         ([*Connection().whole(), udp()], [0] * 8 + [490]),
         ([other], [500]),

@@ -1,4 +1,5 @@
 import json
+import random
 
 import duckdb
 import pandas
@@ -68,6 +69,28 @@ def test_damaged_foreign_and_newer_tables_are_told_apart(table, sample, tmp_path
     ):
         with pytest.raises(trafficfsl.TrafficError, match=message):
             trafficfsl.read_flows(tmp_path / f"{name}.parquet")
+
+
+def test_no_flipped_bit_is_read_as_other_data(tmp_path):
+    run("extract", SAMPLE / "ssh/ssh-1.pcap.gz", path := tmp_path / "flows.parquet")
+    whole = path.read_bytes()
+    expected = trafficfsl.read_flows(path)
+    refused = 0
+    for bit in random.Random(0).sample(range(8 * len(whole)), 300):
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(damaged)
+        try:
+            assert trafficfsl.read_flows(path).equals(expected), bit
+        except trafficfsl.TrafficError:
+            refused += 1
+    assert refused > 200
+
+
+def test_a_table_that_a_user_has_changed_with_pyarrow_is_not_damaged(table, tmp_path):
+    for rows in (pq.read_table(table), pq.ParquetFile(table).read()):
+        pq.write_table(rows.drop_columns("ja4")[:5], tmp_path / "mine.parquet")
+        assert len(trafficfsl.read_flows(tmp_path / "mine.parquet")) == 5
 
 
 def test_sampling_is_even_and_keeps_small_classes_and_rare_payloads_whole():

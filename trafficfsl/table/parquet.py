@@ -3,6 +3,8 @@
 Parquet's own checksums cover the pages. What they leave out of the footer is covered by a seal.
 """
 
+import base64
+import binascii
 import contextlib
 import json
 import zlib
@@ -16,15 +18,35 @@ from trafficfsl.storage import Location
 
 OWN_KEYS = "trafficfsl."
 SEAL_KEY = f"{OWN_KEYS}seal"
+ARROW_SCHEMA_KEY = "ARROW:schema"
 BATCH_ROWS = 65_536
 
 
 def seal(schema: pa.Schema, rows: int, stored: Mapping[str, str]) -> str:
-    """Return a checksum of the columns' names, the number of rows and trafficfsl's metadata."""
-    own = {
-        key: text for key, text in stored.items() if key.startswith(OWN_KEYS) and key != SEAL_KEY
-    }
-    return f"{zlib.crc32(json.dumps([schema.names, rows, own], sort_keys=True).encode()):08x}"
+    """Return a checksum of the columns, the number of rows and trafficfsl's metadata."""
+    columns = [(field.name, _shape(field.type)) for field in schema]
+    own = {key: stored[key] for key in stored.keys() - {SEAL_KEY} if key.startswith(OWN_KEYS)}
+    return f"{zlib.crc32(json.dumps([columns, rows, own], sort_keys=True).encode()):08x}"
+
+
+def _shape(kind: pa.DataType) -> str:
+    """Say as much of a type as every version of PyArrow reads back as it was written."""
+    if pa.types.is_dictionary(kind):
+        return _shape(kind.value_type)
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        return "text"
+    if pa.types.is_fixed_size_list(kind):
+        return "array"
+    return "struct" if pa.types.is_struct(kind) else "other"
+
+
+def _check_seal(file: pq.ParquetFile) -> None:
+    stored = stored_metadata(file)
+    found = seal(file.schema_arrow, file.metadata.num_rows, stored)
+    # PyArrow hands a seal on to whatever a user makes of the table, as part of the schema.
+    is_inherited = SEAL_KEY.encode() in base64.b64decode(stored.get(ARROW_SCHEMA_KEY, ""))
+    if stored.get(SEAL_KEY, found) != found and not is_inherited:
+        raise pa.ArrowInvalid("its footer does not match its checksum")
 
 
 @contextlib.contextmanager
@@ -33,10 +55,7 @@ def open_parquet(location: Location) -> Iterator[pq.ParquetFile]:
         opened = pq.ParquetFile(
             file, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
         )
-        stored = stored_metadata(opened)
-        found = seal(opened.schema_arrow, opened.metadata.num_rows, stored)
-        if stored.get(SEAL_KEY, found) != found:
-            raise pa.ArrowInvalid("its footer does not match its checksum")
+        _check_seal(opened)
         yield opened
 
 
@@ -63,5 +82,5 @@ def _damage_named(location: Location) -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, binascii.Error) as error:
         raise TrafficError(f"{location} is damaged, or no Parquet file: {error}") from None

@@ -78,9 +78,12 @@ class Catalogue:
         for holding in self._by_content.near(content):
             found[self.comparer.likeness(content, holding.piece.content)].append(holding)
         certain = found[Likeness.CERTAIN]
-        if any(holding.piece.content.frames >= content.frames for holding in certain):
-            return certain
-        return certain + found[Likeness.PRESUMED]
+        presumed = found[Likeness.PRESUMED]
+        if any(piece.content.frames >= content.frames for _, piece in certain):
+            # The frames are accounted for, so no other is meant, unless a piece goes on from it.
+            seams = {piece.skipped for _, piece in certain + presumed}
+            presumed = [other for other in presumed if other.piece.content.frames in seams]
+        return certain + presumed
 
     def certainly_holding(self, content: Content) -> list[Holding]:
         """Return the pieces that hold all of these frames, beyond doubt."""
