@@ -105,5 +105,6 @@ def test_flows_replace_no_other_table(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_worker_says_why_it_cannot_work(sample):
     with multiprocessing.get_context("fork").Pool(1) as pool:
+        result = pool.apply_async(trafficfsl.extract_flows, [CAPTURE])
         with pytest.raises(trafficfsl.TrafficError, match="spawn"):
-            pool.apply_async(trafficfsl.extract_flows, [CAPTURE]).get(timeout=60)
+            result.get(timeout=60)

@@ -13,7 +13,7 @@ from trafficfsl.extract.parts.content import Content
 from trafficfsl.extract.parts.digesting import Digester
 from trafficfsl.extract.parts.footer import FolderSettings, Footer, Piece, StoredCapture
 from trafficfsl.extract.parts.input_files import InputFile
-from trafficfsl.extract.parts.rows import as_stored, with_text
+from trafficfsl.extract.parts.rows import as_stored, capture_names, with_text
 from trafficfsl.extract.report import Report
 from trafficfsl.extract.task import Task
 from trafficfsl.storage import Location, discarded_on_failure
@@ -62,10 +62,8 @@ def _named(
     """Rename the captures only now, since rules are written for the files' own names."""
     names = {as_stored(capture.name): name for capture, name in zip(job.task.captures, job.names)}
     for batch in batches:
-        found = batch["capture"].dictionary_encode()
-        old = found.dictionary.to_pylist()
+        old, codes = capture_names(batch)
         new = [names[name] for name in old]
-        codes = np.from_dlpack(found.indices)
         flows.update(dict(zip(new, np.bincount(codes).tolist())))
         yield batch if new == old else with_text(batch, "capture", new, codes)
 

@@ -24,9 +24,8 @@ def restated(
 ) -> Iterator[pa.RecordBatch]:
     """Keep the rows whose `capture` is a key of `captures`, and make them its value's."""
     for batch in batches:
-        names = batch["capture"].dictionary_encode()
-        owners = [captures.get(name) for name in names.dictionary.to_pylist()]
-        codes = np.from_dlpack(names.indices)
+        names, codes = capture_names(batch)
+        owners = [captures.get(name) for name in names]
         if not all(owners):
             kept = np.flatnonzero(np.array([bool(owner) for owner in owners])[codes])
             batch = batch.take(columns.numbers(kept))
@@ -41,6 +40,12 @@ def restated(
             file_names = [NUMBER_OF_REUSED_NAME.sub("", name) for name in own_names]
             batch = labelling.rules.label_batch(with_text(batch, "capture", file_names, codes))
         yield with_text(batch, "capture", own_names, codes)
+
+
+def capture_names(batch: pa.RecordBatch) -> tuple[list[str], Array]:
+    """Return the distinct values of `capture`, and each row's position among them."""
+    encoded = batch["capture"].dictionary_encode()
+    return encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices)
 
 
 def with_text(
