@@ -12,8 +12,9 @@ import numpy as np
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.folds import FOLDS, NO_FOLD, class_folds, flow_folds, series_hashes
+from trafficfsl.models.folds import FOLDS, NO_FOLD, class_folds, flow_folds
 from trafficfsl.models.made_up import made_up_flows
 from trafficfsl.models.verdicts.held_out import HeldOutScores, Role, logit_gaps
 
@@ -72,22 +73,22 @@ def held_out_scores(
 
 def _deal_enrolled(examples: Examples, is_stranger: Array) -> Dealt:
     """What the model labelled itself is no truth: it is left out only with its whole class."""
-    hashes = series_hashes(examples.flows)
-    by_class = np.where(is_stranger[examples.labels], class_folds(examples, hashes), NO_FOLD)
+    digests = digests_of(examples.flows)
+    by_class = np.where(is_stranger[examples.labels], class_folds(examples, digests), NO_FOLD)
     by_capture = np.full(len(examples), NO_FOLD)
     is_users = examples.weights == 1
     users_own = examples if is_users.all() else examples.take(is_users)
-    by_capture[is_users] = flow_folds(users_own, hashes[is_users])
+    by_capture[is_users] = flow_folds(users_own, digests[is_users])
     return Dealt(examples, by_capture, by_class)
 
 
 def _deal_background(background: Examples) -> Dealt:
     """A mix has the label 0, and is left out by capture. Base classes are left out whole."""
-    hashes = series_hashes(background.flows)
+    digests = digests_of(background.flows)
     is_base = background.labels > 0
-    folds = flow_folds(background, hashes)
+    folds = flow_folds(background, digests)
     by_capture = np.where(is_base | (folds == NO_FOLD), NO_FOLD, folds % FOLDS)
-    by_class = np.where(is_base, class_folds(background, hashes), NO_FOLD)
+    by_class = np.where(is_base, class_folds(background, digests), NO_FOLD)
     return Dealt(background, by_capture, by_class)
 
 

@@ -1,8 +1,9 @@
 """Trains a method on base classes, or brings back one that was."""
 
 from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.folds import flow_folds, series_hashes
+from trafficfsl.models.folds import flow_folds
 from trafficfsl.models.holding_out import ENOUGH_KNOWN
 from trafficfsl.models.methods.registry import new_learner
 from trafficfsl.models.state import Base
@@ -11,7 +12,7 @@ from trafficfsl.table.settings import Settings
 
 def trained(method: str, learner: Learner, classes: list[str], examples: Examples) -> Base:
     """Train on all but the first fold, which then stops training and calibrates without bias."""
-    is_first_fold = flow_folds(examples, series_hashes(examples.flows)) == 0
+    is_first_fold = flow_folds(examples, digests_of(examples.flows)) == 0
     is_plenty = len(examples) >= ENOUGH_KNOWN
     weights = learner.train(examples, is_first_fold & is_plenty)
     if not weights:

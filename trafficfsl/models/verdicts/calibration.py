@@ -10,7 +10,10 @@ from trafficfsl.models.data.flows import Tensors
 from trafficfsl.models.verdicts.held_out import HeldOutScores, Role
 from trafficfsl.models.verdicts.sharpness import fit_sharpness
 from trafficfsl.models.verdicts.thresholds import (
+    COMMON,
     LEVELS,
+    MEDIAN,
+    RARE,
     USUAL,
     Negatives,
     chances_on,
@@ -27,8 +30,11 @@ LIKE_KIND = 0.5
 OWN_TURNED_AWAY = 0.4
 OWN_ALLOWANCE = 0.85
 LEAST_OWN_FLOWS = 3
-HIGHEST_OWN_THRESHOLD = 0.85
-BETTER_BY = 0.1  # in known flows named, for a later measure of evidence to be taken
+STEEPENING = 20.0
+LEAST_WIDTH = 1e-6
+CLEARLY_MORE = 0.1  # of the known flows
+NEARLY_ALL = 0.95
+FAIR_QUANTILE = 0.9
 # A flow with this chance supports its class by a half.
 HALF_SUPPORT = 0.005
 GROUP_GAIN = 1.4  # unknown flows of one source are alike, but seldom point to one class
@@ -55,7 +61,12 @@ class Calibration:
         """Return the share of unknown flows that show as much evidence as each of these."""
         if len(self.curve) == 0:
             return np.ones(len(nearest))
-        return chances_on(self.curve, measures[:, self.measure[0]] - self.class_extras[nearest])
+        extras = self.class_extras[nearest]
+        evidence = measures[:, self.measure[0]] - extras
+        # Where a class's flows lie close together, so do the unknown flows just short of them.
+        width = max(self.curve[USUAL] - self.curve[MEDIAN], LEAST_WIDTH)
+        shortfall = (self.curve[USUAL] - evidence).clip(min=0)
+        return chances_on(self.curve, evidence - shortfall * STEEPENING * extras / width)
 
     def group_chance(self, summed_support: Array, flow_count: Array) -> Array:
         """Return the share of unknown groups whose flows give a class this much `support`.
@@ -114,45 +125,53 @@ def support(chance: Array) -> Array:
 def calibration_from(held: HeldOutScores, prior: Prior | None, class_count: int) -> Calibration:
     known = held.of(Role.KNOWN)
     expected = None if prior is None else prior.sharpness
-    sharpness = fit_sharpness(known.gaps, known.nearest == known.labels, expected)
-    candidates = [
-        _calibration_on(held, measure, prior, class_count, sharpness)
-        for measure in range(held.evidence.shape[1])
-    ]
-    best = candidates[0]
-    for candidate in candidates[1:]:
-        if len(best.known_named) and (
-            candidate.known_named[USUAL] > best.known_named[USUAL] + BETTER_BY
-        ):
-            best = candidate
-    return best
-
-
-def _calibration_on(
-    held: HeldOutScores, measure: int, prior: Prior | None, class_count: int, sharpness: float
-) -> Calibration:
-    prior_curve = None if prior is None else prior.curves[measure]
-    curve = threshold_curve(_negatives(held, measure, prior_curve), prior_curve)
-    by_role = [held.of(role) for role in Role]
-    calibration = Calibration(
-        sharpness=np.array([sharpness]),
-        measure=np.array([measure]),
-        curve=np.empty(0) if curve is None else curve,
+    naming_nothing = Calibration(
+        sharpness=np.array([fit_sharpness(known.gaps, known.nearest == known.labels, expected)]),
+        measure=np.array([0]),
+        curve=np.empty(0),
         class_extras=np.zeros(class_count),
         known_named=np.empty(0),
-        flow_counts=np.array([len(part) for part in by_role]),
+        flow_counts=np.bincount(held.roles, minlength=len(Role)),
         source_counts=np.array([len(np.unique(_sources(held, role))) for role in Role]),
     )
-    known = by_role[Role.KNOWN]
-    if curve is None or len(known) == 0:
-        return calibration
-    source_count = class_count + calibration.source_counts[Role.BACKGROUND]
-    own = _own_thresholds(known, measure, class_count, source_count)
-    if prior is not None:
-        own = own.clip(max=HIGHEST_OWN_THRESHOLD)
-    allowance = 1.0 if source_count == 1 else OWN_ALLOWANCE
-    calibration = replace(calibration, class_extras=allowance * (own - curve[USUAL]).clip(min=0))
-    return replace(calibration, known_named=_known_named(calibration, known))
+    candidates = []
+    for measure in range(held.evidence.shape[1]):
+        prior_curve = None if prior is None else prior.curves[measure]
+        curve = threshold_curve(_negatives(held, measure, prior_curve), prior_curve)
+        if curve is not None:
+            candidates.append(replace(naming_nothing, measure=np.array([measure]), curve=curve))
+    if not candidates or len(known) == 0:
+        return candidates[0] if candidates else naming_nothing
+    best = _naming_most(candidates, held, prior)
+    # Copies of one flow must not make a class ask for a copy.
+    highest = np.inf if prior is None else prior.curves[best.measure[0], RARE]
+    best = replace(best, class_extras=_class_extras(best, known, highest))
+    is_named = best.chance(known.evidence, known.nearest) <= LEVELS[:, None]
+    return replace(best, known_named=_mean_over_classes(is_named, known))
+
+
+def _naming_most(
+    candidates: list[Calibration], held: HeldOutScores, prior: Prior | None
+) -> Calibration:
+    """Take a later measure only if it names nearly all known flows, or clearly more of them."""
+    known = held.of(Role.KNOWN)
+    negatives = held.evidence[np.isin(held.roles, (Role.OTHER_CLASS, Role.BACKGROUND))]
+
+    def named(candidate: Calibration, least_threshold: float = -np.inf) -> float:
+        measure = candidate.measure[0]
+        threshold = max(candidate.curve[USUAL], least_threshold)
+        # A measure must not win by a curve that luck, or leaving out twins, has put too low.
+        if len(negatives):
+            threshold = max(threshold, np.quantile(negatives[:, measure], FAIR_QUANTILE))
+        return float(_mean_over_classes(known.evidence[:, measure] > threshold, known))
+
+    best = candidates[0]
+    for candidate in candidates[1:]:
+        is_clearly_better = len(negatives) > 0 and named(candidate) >= named(best) + CLEARLY_MORE
+        high = -np.inf if prior is None else prior.curves[candidate.measure[0], COMMON]
+        if is_clearly_better or named(candidate, high) >= NEARLY_ALL:
+            best = candidate
+    return best
 
 
 def _sources(held: HeldOutScores, role: Role) -> Array:
@@ -179,25 +198,25 @@ def _negatives(held: HeldOutScores, measure: int, prior_curve: Array | None) -> 
     ]
 
 
-def _own_thresholds(
-    known: HeldOutScores, measure: int, class_count: int, source_count: int
-) -> Array:
-    """Return the evidence that most of each class's own flows show.
+def _class_extras(calibration: Calibration, known: HeldOutScores, highest: float) -> Array:
+    """Let each class ask for the evidence that most of its own flows show.
 
     Where they all run through one tunnel or one handshake, so may what is unknown.
     """
-    thresholds = np.full(class_count, -np.inf)
+    class_count = len(calibration.class_extras)
+    source_count = class_count + calibration.source_counts[Role.BACKGROUND]
+    own_thresholds = np.full(class_count, -np.inf)
     order = np.argsort(known.labels, kind="stable")
     labels, starts = np.unique(known.labels[order], return_index=True)
-    for label, own in zip(labels, np.split(known.evidence[order, measure], starts[1:])):
+    by_class = np.split(known.evidence[order, calibration.measure[0]], starts[1:])
+    for label, own in zip(labels, by_class):
         if len(own) >= LEAST_OWN_FLOWS:
-            thresholds[label] = np.quantile(own, OWN_TURNED_AWAY / source_count)
-    return thresholds
+            own_thresholds[label] = min(np.quantile(own, OWN_TURNED_AWAY / source_count), highest)
+    allowance = 1.0 if source_count == 1 else OWN_ALLOWANCE
+    return np.asarray(allowance * (own_thresholds - calibration.curve[USUAL]).clip(min=0))
 
 
-def _known_named(calibration: Calibration, known: HeldOutScores) -> Array:
-    """Return the share of a class's flows named right at each level, as a mean over classes."""
-    chances = calibration.chance(known.evidence, known.nearest)
-    is_named_right = (chances <= LEVELS[:, None]) & (known.nearest == known.labels)
+def _mean_over_classes(is_named: Array, known: HeldOutScores) -> Array:
+    """Return the share of a class's flows that are named right. The flows are the last axis."""
     weights = 1 / np.bincount(known.labels)[known.labels]
-    return np.asarray(is_named_right @ weights / weights.sum())
+    return np.asarray((is_named & (known.nearest == known.labels)) @ weights / weights.sum())

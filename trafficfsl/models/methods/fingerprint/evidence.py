@@ -1,119 +1,120 @@
-"""How much speaks for a flow's best class.
+"""How much speaks for a flow's best class, in two measures.
 
-The head's score ranks the classes, but proves nothing: coarse tokens add up in any traffic. So it
-is multiplied by the flow's match with the closest enrolled flow of that class. There are two
-measures. The first rests on the match, and suits traffic whose sizes repeat. The second rests on
-the head's lead over the next class, and suits traffic whose sizes do not.
+The first is the flow's match with the closest enrolled flow of that class. It suits traffic whose
+sizes repeat, and needs no example of the unknown. The second is the head's lead over the next
+class. It suits long flows, and sizes that never repeat. Both count for little in a flow that is too
+short to prove anything, or that classes share.
 """
-
-import math
-from typing import NamedTuple
 
 import numpy as np
 
-from trafficfsl.kernels import Array, Floats, Int32s, entry
-from trafficfsl.models.data.flows import Tensors
+from trafficfsl.kernels import Array
+from trafficfsl.models.data.digests import digests_of
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.methods.fingerprint.evidence_index import (
-    LEAST_LENGTH,
     MOST_MEMBERS,
-    SHARE_STEPS,
-    SHARED,
-    WEIGHT_BY_CELL,
     FlowIndex,
+    build_index,
 )
-from trafficfsl.models.methods.fingerprint.tokens import Tokens
+from trafficfsl.models.methods.fingerprint.evidence_search import Matches, closest_matches
+from trafficfsl.models.methods.fingerprint.evidence_tokens import (
+    WEIGHT_BY_NAME_CELL,
+    WEIGHT_BY_SIZE_CELL,
+    name_tokens,
+)
+from trafficfsl.models.methods.fingerprint.hashing import Tokens
+from trafficfsl.models.methods.fingerprint.tokens import tokenise
 from trafficfsl.models.verdicts.calibration import Prior
+
+SIZES = "sizes_index"
+NAMES = "names_index"
+MOST_INDEXED = 32_768  # flows of all classes
 
 HIGHEST_SCORE = 1.2
 SCORE_POWER = 0.4
-MATCH_FLOORS = (0.03, 0.2)  # of each measure: what a flow with no size in common still counts
-# A flow whose tokens weigh less, as one packet or two small ones do, can match and prove nothing.
-ENOUGH_WEIGHT = 9.0
+CLEAR_LEAD = 0.2  # of the top score; with less, the match counts less
+LEAST_MATCH = 0.03  # so that, with no size in common, the head's score still orders flows
+NAME_MATCH = 0.7  # a name alone, against sizes that are all equal: applications share servers
+# One packet weighs 4, and a DNS exchange 8, or half of that if two classes have it.
+ENOUGH_WEIGHT = 6.5
+SHORTNESS_POWER = 3
 
-# What unknown flows reached, for each of `thresholds.LEVELS`, beside a few enrolled phone apps.
-# Devices, tunnels and chatter reached less.
+# For each of `thresholds.LEVELS`, what unknown flows reached beside five enrolled phone apps.
 PRIOR = Prior(
     sharpness=4.0,
     curves=np.array(
         [
-            [0, 0.08, 0.14, 0.19, 0.26, 0.35, 0.46, 0.60, 0.76, 0.90, 1.15, 1.6],
-            [0, 0.08, 0.14, 0.19, 0.26, 0.39, 0.50, 0.64, 0.80, 0.95, 1.30, 1.8],
+            [0, 0.06, 0.12, 0.17, 0.24, 0.33, 0.45, 0.58, 0.76, 0.88, 1.10, 1.5],
+            [0, 0.20, 0.40, 0.52, 0.64, 0.78, 0.88, 0.98, 1.10, 1.20, 1.50, 2.0],
         ]
     ),
 )
 
 
-class Matches(NamedTuple):
-    match: Floats  # from 0 to 1: like a cosine of weighted tokens
-    weight: Floats  # of all the flow's tokens, however common they are
-    closest: Int32s  # the member of the class that matched best, or -1
+def indexes_of(examples: Examples) -> Tensors:
+    """Return what a head needs for `evidence_of`."""
+    flows, labels = _flows_to_index(examples)
+    class_count = examples.class_count
+    sizes = build_index(tokenise(flows), WEIGHT_BY_SIZE_CELL, labels, class_count)
+    names = build_index(name_tokens(flows.names), WEIGHT_BY_NAME_CELL, labels, class_count)
+    return sizes.tensors(SIZES) | (names.tensors(NAMES) if flows.names.shape[1] else {})
 
 
-def evidence_of(tokens: Tokens, head: Tensors, scores: Array) -> tuple[Array, Array]:
+def check_indexes(head: Tensors, class_count: int, reads_names: bool) -> None:
+    for prefix in (SIZES, NAMES) if reads_names else (SIZES,):
+        FlowIndex.check(head, prefix, class_count)
+
+
+def evidence_of(tokens: Tokens, names: Array, head: Tensors, scores: Array) -> tuple[Array, Array]:
     """Return (flows, 2) of evidence and the closest members, given the head's (flows, classes)."""
+    labels, top, lead = _best_classes(scores)
+    by_sizes = closest_matches(tokens, WEIGHT_BY_SIZE_CELL, FlowIndex.of(head, SIZES), labels)
+    substance = _substance(by_sizes)
+    match = (by_sizes.match + LEAST_MATCH) * substance
+    closest = by_sizes.closest
+    if names.shape[1]:
+        index = FlowIndex.of(head, NAMES)
+        by_names = closest_matches(name_tokens(names), WEIGHT_BY_NAME_CELL, index, labels)
+        name_match = NAME_MATCH * by_names.match * _substance(by_names)
+        closest = np.where(name_match > match, by_names.closest, closest)
+        match = match + name_match * (1 - match).clip(min=0)
+    clearness = (lead / (CLEAR_LEAD * top.clip(min=1e-6))).clip(max=1)
+    return np.column_stack([match * clearness * top**SCORE_POWER, lead * substance]), closest
+
+
+def _best_classes(scores: Array) -> tuple[Array, Array, Array]:
+    """Return each flow's best class, its score, and its lead over the next class or over 0."""
     rows = np.arange(len(scores))
     labels = scores.argmax(axis=1)
+    top = scores[rows, labels].clip(0, HIGHEST_SCORE)
     rivals = scores.copy()
     rivals[rows, labels] = 0
-    top = scores[rows, labels].clip(0, HIGHEST_SCORE)
-    lead = (top - rivals.max(axis=1)).clip(min=0)
-    matches = closest_matches(tokens, FlowIndex.of(head), labels)
-    substance = np.square((matches.weight / ENOUGH_WEIGHT).clip(max=1))
-    by_head = np.column_stack([top**SCORE_POWER, lead])
-    by_match = matches.match[:, None] + np.array(MATCH_FLOORS, np.float32)
-    return by_head * by_match * substance[:, None], matches.closest
+    return labels, top, (top - rivals.max(axis=1)).clip(min=0)
 
 
-def closest_matches(tokens: Tokens, index: FlowIndex, labels: Array) -> Matches:
-    """Search, for each flow, the class that `labels` gives."""
-    count = len(labels)
-    matches = Matches(
-        np.empty(count, np.float32), np.empty(count, np.float32), np.empty(count, np.int32)
-    )
-    shift = 32 - int(math.log2(len(index.ranges) - 1))
-    overlaps = np.zeros(MOST_MEMBERS, np.float32)
-    _search(tokens, WEIGHT_BY_CELL, index, shift, labels.astype(np.int32), overlaps, matches)
-    return matches
+def _substance(matches: Matches) -> Array:
+    return np.asarray((matches.weight / ENOUGH_WEIGHT).clip(max=1) ** SHORTNESS_POWER)
 
 
-@entry
-def _search(
-    tokens: Tokens,
-    weight_by_cell: Floats,
-    index: FlowIndex,
-    shift: int,
-    labels: Int32s,
-    overlaps: Floats,
-    out: Matches,
-) -> int:
-    for flow, label in enumerate(labels):
-        total = 0.0
-        length = LEAST_LENGTH
-        for token in tokens.items[tokens.offsets[flow] : tokens.offsets[flow + 1]]:
-            weight = weight_by_cell[token.cell]
-            if weight == 0:
-                continue
-            total += weight
-            length += weight
-            key_range = token.key >> shift
-            for at in range(index.ranges[key_range], index.ranges[key_range + 1]):
-                posting = index.postings[at]
-                if posting.key != token.key:
-                    continue
-                share = weight * index.shares[at] / SHARE_STEPS
-                if posting.label == label:
-                    overlaps[posting.member] += share
-                elif posting.label == SHARED:
-                    length -= weight - share
-        first = index.first_members[label]
-        best = 0.0
-        out.closest[flow] = -1
-        for member in range(index.first_members[label + 1] - first):
-            overlap = overlaps[member] * index.scales[first + member]
-            overlaps[member] = 0
-            if overlap > best:
-                best = overlap
-                out.closest[flow] = member
-        out.match[flow] = min(best / math.sqrt(length), 1.0)
-        out.weight[flow] = total
-    return 0
+def _flows_to_index(examples: Examples) -> tuple[Flows, Array]:
+    """Return a sample of each class and then the background, with the label of each flow.
+
+    The background's labels go on from the classes'.
+    """
+    most = int(np.clip(MOST_INDEXED // examples.class_count, 1, MOST_MEMBERS))
+    rows = np.concatenate([_sample(examples, rows, most) for rows in examples.rows_by_class()])
+    flows = examples.flows.take(rows)
+    if (background := examples.background) is None:
+        return flows, examples.labels[rows]
+    background = background.take(np.argsort(background.labels, kind="stable"))
+    labels = np.concatenate([examples.labels[rows], examples.class_count + background.labels])
+    return Flows.join([flows, background.flows]), labels
+
+
+def _sample(examples: Examples, rows: Array, most: int) -> Array:
+    """Choose by content, so that the order of enrolment has no say. A user's labels come first."""
+    if len(rows) <= most:
+        return rows
+    lots = digests_of(examples.flows.take(rows))
+    return np.asarray(rows[np.lexsort((lots, -examples.weights[rows]))[:most]])

@@ -13,7 +13,7 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.requirements import STORED_VIEWS, InputRequirements
 from trafficfsl.models.data.scores import Scores
-from trafficfsl.models.methods.fingerprint import defaults, evidence, evidence_index
+from trafficfsl.models.methods.fingerprint import defaults, evidence
 from trafficfsl.models.methods.fingerprint.aspects import DESCRIPTIONS, Aspect
 from trafficfsl.models.methods.fingerprint.base import BaseWeights
 from trafficfsl.models.methods.fingerprint.choosing import plain_grams
@@ -104,25 +104,26 @@ class Fingerprint(Learner):
     def fit_head(self, examples: Examples) -> Tensors:
         with _one_blas_thread():
             head = fit_head(examples, self.reader, self.base, self.options.seed)
-        return head.tensors() | _index_of(examples)
+        return head.tensors() | evidence.indexes_of(examples)
 
     def extend_head(self, head: Tensors, examples: Examples) -> Tensors | None:
         corrected = corrected_head(self._head(head), examples)
-        return None if corrected is None else corrected.tensors() | _index_of(examples)
+        return None if corrected is None else corrected.tensors() | evidence.indexes_of(examples)
 
     def check_head(self, head: Tensors, class_count: int) -> None:
         Head.check(head, self.reader, class_count)
-        evidence_index.check_index(head, class_count)
+        evidence.check_indexes(head, class_count, "names" in self.reader.reads)
 
     def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
         own = self._head(head)
         logits = np.empty((len(flows), class_count), np.float32)
 
         def score_slice(rows: slice) -> tuple[Array, Array]:
-            parts = own.space.parts(part_of(flows, rows))
+            part = part_of(flows, rows)
+            parts = own.space.parts(part)
             scores = own.scores(weigh(parts))
             np.arcsinh(scores / np.float32(defaults.SCORE_UNIT), out=logits[rows])
-            return evidence.evidence_of(parts[0].tokens, head, scores)
+            return evidence.evidence_of(parts[0].tokens, part.names, head, scores)
 
         measures, closest = zip(*in_threads(score_slice, slices_of(len(flows))))
         return Scores(logits, np.concatenate(measures), np.concatenate(closest))
@@ -154,11 +155,6 @@ class Fingerprint(Learner):
 
     def _head(self, tensors: Tensors) -> Head:
         return Head.of(tensors, self.reader, self.base)
-
-
-def _index_of(examples: Examples) -> Tensors:
-    flows, labels = evidence_index.flows_to_index(examples)
-    return evidence_index.build_index(tokenise(flows), labels, examples.class_count).tensors()
 
 
 @functools.cache

@@ -52,13 +52,6 @@ class WeightTable(NamedTuple):
         return WeightTable(head[f"{name}_slots"].view(SLOT), head[f"{name}_rows"], homes, width)
 
 
-def index_of(weights: Array) -> Array:
-    """Return where the sorted numbers of each range of keys start: 2**n ranges, and an end."""
-    bits = max(int(np.log2(len(weights) + 1)) - 1, 1)
-    ranges = np.bincount((weights >> np.uint64(64 - bits)).astype(np.intp), minlength=1 << bits)
-    return np.concatenate([[0], np.cumsum(ranges)]).astype(np.int32)
-
-
 def width_for(class_count: int) -> int:
     return -(-class_count // LANES) * LANES
 
