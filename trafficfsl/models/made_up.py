@@ -50,11 +50,7 @@ def made_up_flows(reader: FlowReader, like: Flows) -> Flows:
 def _plain_flows() -> Flows:
     random = np.random.default_rng(0)
     series = [make(random) for make in (_any_shape, _tls) for _ in range(FLOWS_A_KIND)]
-    gaps = [
-        _around(_log_uniform(random, SHORTEST_GAP, LONGEST_GAP), len(s), random) for s in series
-    ]
-    for own in gaps:
-        own[0] = 0
+    gaps = [_gaps(random, len(sizes)) for sizes in series]
     protocols = [random.choice([TCP, UDP], FLOWS_A_KIND), np.full(FLOWS_A_KIND, TCP)]
     return Flows(
         offsets=np.cumsum([0, *map(len, series)]),
@@ -74,6 +70,11 @@ def _log_uniform(random: np.random.Generator, low: float, high: float) -> float:
 def _around(usual: float, count: int, random: np.random.Generator) -> Array:
     """Return values that vary about the usual one, by a little or by a lot."""
     return usual * np.exp(random.normal(0, 2 * random.random(), count))
+
+
+def _gaps(random: np.random.Generator, count: int) -> Array:
+    usual = _log_uniform(random, SHORTEST_GAP, LONGEST_GAP)
+    return np.append(0, _around(usual, count - 1, random))
 
 
 def _any_shape(random: np.random.Generator) -> Array:

@@ -17,7 +17,7 @@ LEVELS = np.array([1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 1e-3, 1e-4,
 MEDIAN = 1
 COMMON = 3
 USUAL = 5
-RARE = 8
+RARE = 9
 
 LEAST_NEGATIVES = 5
 TAIL_SHARE = 0.1  # of the negatives, whose spread extends a curve past the highest of them
