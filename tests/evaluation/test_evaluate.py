@@ -47,9 +47,12 @@ def test_support_and_queries_never_share_a_capture_or_else_a_period(captures):
 
 
 def test_a_closed_set_holds_out_whole_captures_even_if_classes_share_them():
-    labels, captures = np.arange(300) % 3, np.arange(300) // 30
+    labels = np.arange(300) % 3
+    captures = np.arange(300) // 30
     held, by_time = closed_split(Examples(None, labels, captures, 3), True, seed=0)
-    assert held.sum() == 60 and not {*captures[held]} & {*captures[~held]} and not by_time
+    assert held.sum() == 60
+    assert not {*captures[held]} & {*captures[~held]}
+    assert not by_time
 
 
 def test_classes_split_by_popularity_at_random_or_by_name():
@@ -59,9 +62,8 @@ def test_classes_split_by_popularity_at_random_or_by_name():
     def split(**options):
         return class_splits(counts, (), True, Protocol(**options), seed=0)
 
-    assert split() == [(names[:24], names[32:])] and split(on="validation") == [
-        (names[:24], names[24:32])
-    ]
+    assert split() == [(names[:24], names[32:])]
+    assert split(on="validation") == [(names[:24], names[24:32])]
     assert split(test_classes=names[:5]) == [(names[5:], names[:5])]
     drawn = split(class_splits=3, class_counts=(12, 0, 5))
     assert len({tuple(tested) for _, tested in drawn}) == 3
@@ -76,7 +78,8 @@ def test_a_class_that_is_only_its_capture_scores_at_chance_unless_flows_are_mixe
     honest, fooled = (
         trafficfsl.evaluate(disguised, split=s, episodes=30, shots=20) for s in ("capture", "flow")
     )
-    assert honest.scores[0].macro_f1 < 0.3 and fooled.scores[0].macro_f1 > 0.9
+    assert honest.scores[0].macro_f1 < 0.3
+    assert fooled.scores[0].macro_f1 > 0.9
     assert "too few classes" in honest.notes[0]
 
 
@@ -115,7 +118,8 @@ def test_the_notes_name_what_was_left_out_or_split_by_time(applications):
         capture=pl.when(label="app18").then(pl.lit("one")).otherwise("capture")
     )
     small, by_time = trafficfsl.evaluate(flows, "input-nn", **QUICK).notes
-    assert small.endswith("25 flows: app19.") and by_time.endswith("time instead: app18.")
+    assert small.endswith("25 flows: app19.")
+    assert by_time.endswith("time instead: app18.")
 
 
 def test_repeated_series_are_reported(applications):
@@ -138,7 +142,8 @@ def test_the_command_takes_several_methods_and_falls_back_without_base_classes(
     assert [(row["method"], row["shots"]) for row in rows] == [("input-nn", 1), ("input-nn", 5)]
     assert "and not cl-metaflow" in result.stderr
     (closed,) = json.loads(run("evaluate", table, "--closed-set", "--json").stdout)["results"]
-    assert closed["macro_f1"] > 0.95 and closed["capture_accuracy"] == 1
+    assert closed["macro_f1"] > 0.95
+    assert closed["capture_accuracy"] == 1
 
 
 def test_the_limit_on_flows_does_not_change_which_classes_are_tested(applications, tmp_path):

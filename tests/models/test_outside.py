@@ -114,6 +114,15 @@ def test_a_classifier_says_what_it_would_on_the_feature_frame(applications, clas
     assert model.predict(flows.clear()).is_empty()
 
 
+def test_a_classifier_that_is_always_sure_still_tells_unknown_traffic(sample):
+    is_unknown = pl.col("label").is_in(["ssh", "sftp", "git", "rsync"])
+    enrolled = sample.filter(~is_unknown, pl.col("number") <= 3)
+    named = trafficfsl.fit(enrolled, DecisionTreeClassifier()).predict(sample.filter(number=4))
+    assert named.filter(is_unknown)["prediction"].is_null().all()
+    known = named.filter(~is_unknown)
+    assert known["prediction"].eq_missing(known["label"]).mean() > 0.6
+
+
 def test_a_whole_method_has_options_of_its_own_and_trains_on_base_classes(applications):
     @dataclasses.dataclass(frozen=True)
     class MeansOptions(trafficfsl.Options):

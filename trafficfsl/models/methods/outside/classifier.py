@@ -5,21 +5,27 @@ a model that was loaded fits it again.
 """
 
 import hashlib
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import special
+from scipy.spatial import distance
 
 from trafficfsl.errors import UsageError
 from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
+from trafficfsl.models.data.scaling import compressed, standardiser
 from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.options import Options
+from trafficfsl.table.schema import VIEW_WIDTH, VIEWS
 from trafficfsl.table.settings import Settings
 
 LEAST_PROBABILITY = 1e-4  # a tree says 0, whose logarithm no calibration could temper
+MOST_COMPARED = 256  # enrolled flows of a class, for the evidence
 REMEMBERED_FITS = 4  # a model shares its learner with those that were enrolled from it
 
 
@@ -57,6 +63,7 @@ class ClassifierLearner(Learner):
             "labels": labels,
             "weights": np.ascontiguousarray(examples.weights),
         }
+        head["factors"] = standardiser(_compressed(head["features"]))[1]
         digest = hashlib.blake2b(digest_size=16)
         for array in head.values():
             digest.update(array.tobytes())
@@ -67,14 +74,15 @@ class ClassifierLearner(Learner):
             raise ValueError("its head has other classes")
 
     def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
+        features = self.embed(flows)
         logits = np.zeros((len(flows), len(head["classes"])))
         if len(flows) and len(head["classes"]) > 1:
-            logits = _logits(self._fitted(head), self.embed(flows), len(head["classes"]))
+            logits = _logits(self._fitted(head), features, len(head["classes"]))
         # A class with no example, as in a fold of the calibration, comes last.
         absent = logits.min(axis=1, keepdims=True) + np.log(LEAST_PROBABILITY)
         for_all = absent.repeat(class_count, axis=1)
         for_all[:, head["classes"]] = logits
-        return Scores(for_all.astype(np.float32))
+        return Scores(for_all.astype(np.float32), _evidence(head, features, logits))
 
     def _fitted(self, head: Tensors) -> Any:
         from sklearn.utils.validation import has_fit_parameter
@@ -103,3 +111,25 @@ def _logits(classifier: Any, features: Array, class_count: int) -> Array:
         probabilities = np.eye(class_count)[classifier.predict(features).reshape(-1)]
     logits: Array = np.log(np.nan_to_num(probabilities) + LEAST_PROBABILITY)
     return logits
+
+
+def _evidence(head: Tensors, features: Array, logits: Array) -> Array:
+    """Weigh the classifier's belief in a class against the distance to that class's closest flow.
+
+    Belief alone tells no unknown traffic: most classifiers grow surer far from all they know.
+    """
+    chosen = logits.argmax(axis=1)
+    distances = np.empty(len(features))
+    for label in np.unique(chosen):
+        members = np.flatnonzero(head["labels"] == label)
+        members = members[:: math.ceil(len(members) / MOST_COMPARED)]
+        asked = _compressed(features[chosen == label]) * head["factors"]
+        known = _compressed(head["features"][members]) * head["factors"]
+        distances[chosen == label] = distance.cdist(asked, known, "cityblock").min(axis=1)
+    belief = logits.max(axis=1) - special.logsumexp(logits, axis=1)
+    evidence: Array = (belief - np.log1p(distances)).astype(np.float32)
+    return evidence
+
+
+def _compressed(features: Array) -> Array:
+    return compressed(features.reshape(-1, len(VIEWS), VIEW_WIDTH)).reshape(features.shape)
