@@ -178,6 +178,16 @@ def test_labels_come_from_a_name_or_a_column(imported, saved):
     assert "no column 'ap'" in imported("sequences", source, "--label-column", "ap", status=1)
 
 
+def test_a_column_for_each_packet(saved):
+    text = "label;size_10;size_2;size_1;gap_1;gap_2;gap_10\n01;7;-6;5;0;0.25;0.5\n02;;-9;8;0;1;\n"
+    assert import_flows(saved(text)).select("label", "sizes", "gaps").rows() == [
+        ("01", [5, 6, 7], [0, 0.25, 0.5]),
+        ("02", [8, 9], [0, 1]),
+    ]
+    with pytest.raises(TrafficError, match="row 2: sizes must hold"):
+        import_flows(saved(text.replace("-9", "nine")))
+
+
 def test_gaps_may_be_those_between_packets():
     flows = pl.DataFrame({"sizes": [[5, -6, 7], [], [8]], "gaps": [[0.25, 0.5], [], []]})
     assert import_flows(flows)["gaps"].to_list() == [[0, 0.25, 0.5], [], [0]]

@@ -1,6 +1,7 @@
 """Reads the lists, numbers and times that a table may hold as text."""
 
 import contextlib
+import re
 
 import numpy as np
 import polars as pl
@@ -42,6 +43,22 @@ def number_lists(column: pl.Series) -> pl.Series:
     if lists.dtype in (pl.List(pl.String), pl.List(pl.Null)) or lists.null_count() == len(lists):
         return lists.cast(pl.List(pl.Float64), strict=False)
     return lists
+
+
+def with_numbered_columns_joined(frame: pl.DataFrame, prefixes: dict[str, str]) -> pl.DataFrame:
+    """Make a list of each run of columns such as size_1, size_2, in which a blank is padding.
+
+    `prefixes` maps the pattern of what precedes the number to the name of the list.
+    """
+    for prefix, name in prefixes.items():
+        matches = (re.fullmatch(rf"(?:{prefix})[_ ]?(\d+)", c, re.I) for c in frame.columns)
+        numbered = sorted((int(match[1]), match[0]) for match in matches if match)
+        if numbered and name not in frame.columns:
+            columns = [column for _, column in numbered]
+            filled = (_without_blanks(frame[column]) for column in columns)
+            numbers = (c.cast(pl.Float64, strict=False).set(c.is_null(), 0) for c in filled)
+            frame = frame.with_columns(pl.concat_list(numbers).alias(name)).drop(columns)
+    return frame
 
 
 def with_values(name: str, values: np.ndarray, lengths: np.ndarray) -> pl.Series:

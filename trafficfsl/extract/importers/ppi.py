@@ -11,7 +11,13 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.errors import TrafficError
-from trafficfsl.extract.importers.cells import converted, number_lists, with_values, words_in
+from trafficfsl.extract.importers.cells import (
+    converted,
+    number_lists,
+    with_numbered_columns_joined,
+    with_values,
+    words_in,
+)
 from trafficfsl.extract.importers.cleaning import with_number_lists, without_first
 from trafficfsl.extract.importers.meters import with_client_first
 from trafficfsl.extract.importers.source import DataSet, Piece
@@ -84,12 +90,7 @@ def _from_data_set(piece: Piece) -> Piece:
     frame = piece.frame
     if MATRIX in frame.columns:
         frame = frame.with_columns(_matrix_rows(frame[MATRIX], piece)).drop(MATRIX)
-    elif "SIZE_1" in frame.columns:
-        for prefix, name in FLATTENED_MATRIX.items():
-            packets = [column for column in frame.columns if re.fullmatch(rf"{prefix}_\d+", column)]
-            packets.sort(key=lambda column: int(column.rpartition("_")[2]))
-            if packets:
-                frame = frame.with_columns(pl.concat_list(packets).alias(name)).drop(packets)
+    frame = with_numbered_columns_joined(frame, FLATTENED_MATRIX)
     if not {*MATRIX_ROWS} <= {*frame.columns}:
         raise TrafficError(
             f"{piece.rows.source} has neither CESNET's column {MATRIX} nor ipfixprobe's "

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.errors import TrafficError, TrafficWarning
-from trafficfsl.extract.importers.cells import converted, with_values
+from trafficfsl.extract.importers.cells import converted, with_numbered_columns_joined, with_values
 from trafficfsl.extract.importers.cleaning import sums_by_flow, with_number_lists, without_first
 from trafficfsl.extract.importers.source import SECONDS_PER_UNIT, DataSet, Piece
 from trafficfsl.extract.importers.tables import table_pieces
@@ -15,6 +15,7 @@ from trafficfsl.table.checking import lists_in
 from trafficfsl.table.settings import DEFAULT_PACKETS
 
 LEAST_PACKETS = DEFAULT_PACKETS
+NUMBERED_COLUMNS = {"sizes?": "sizes", "directions?": "directions", "gaps?": "gaps"}
 ROUNDING_SECONDS = 0.001  # of each gap
 LONG_GAP_SECONDS = 10
 
@@ -23,6 +24,8 @@ def read(data_set: DataSet) -> Iterator[Piece]:
     tells_directions = False
     has_flows = False
     for piece in table_pieces(data_set, ()):
+        if "sizes" not in piece.frame.columns:
+            piece = piece.holding(with_numbered_columns_joined(piece.frame, NUMBERED_COLUMNS))
         piece.require_columns("sizes")
         piece = with_number_lists(piece)
         sizes = lists_in(piece.frame, "sizes", piece.rows)
