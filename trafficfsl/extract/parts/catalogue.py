@@ -74,8 +74,11 @@ class Catalogue:
         return self._by_file[file][0].piece.sightings[file.place].frames
 
     def like(self, content: Content) -> list[Holding]:
+        near = self._by_content.near(content)
+        if all(piece.content == content for _, piece in near):  # as for nearly every file
+            return near
         found: dict[Likeness, list[Holding]] = collections.defaultdict(list)
-        for holding in self._by_content.near(content):
+        for holding in near:
             found[self.comparer.likeness(content, holding.piece.content)].append(holding)
         certain = found[Likeness.CERTAIN]
         presumed = found[Likeness.PRESUMED]

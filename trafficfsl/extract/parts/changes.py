@@ -58,7 +58,7 @@ Succession = tuple[Holding, Holding]  # a stored piece, and the drafted one that
 def _successions(catalogue: Catalogue, claim: list[StoredCapture]) -> list[Succession] | None:
     """Return what the claim replaces, or None if it adds nothing, or doubles or loses a frame."""
     drafted = [Holding(capture, piece) for capture in claim for piece in capture.pieces]
-    if _has_copies(catalogue, [piece.content for _, piece in drafted]):
+    if len(drafted) > 1 and _has_copies(catalogue, [piece.content for _, piece in drafted]):
         return None
     successions = []
     for new in drafted:
@@ -71,6 +71,8 @@ def _successions(catalogue: Catalogue, claim: list[StoredCapture]) -> list[Succe
                 return None
             if old.piece.content.frames > skipped:
                 successions.append((old, new))
+    if not successions:
+        return []
     replaced = list({old.capture for old, _ in successions})
     piece_count = sum(len(capture.pieces) for capture in replaced)
     is_covered = len({old.piece for old, _ in successions}) == piece_count

@@ -1,7 +1,6 @@
 """What a reading of a capture held, in a form that tells whether another is its beginning."""
 
 import bisect
-from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 Value = TypeVar("Value")
@@ -40,12 +39,16 @@ class ContentIndex(Generic[Value]):
     def remove(self, content: Content, value: Value) -> None:
         self._values[content.marks].remove(value)
 
-    def near(self, content: Content) -> Iterator[Value]:
+    def near(self, content: Content) -> list[Value]:
         marks = content.marks
-        kin = self._by_first_mark.get(marks[:FIRST_MARK_BYTES], []) if marks else []
+        kin = self._by_first_mark.get(marks[:FIRST_MARK_BYTES])
+        if not marks or not kin:
+            return []
+        found = []
         at = bisect.bisect_left(kin, marks)
         for length in range(FIRST_MARK_BYTES, len(marks), MARK_BYTES) if at else ():
-            yield from self._values.get(marks[:length], ())
+            found += self._values.get(marks[:length], ())
         while at < len(kin) and kin[at].startswith(marks):
-            yield from self._values[kin[at]]
+            found += self._values[kin[at]]
             at += 1
+        return found

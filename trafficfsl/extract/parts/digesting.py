@@ -5,7 +5,7 @@ Folders of parts store these digests, so a change here needs a new format versio
 
 import contextlib
 from collections.abc import Sequence
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from trafficfsl.extract.parts.content import Content
 from trafficfsl.extract.reading.chunks import ChunkReader
 from trafficfsl.extract.reading.containers import Frames
 from trafficfsl.extract.reading.sources import Source
-from trafficfsl.extract.wire import read_u8
 from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, unsigned, widen
 
 ALL_FRAMES = 1 << 62
@@ -102,20 +101,26 @@ def digest_frames(
 def _digest_of(data: Bytes, frame: Record) -> int:
     start = widen(frame.at)
     length = widen(frame.captured_bytes)
-    digest = _mixed(_mixed(length, 0), frame.time)
-    if length < WORD_BYTES:
-        return digest
-    for word in range(min(length, DIGESTED_BYTES) // WORD_BYTES):
-        digest = _mixed(digest, _word(data, start + word * WORD_BYTES))
-    return _mixed(digest, _word(data, start + length - WORD_BYTES))
+    total = unsigned(frame.time) * MULTIPLIER + unsigned(length)
+    if length >= DIGESTED_BYTES:  # a loop of fixed length is unrolled
+        for word in range(DIGESTED_BYTES // WORD_BYTES):
+            total += _term(data, start + word * WORD_BYTES, word)
+    else:
+        for word in range(length // WORD_BYTES):
+            total += _term(data, start + word * WORD_BYTES, word)
+    if length >= WORD_BYTES:
+        total += _term(data, start + length - WORD_BYTES, -1)
+    return widen(total)
 
 
 @kernel
-def _word(data: Bytes, at: int) -> int:
+def _term(data: Bytes, at: int, position: int) -> Any:
+    """No term waits for another, unlike the links of a chain of digests."""
     word = unsigned(0)
     for byte in range(WORD_BYTES):  # the compiler makes one load of these
-        word |= unsigned(read_u8(data, at + byte)) << unsigned(8 * byte)
-    return widen(word)
+        word |= unsigned(data[unsigned(at) + unsigned(byte)]) << unsigned(8 * byte)
+    factor = unsigned(_mixed(_mixed(position, 0x100), 0) | 1)  # random, and known when compiling
+    return (word ^ word >> HALF_WORD_BITS) * factor
 
 
 @kernel

@@ -40,6 +40,8 @@ def follow_files(ledger: Ledger, files: Sequence[InputFile], plan: Plan, report:
     """Note where each capture's files are now, and label it by that."""
     relabelled = 0
     for capture, by_piece in files_by_capture(ledger.catalogue, files).items():
+        if _is_settled(capture, by_piece):
+            continue
         moved = [moved_file(capture, piece, found, plan) for piece, found in by_piece.items()]
         if movers := [file for file in moved if file]:
             if len(movers) == len(moved) and len({file.labels for file in movers}) == 1:
@@ -57,6 +59,18 @@ def follow_files(ledger: Ledger, files: Sequence[InputFile], plan: Plan, report:
             _note_sightings(ledger, capture, piece, found)
     if relabelled:
         log.info(f"Captures that have moved, and are labelled anew: {relabelled:,}.")
+
+
+def _is_settled(capture: StoredCapture, by_piece: FilesByPiece) -> bool:
+    """Tell quickly, as for nearly every capture, that there is nothing to note or to change."""
+    for piece, files in by_piece.items():
+        for file in files:
+            sighting = piece.sightings.get(file.place)
+            if not sighting or not file.is_as(sighting) or file.labels != capture.labels:
+                return False
+            if file.labelled_by not in (capture.labels[0], capture.name):
+                return False
+    return True
 
 
 def _speaking(files: Sequence[InputFile]) -> Sequence[InputFile]:
