@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.commands import run
 from trafficfsl.demo import SAMPLE
-from trafficfsl.extract.flows.tracking import SERVICE_PORTS
+from trafficfsl.extract.flows.clients import SERVICE_PORTS
 from trafficfsl.models.methods.registry import METHODS
 
 ROOT = Path(__file__).parents[1]

@@ -13,9 +13,9 @@ from tests.support import framings
 from tests.support.captures import CLIENT6, SERVER6, Connection, ip, pcap, pcapng, udp
 from tests.support.hellos import client_hello, crypto_frame, initial, record
 from trafficfsl.extract.labels import Labelling
-from trafficfsl.extract.layers.decode import TALLY, decode_frames
-from trafficfsl.extract.layers.packet import PACKET
-from trafficfsl.extract.reading.containers import FRAME
+from trafficfsl.extract.layers.decode import Decoder
+from trafficfsl.extract.layers.tallies import TALLY
+from trafficfsl.extract.reading.containers import FRAME, Chunk
 from trafficfsl.extract.reading.sources import Capture, Source
 from trafficfsl.extract.task import Task
 from trafficfsl.table.schema import VIEW_COLUMNS
@@ -94,7 +94,7 @@ def check_bounds_are_checked():
     frames = np.zeros(1, FRAME)
     frames["source"] = 5
     try:
-        decode_frames(np.zeros(1, np.uint8), frames, 1, np.zeros(9, PACKET), np.zeros(9, TALLY)[:1])
+        Decoder(Settings(), np.zeros(9, TALLY)[:1]).decode(Chunk(np.zeros(1, np.uint8), frames))
     except IndexError:
         return
     raise SystemExit("Bounds checking is off. Set NUMBA_BOUNDSCHECK=1.")

@@ -105,12 +105,13 @@ def test_the_active_timeout_splits_and_the_client_stays(extract):
 @pytest.mark.parametrize(
     ("milliseconds", "gaps", "duration"),
     [
-        ([0, 20, 10, 30], [0, 0.02, 0, 0.01], 0.03),  # reordered
-        ([10, 0, 20], [0, 0, 0.01], 0.02),
+        ([0, 20, 10, 30], [0, 0.01, 0.01, 0.01], 0.03),  # reordered
+        ([10, 0, 20], [0, 0.01, 0.01], 0.02),
         ([0, 10, -3_600_000, -3_599_980], [0, 0.01, 0, 0.02], 0.03),  # the clock steps back
         ([0, 10, -3_600_000, 30], [0, 0.01, 0, 0.02], 0.03),  # one wrong time
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*steps back")
 def test_no_time_is_negative_or_invented(extract, milliseconds, gaps, duration):
     (flow,) = extract(
         [udp()] * len(milliseconds), [START + ms * MILLISECOND for ms in milliseconds]

@@ -17,6 +17,7 @@ from tests.support.captures import (
     ip,
     pcap,
     udp,
+    without_link,
 )
 from trafficfsl.extract.plan import plan_extraction
 
@@ -28,12 +29,12 @@ BOTH_VERSIONS = pytest.mark.parametrize(
 @BOTH_VERSIONS
 @pytest.mark.parametrize("name", framings.LINKS)
 def test_a_link_layer_changes_nothing(extract, name, ends):
-    (link_type, wrap), packets = framings.LINKS[name], Connection(ends).whole()
+    link_type, wrap = framings.LINKS[name]
+    packets = Connection(ends).whole()
     (flow,) = extract(pcap(list(map(wrap, packets)), link_type=link_type))
-    assert [flow] == extract(packets) and (flow["client_ip"], flow["sizes"]) == (
-        ends[0],
-        [100, 1000],
-    )
+    assert without_link([flow]) == without_link(extract(packets))
+    assert flow["client_ip"] == ends[0]
+    assert flow["sizes"] == [100, 1000]
 
 
 @BOTH_VERSIONS
@@ -41,7 +42,7 @@ def test_a_link_layer_changes_nothing(extract, name, ends):
 def test_a_tunnel_changes_nothing_unless_the_outer_flow_is_wanted(extract, name, ends):
     packets = Connection(ends).whole()
     wrapped = list(map(framings.TUNNELS[name], packets))
-    assert extract(wrapped) == extract(packets)
+    assert without_link(extract(wrapped)) == without_link(extract(packets))
     (flow,) = extract(wrapped, tunnels="outer")
     assert flow["client_ip"] in ("203.0.113.1", "2001:db8:ffff::1") and flow["packets_up"] == 8
 

@@ -97,3 +97,9 @@ def many_flows(count, start=START, first=0):
         packet[:12] + (0x0A000000 + first + n).to_bytes(4) + packet[16:] for n in range(count)
     ]
     return pcap(packets, spaced(count, start, 1000))
+
+
+def without_link(flows):
+    """Leave out of flows, given as dicts, what only a link layer tells."""
+    link_columns = ("client_mac", "server_mac", "vlan")
+    return [{name: flow[name] for name in flow if name not in link_columns} for flow in flows]

@@ -1,69 +1,85 @@
-"""Turns the meter's rows into labelled Arrow batches of the flow table."""
+"""Turns the meter's rows into Arrow batches of the flow table."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from trafficfsl.extract.flows.rows import LONGEST_ADDRESS, spell_addresses
+from trafficfsl.extract.flows.addresses import LONGEST_ADDRESS, MAC_TEXT_BYTES, spell_addresses
+from trafficfsl.extract.flows.community_id import community_ids
+from trafficfsl.extract.flows.rows import CLIENT, SERVER, TextColumn, empty_text
 from trafficfsl.extract.flows.state import EndReason
-from trafficfsl.extract.hello.assembly import FOUND
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.meter import Rows
 from trafficfsl.extract.reading.sources import Capture
-from trafficfsl.extract.report import Report
 from trafficfsl.kernels import Array
 from trafficfsl.table import columns
 from trafficfsl.table.schema import SCHEMA, VIEW_COLUMNS
 from trafficfsl.table.settings import Settings
 
-HELLO_COLUMNS = ("server_name", "alpn", "ja4")
+
+class Batch(NamedTuple):
+    """Flows that no rule has labelled yet."""
+
+    flows: pa.RecordBatch
+    scalars: Array  # the same rows, as the meter gave them
+
+    def between(self, start: int, end: int) -> "Batch":
+        return Batch(self.flows[start:end], self.scalars[start:end])
 
 
 class BatchBuilder:
     def __init__(self, captures: Sequence[Capture], settings: Settings, labelling: Labelling):
-        self._settings, self._labelling, self._schema = settings, labelling, labelling.schema
+        self._settings = settings
+        self._schema = labelling.schema
         self._end_reasons = columns.strings([reason.name.lower() for reason in EndReason])
         self._by_capture = {"capture": columns.strings([capture.name for capture in captures])}
         for index, name in enumerate(labelling.columns):
-            self._by_capture[name] = columns.strings([c.labels[index] for c in captures])
+            labels = [capture.labels[index] for capture in captures]
+            self._by_capture[name] = columns.strings(labels)
 
-    def build(self, rows: Rows, report: Report) -> pa.RecordBatch:
-        scalars, series = rows.scalars, rows.series._asdict()
-        made = {
-            name: columns.choices(options, scalars["capture"])
-            for name, options in self._by_capture.items()
-        }
-        made["client_ip"], made["server_ip"] = _addresses(scalars, 0), _addresses(scalars, 1)
+    def build(self, rows: Rows) -> Batch:
+        scalars = rows.scalars
+        made = _identifying_columns(rows) | _feature_columns(rows)
+        for name, options in self._by_capture.items():
+            made[name] = columns.choices(options, scalars["capture"])
         made["end_reason"] = columns.choices(self._end_reasons, scalars["end_reason"])
         made["settings"] = columns.repeated_settings(self._settings, len(scalars))
-        greeted = scalars["hello_state"] == FOUND
-        hello_numbers = np.cumsum(greeted) * greeted
-        for name, values in zip(HELLO_COLUMNS, zip(("", "", ""), *rows.hellos)):
-            made[name] = columns.choices(columns.strings(values), hello_numbers)
-        for name, values in zip(VIEW_COLUMNS, rows.views):
-            made[name] = columns.view(name, values)
-        offsets = series.pop("offsets")
-        made |= {name: columns.lists(name, offsets, values) for name, values in series.items()}
-        start_type = SCHEMA.field("start_time").type
-        ticks = scalars["start_time"] // (1000 if start_type.unit == "us" else 1)
-        made["start_time"] = columns.numbers(ticks, start_type)
         for field in SCHEMA:
-            if field.name not in (*made, *scalars.dtype.names):
-                made[field.name] = pa.nulls(len(scalars), field.type)
-            elif field.name not in made:
+            if field.name not in made:
                 made[field.name] = columns.numbers(scalars[field.name], field.type)
-        if self._labelling.rules:
-            made["label"] = self._labelling.rules.apply(scalars, made, report.rule_matches)
-        report.flows += len(scalars)
-        report.evicted += int(np.count_nonzero(scalars["end_reason"] == EndReason.EVICTED.value))
-        return pa.RecordBatch.from_arrays(
-            [made[n] for n in self._schema.names], schema=self._schema
-        )
+        arrays = [made[name] for name in self._schema.names]
+        return Batch(pa.RecordBatch.from_arrays(arrays, schema=self._schema), scalars)
 
 
-def _addresses(scalars: Array, end: int) -> pa.Array:
-    offsets = np.empty(len(scalars) + 1, np.int32)
-    text = np.empty(len(scalars) * LONGEST_ADDRESS, np.uint8)
-    length = spell_addresses(scalars, end, offsets, text)
-    return columns.packed_strings(offsets, text[:length].copy())
+def _identifying_columns(rows: Rows) -> dict[str, pa.Array]:
+    count = len(rows.scalars)
+    texts = {kind.name.lower(): column for kind, column in rows.names.items()}
+    texts["community_id"] = community_ids(rows.scalars)
+    for name, end in (("client", CLIENT), ("server", SERVER)):
+        texts[f"{name}_ip"] = empty_text(count, count * LONGEST_ADDRESS)
+        texts[f"{name}_mac"] = empty_text(count, count * MAC_TEXT_BYTES)
+        spell_addresses(rows.scalars, end, texts[f"{name}_ip"], texts[f"{name}_mac"])
+    made = {name: _strings(column) for name, column in texts.items()}
+    vlans = np.ascontiguousarray(rows.scalars["vlan"])
+    made["vlan"] = pa.Array.from_buffers(pa.int32(), count, [_validity(vlans), pa.py_buffer(vlans)])
+    return made
+
+
+def _feature_columns(rows: Rows) -> dict[str, pa.Array]:
+    made = {name: columns.view(name, values) for name, values in zip(VIEW_COLUMNS, rows.views)}
+    series = rows.series._asdict()
+    offsets = series.pop("offsets")
+    return made | {name: columns.lists(name, offsets, values) for name, values in series.items()}
+
+
+def _strings(column: TextColumn) -> pa.Array:
+    """Empty ones are null. The text is copied, so that the table keeps none of the spare room."""
+    text = column.text[: column.offsets[-1]].copy()
+    return columns.packed_strings(column.offsets, text, _validity(np.diff(column.offsets)))
+
+
+def _validity(values: Array) -> Any:
+    """Return Arrow's bitmap in which zeros are nulls."""
+    return None if values.all() else pa.py_buffer(np.packbits(values != 0, bitorder="little"))

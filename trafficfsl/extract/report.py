@@ -38,6 +38,8 @@ class Report:
             )
         if encrypted := self.frames["encrypted_wifi"]:
             found.append(f"{encrypted:,} Wi-Fi frames are encrypted. Decrypt the capture first.")
+        if encrypted := self.frames["encrypted_macsec"]:
+            found.append(f"{encrypted:,} MACsec frames are encrypted. Capture them in the clear.")
         return found
 
     def tell(self, keep_going: bool) -> None:

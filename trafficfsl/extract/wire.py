@@ -1,41 +1,32 @@
-"""Integers out of bytes, and bytes into buffers. Callers check the bounds."""
+"""Integers out of bytes, and bytes into buffers. Callers check the bounds.
+
+The reads that are one instruction are in `kernels.memory`.
+"""
 
 import numpy as np
 
-from trafficfsl.kernels import Bytes, kernel
+from trafficfsl.kernels import Bytes, kernel, unsigned, widen
+from trafficfsl.kernels.memory import read_u16, read_u16_little, read_u32, read_u32_little
 
 HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+HALF = np.uint64(32)
 
 
 @kernel
 def read_u8(data: Bytes, at: int) -> int:
     # An unsigned index spares Numba's test for one that counts from the end.
-    return int(np.int64(data[np.uint64(at)]))
+    return widen(data[unsigned(at)])
 
 
 @kernel
-def read_u16(data: Bytes, at: int) -> int:
-    return read_u8(data, at) << 8 | read_u8(data, at + 1)
+def read_u24(data: Bytes, at: int) -> int:
+    return read_u8(data, at) << 16 | read_u16(data, at + 1)
 
 
 @kernel
-def read_u32(data: Bytes, at: int) -> int:
-    return read_u16(data, at) << 16 | read_u16(data, at + 2)
-
-
-@kernel
-def read_i64(data: Bytes, at: int) -> int:
-    return read_u32(data, at) << 32 | read_u32(data, at + 4)
-
-
-@kernel
-def read_u16_little(data: Bytes, at: int) -> int:
-    return read_u8(data, at) | read_u8(data, at + 1) << 8
-
-
-@kernel
-def read_u32_little(data: Bytes, at: int) -> int:
-    return read_u16_little(data, at) | read_u16_little(data, at + 2) << 16
+def read_u48(data: Bytes, at: int) -> int:
+    return read_u16(data, at) << 32 | read_u32(data, at + 2)
 
 
 @kernel
@@ -54,16 +45,34 @@ def align4(at: int) -> int:
 
 
 @kernel
+def ahead_of(sequence: int, other: int) -> int:
+    """Subtract 32-bit sequence numbers across their wrap-around (RFC 1982)."""
+    return ((widen(sequence) - widen(other) + (1 << 31)) & 0xFFFFFFFF) - (1 << 31)
+
+
+@kernel
+def mix(total: int, value: int) -> int:
+    """Add a value to a hash, whose high bits are the best. It is the same in every run."""
+    product = (unsigned(total) ^ unsigned(value)) * GOLDEN_RATIO
+    return widen(product ^ product >> HALF)
+
+
+@kernel
+def top_bits(total: int, bits: int) -> int:
+    return widen(unsigned(total) * GOLDEN_RATIO >> unsigned(64 - bits))
+
+
+@kernel
 def copy_bytes(source: Bytes, target: Bytes, at: int) -> int:
     """Copy `source` to `target[at:]`, and return the position after it."""
     for index in range(len(source)):
-        target[np.uint64(at + index)] = source[index]
+        target[unsigned(at + index)] = source[unsigned(index)]
     return at + len(source)
 
 
 @kernel
 def write_byte(byte: int, text: Bytes, at: int) -> int:
-    text[np.uint64(at)] = byte
+    text[unsigned(at)] = byte
     return at + 1
 
 
@@ -72,3 +81,8 @@ def write_hex(value: int, digits: int, text: Bytes, at: int) -> int:
     for digit in range(digits - 1, -1, -1):
         at = write_byte(read_u8(HEX_DIGITS, value >> 4 * digit & 0xF), text, at)
     return at
+
+
+@kernel
+def lower_case(byte: int) -> int:
+    return byte | 0x20 if 0x41 <= byte <= 0x5A else byte

@@ -38,9 +38,11 @@ def _replay(
 ) -> int:
     for row in range(len(protocols)):
         clear_record(scratch[0])
-        summary, time = scratch[0], 0
+        summary = scratch[0]
+        time = 0
         for at in range(series.offsets[row], series.offsets[row + 1]):
-            side, size = 1 if series.sizes[at] < 0 else 0, abs(series.sizes[at])
+            side = 1 if series.sizes[at] < 0 else 0
+            size = abs(series.sizes[at])
             if at > series.offsets[row]:
                 time += round(min(series.gaps[at], MAX_GAP) * NANOSECONDS)
             observe_packet(summary, side, size, 0, time)

@@ -19,12 +19,20 @@ from trafficfsl.features.catalogue import (
     SAMPLED_PAYLOAD_BYTES,
     SIZE_EDGES,
 )
-from trafficfsl.kernels import Bytes, Record, kernel
+from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel
 
-TCP, UDP = 6, 17
-FIN, SYN, RST, PSH, ACK = 0x01, 0x02, 0x04, 0x08, 0x10
+TCP = 6
+UDP = 17
+FIN = 0x01
+SYN = 0x02
+RST = 0x04
+PSH = 0x08
+ACK = 0x10
 CLASSIC_FLAGS = 0x3F  # the two above these belong to congestion control
-TLS_HANDSHAKE, TLS_APPLICATION_DATA, TLS_MAJOR_VERSION = 22, 23, 3
+# The first two bytes of a TLS record: its type, and the major version.
+TLS_HANDSHAKE_START = 0x1603
+TLS_DATA_START = 0x1703
+PERIODIC_SHARE = np.float64(0.1)  # of a gap, by which the next may differ and still be periodic
 SIZE_BIN_COUNT = len(SIZE_EDGES) + 1
 NANOSECONDS = 1e9
 
@@ -62,6 +70,7 @@ SUMMARY = np.dtype(
 
 # count * log2(count), the term of the entropy for a byte value that occurs `count` times.
 ENTROPY_TERMS = np.array([n * math.log2(max(n, 1)) for n in range(SAMPLED_PAYLOAD_BYTES + 1)])
+IS_TEXT = np.array([0x20 <= byte < 0x7F or byte in b"\t\n\r" for byte in range(256)], np.int64)
 
 
 @kernel
@@ -118,7 +127,7 @@ def _observe_gap(summary: Record, side: int, time: int, position: int) -> None:
     else:
         step = abs(np.float32(gap) - summary.last_gap)
         summary.gap_steps += step
-        summary.periodic_gaps += step < 0.1 * summary.last_gap
+        summary.periodic_gaps += step < PERIODIC_SHARE * summary.last_gap
     summary.last_gap = gap
     summary.gap_squares += gap * gap
     summary.gap_min = min(summary.gap_min, gap)
@@ -170,20 +179,22 @@ def _observe_burst(summary: Record, side: int, size: int, starts: bool) -> None:
 
 
 @kernel
-def observe_payload(summary: Record, side: int, payload: Bytes, counts: Bytes) -> None:
-    """Look at a data packet's captured bytes. `counts` is 256 zeros, and is left so."""
-    if len(payload) >= 2 and payload[1] == TLS_MAJOR_VERSION:
-        summary.tls_handshakes += payload[0] == TLS_HANDSHAKE
-        summary.tls_data += payload[0] == TLS_APPLICATION_DATA
-    if summary.data_packets[side] > 0 or len(payload) == 0:
-        return
+def observe_record_type(summary: Record, first_two_bytes: int) -> None:
+    summary.tls_handshakes += first_two_bytes == TLS_HANDSHAKE_START
+    summary.tls_data += first_two_bytes == TLS_DATA_START
+
+
+@outlined_kernel
+def observe_first_payload(summary: Record, side: int, payload: Bytes, counts: Bytes) -> None:
+    """Look at the bytes of a side's first data packet. `counts` is 256 zeros, and is left so."""
     sample = payload[:SAMPLED_PAYLOAD_BYTES]
-    text, terms = 0, 0.0
+    text_bytes = 0
     for byte in sample:
         counts[byte] += 1
-        text += ((byte >= 0x20) & (byte < 0x7F)) | (byte == 9) | (byte == 10) | (byte == 13)
+        text_bytes += IS_TEXT[byte]
+    terms = 0.0
     for byte in sample:
         terms += ENTROPY_TERMS[counts[byte]]
         counts[byte] = 0
     summary.entropy[side] = (ENTROPY_TERMS[len(sample)] - terms) / len(sample)
-    summary.text_share[side] = text / len(sample)
+    summary.text_share[side] = text_bytes / len(sample)

@@ -44,7 +44,8 @@ def _ratio(part: float, whole: float) -> float:
 
 @kernel
 def _deviation(total: float, squares: float, count: int) -> float:
-    mean, mean_square = _ratio(total, count), _ratio(squares, count)
+    mean = _ratio(total, count)
+    mean_square = _ratio(squares, count)
     variance = mean_square - mean * mean
     return math.sqrt(variance) if variance > 1e-12 * mean_square else 0.0  # else only rounding
 
@@ -77,9 +78,12 @@ def _write_temporal_view(summary: Record, client: int, view: Record) -> None:
     span = (last_time - summary.first_data_time[first_side]) / NANOSECONDS
     for position in range(catalogue.FIRST_GAPS):
         view.gap[position] = summary.first_gaps[position]
-    mean, deviation = _ratio(span, gaps), _deviation(span, summary.gap_squares, gaps)
-    view.gap_mean, view.gap_std = mean, deviation
-    view.gap_min, view.gap_max = summary.gap_min, summary.gap_max
+    mean = _ratio(span, gaps)
+    deviation = _deviation(span, summary.gap_squares, gaps)
+    view.gap_mean = mean
+    view.gap_std = deviation
+    view.gap_min = summary.gap_min
+    view.gap_max = summary.gap_max
     for way in range(2):
         side = way ^ client
         spacings = summary.data_packets[side] - 1
@@ -108,17 +112,21 @@ def _write_statistical_view(summary: Record, client: int, view: Record) -> None:
     duration = summary.duration / NANOSECONDS
     for way in range(2):
         side = way ^ client
-        count, total = summary.data_packets[side], summary.data_bytes[side]
+        count = summary.data_packets[side]
+        total = summary.data_bytes[side]
         view.packets[way] = summary.packets[side]
-        view.data_packets[way], view.data_bytes[way] = count, total
+        view.data_packets[way] = count
+        view.data_bytes[way] = total
         view.size_mean[way] = _ratio(total, count)
         view.size_std[way] = _deviation(total, summary.size_squares[side], count)
-        view.size_min[way], view.size_max[way] = summary.size_min[side], summary.size_max[side]
+        view.size_min[way] = summary.size_min[side]
+        view.size_max[way] = summary.size_max[side]
         view.size_step[way] = _ratio(summary.size_steps[side], count - 1)
         view.same_size_share[way] = _ratio(summary.same_sizes[side], count - 1)
         view.max_size_share[way] = _ratio(summary.at_size_max[side], count)
         view.byte_rate[way] = _ratio(total, duration)
-        view.entropy[way], view.text_share[way] = summary.entropy[side], summary.text_share[side]
+        view.entropy[way] = summary.entropy[side]
+        view.text_share[way] = summary.text_share[side]
     count = summary.data_packets[0] + summary.data_packets[1]
     total = summary.data_bytes[0] + summary.data_bytes[1]
     squares = summary.size_squares[0] + summary.size_squares[1]
@@ -136,7 +144,8 @@ def _write_protocol_view(summary: Record, client: int, protocol: int, view: Reco
     data_packets = summary.data_packets[0] + summary.data_packets[1]
     turns = max(summary.bursts[0] + summary.bursts[1] - 1, 0)
     view.first_direction = sign * np.sign(summary.first_sizes[0])
-    view.turns, view.turn_share = turns, _ratio(turns, data_packets - 1)
+    view.turns = turns
+    view.turn_share = _ratio(turns, data_packets - 1)
     for position in range(catalogue.FIRST_RUNS):
         view.run[position] = sign * summary.first_runs[position]
     for position in range(catalogue.FIRST_FLAGS):
@@ -145,10 +154,12 @@ def _write_protocol_view(summary: Record, client: int, protocol: int, view: Reco
         side = way ^ client
         view.run_mean[way] = _ratio(summary.data_packets[side], summary.bursts[side])
         view.run_max[way] = summary.run_max[side]
-        view.fins[way], view.resets[way] = summary.fins[side], summary.resets[side]
+        view.fins[way] = summary.fins[side]
+        view.resets[way] = summary.resets[side]
         view.push_share[way] = _ratio(summary.pushes[side], summary.packets[side])
         view.empty_share[way] = _ratio(summary.empty[side], summary.packets[side])
-    view.is_tcp, view.is_udp = protocol == TCP, protocol == UDP
+    view.is_tcp = protocol == TCP
+    view.is_udp = protocol == UDP
     view.syns = summary.syns
     packets = summary.packets[0] + summary.packets[1]
     view.retransmitted_share = _ratio(summary.retransmitted, packets)

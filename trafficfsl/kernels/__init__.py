@@ -7,7 +7,7 @@ code stands alone. They index, slice and iterate over arrays, and call no method
 
 from trafficfsl.kernels.calling import entry
 from trafficfsl.kernels.casts import unsigned, widen
-from trafficfsl.kernels.marking import kernel
+from trafficfsl.kernels.marking import kernel, outlined_kernel
 from trafficfsl.kernels.types import Array, Bytes, Floats, Int8s, Int32s, Int64s, Record
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Record",
     "entry",
     "kernel",
+    "outlined_kernel",
     "unsigned",
     "widen",
 ]

@@ -12,7 +12,7 @@ import numba
 
 from trafficfsl.kernels import convention
 from trafficfsl.kernels.machine_code import CONVENTION_STATUS, ENTRY_SYMBOL, host_machine
-from trafficfsl.kernels.marking import Kernel, parameter_types
+from trafficfsl.kernels.marking import OUTLINED, Kernel, parameter_types
 from trafficfsl.kernels.stock import register_kernels
 
 # Without Numba's runtime there is no reference counting, and nothing to link against.
@@ -33,7 +33,8 @@ def compile_entry(function: Kernel) -> bytes:
             symbol.name = ENTRY_SYMBOL
         elif not symbol.is_declaration:
             symbol.linkage = "internal"
-            symbol.add_function_attribute("alwaysinline")  # a call passes seven words an array
+            # Most are worth inlining, since a call passes seven words for each array.
+            symbol.add_function_attribute("noinline" if _is_outlined(symbol) else "alwaysinline")
     machine = host_machine()
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     passes.getModulePassManager().run(module, passes)
@@ -50,6 +51,12 @@ def check_convention(symbol: Any, kinds: list[Any]) -> None:
         raise convention.ConventionError(
             f"Numba {numba.__version__} calls functions in a way that trafficfsl does not know."
         )
+
+
+def _is_outlined(symbol: Any) -> bool:
+    paths = ([*callee.__module__.split("."), callee.__name__] for callee in OUTLINED)
+    mangled = ("".join(f"{len(part)}{part}" for part in path) for path in paths)
+    return any(name in symbol.name for name in mangled)
 
 
 def _numba_type(kind: Any) -> Any:

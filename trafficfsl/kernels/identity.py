@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from trafficfsl.kernels.marking import KERNELS, Kernel, parameter_types
+from trafficfsl.kernels.marking import KERNELS, OUTLINED, Kernel, parameter_types
 
 PACKAGE_NAME = __name__.partition(".")[0]
 CODE_GENERATORS = ("compiling.py", "intrinsics.py", "stock.py")
@@ -57,7 +57,7 @@ def _describe_function(function: Any) -> bytes:
     code = function.__code__
     digest = hashlib.sha256(code.co_code)
     constants = code.co_consts[1:] if function.__doc__ else code.co_consts
-    digest.update(repr(code.co_names).encode())
+    digest.update(repr((code.co_names, function in OUTLINED)).encode())
     digest.update(_describe_value((constants, function.__defaults__)))
     for value in _values_named(code.co_names, function.__globals__):
         digest.update(_describe_value(value))

@@ -90,7 +90,8 @@ def _compile_missing() -> None:
 def _compile_elsewhere(functions: list[Kernel]) -> list[bytes]:
     """Use a process of its own: they run side by side, and Numba's memory goes with them."""
     names = [f"{function.__module__}:{function.__name__}" for function in functions]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    # Numba would optimise each kernel again in each of its callers. `compiling` does it once.
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_OPT": "0"}
     command = [sys.executable, "-P", "-m", "trafficfsl.kernels.compiling", *names]
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
     complaint = done.stderr.decode(errors="replace").strip()

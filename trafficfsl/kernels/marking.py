@@ -8,12 +8,19 @@ Function = TypeVar("Function", bound=Kernel)
 
 KERNELS: list[Kernel] = []
 ENTRIES: list[Kernel] = []
+OUTLINED: list[Kernel] = []
 
 
 def kernel(function: Function) -> Function:
     """Mark a function that only other kernels call."""
     KERNELS.append(function)
     return function
+
+
+def outlined_kernel(function: Function) -> Function:
+    """Mark a kernel that is called, not copied into its callers: it is long, or seldom needed."""
+    OUTLINED.append(function)
+    return kernel(function)
 
 
 def parameter_types(function: Kernel) -> list[Any]:

@@ -2,14 +2,16 @@
 
 from trafficfsl.extract.flows import tcp
 from trafficfsl.extract.flows.state import BLOCK_PACKETS, NONE, Tracker
+from trafficfsl.extract.layers.packet import leading
 from trafficfsl.features.summary import (
     NANOSECONDS,
     TCP,
     observe_data,
+    observe_first_payload,
     observe_packet,
-    observe_payload,
+    observe_record_type,
 )
-from trafficfsl.kernels import Bytes, Record, kernel
+from trafficfsl.kernels import Bytes, Record, kernel, widen
 
 REORDER_NANOSECONDS = 10**9  # a packet later than this means that the clock stepped back
 
@@ -18,9 +20,9 @@ REORDER_NANOSECONDS = 10**9  # a packet later than this means that the clock ste
 def gap_before(flow: Record, time: int) -> int:
     """Return the time that has passed since the flow's last packet. It is never negative."""
     if time >= flow.latest_time:
-        return int(time - flow.latest_time)
+        return widen(time - flow.latest_time)
     clock_stepped_back = flow.latest_time - flow.previous_time > REORDER_NANOSECONDS
-    return int(max(time - flow.previous_time, 0)) if clock_stepped_back else 0
+    return widen(max(time - flow.previous_time, 0)) if clock_stepped_back else 0
 
 
 @kernel
@@ -30,22 +32,28 @@ def advance_clock(flow: Record, time: int) -> None:
         flow.lead += flow.start_time - time
         flow.start_time = time
     flow.previous_time = time
-    flow.latest_time = flow.seen_time = max(flow.latest_time, time)
+    flow.latest_time = max(flow.latest_time, time)
+    flow.seen_time = flow.latest_time
 
 
 @kernel
 def count_packet(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None:
-    counters, flow, summary = tracker.counters[0], tracker.flows[slot], tracker.summaries[slot]
-    side, size = packet.side + 0, packet.size + 0
-    is_data = size > 0
+    counters = tracker.counters[0]
+    flow = tracker.flows[slot]
+    summary = tracker.summaries[slot]
+    side = widen(packet.side)
+    size = widen(packet.size)
+    content = tcp.Content.DATA if size > 0 else tcp.Content.NONE
     if packet.protocol == TCP:
-        is_data = tcp.follow(flow, tracker.holes[slot], packet)
-    observe_packet(summary, side, size, packet.tcp_flags + 0, flow.elapsed + flow.lead)
+        content = tcp.follow(flow, tracker.holes[slot], packet)
+    observe_packet(summary, side, size, widen(packet.tcp_flags), flow.elapsed + flow.lead)
+    is_data = content == tcp.Content.DATA
     if is_data:
-        observe_payload(summary, side, payload, counters.byte_counts)
+        observe_record_type(summary, leading(packet.lead, 2))
+        if summary.data_packets[side] == 0 and len(payload) > 0:
+            observe_first_payload(summary, side, payload, counters.byte_counts[:])
         observe_data(summary, side, size, flow.elapsed)
-    elif size > 0:
-        summary.retransmitted += 1
+    summary.retransmitted += content == tcp.Content.RETRANSMISSION
     if (is_data or counters.keeps_all) and flow.series_length < counters.series_packets:
         _extend_series(tracker, flow, packet)
 
@@ -54,20 +62,24 @@ def count_packet(tracker: Tracker, slot: int, packet: Record, payload: Bytes) ->
 def _extend_series(tracker: Tracker, flow: Record, packet: Record) -> None:
     position = flow.series_length % BLOCK_PACKETS
     if position == 0:
-        counters, fresh = tracker.counters[0], tracker.counters[0].free_block
+        counters = tracker.counters[0]
+        fresh = counters.free_block
         if fresh == NONE:
             fresh = counters.fresh_block
             counters.fresh_block += 1
         else:
             counters.free_block = tracker.blocks[fresh].next
         if flow.series_length == 0:
-            flow.first_block, flow.series_time = fresh, flow.elapsed
+            flow.first_block = fresh
+            flow.series_time = flow.elapsed
         else:
             tracker.blocks[flow.last_block].next = fresh
         flow.last_block = fresh
     block = tracker.blocks[flow.last_block]
-    block.sizes[position], block.sides[position] = packet.size, packet.side
-    block.windows[position], block.tcp_flags[position] = packet.window, packet.tcp_flags
+    block.sizes[position] = packet.size
+    block.sides[position] = packet.side
+    block.windows[position] = packet.window
+    block.tcp_flags[position] = packet.tcp_flags
     block.gaps[position] = (flow.elapsed - flow.series_time) / NANOSECONDS
     flow.series_time = flow.elapsed
     flow.series_length += 1

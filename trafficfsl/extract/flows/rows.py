@@ -1,31 +1,45 @@
 """Copies flows out of the tracker, into arrays laid out as Arrow wants them."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
 from trafficfsl.extract.flows import table
+from trafficfsl.extract.flows.naming import mac_of
 from trafficfsl.extract.flows.state import BLOCK_PACKETS, Tracker
-from trafficfsl.extract.layers.packet import VERSION_SHIFT, port_of, protocol_of
-from trafficfsl.extract.wire import write_byte, write_hex
+from trafficfsl.extract.layers.packet import port_of, protocol_of, version_of
+from trafficfsl.extract.names.texts import NAME_COUNT, spell_name
 from trafficfsl.features.summary import NANOSECONDS
 from trafficfsl.features.views import Views, write_views
-from trafficfsl.kernels import Array, Bytes, Floats, Int8s, Int32s, Record, entry, kernel
+from trafficfsl.kernels import Array, Bytes, Floats, Int8s, Int32s, Record, entry, kernel, widen
 from trafficfsl.kernels.memory import prefetch
 
-LONGEST_ADDRESS = 39
-DOT, COLON, ZERO = b".:0"
+CLIENT = 0
+SERVER = 1
 
 ROW = np.dtype(
     [
-        *[(name, "i8") for name in ("start_time", "packets_up", "packets_down")],
-        *[(name, "i8") for name in ("payload_bytes_up", "payload_bytes_down")],
+        ("start_time", "i8"),  # microseconds
         ("duration", "f8"),
+        ("packets_up", "i8"),
+        ("packets_down", "i8"),
+        ("payload_bytes_up", "i8"),
+        ("payload_bytes_down", "i8"),
         ("addresses", "i8", 4),  # the client's two words, then the server's
-        *[(name, "i4") for name in ("client_port", "server_port", "protocol", "version")],
-        *[(name, "i4") for name in ("capture", "end_reason", "hello_state")],
+        ("macs", "i8", 2),
+        ("client_port", "i4"),
+        ("server_port", "i4"),
+        ("protocol", "i4"),
+        ("version", "i4"),
+        ("vlan", "i4"),
+        ("capture", "i4"),
+        ("end_reason", "i4"),
+        ("icmp_kind", "i4"),  # of the first packet
+        ("first_sender", "i4"),  # CLIENT or SERVER
+        ("name_bytes", "i4", NAME_COUNT),
     ]
 )
+RowRecords: TypeAlias = Annotated[Array, ROW]
 
 
 class SeriesColumns(NamedTuple):
@@ -37,102 +51,111 @@ class SeriesColumns(NamedTuple):
     tcp_flags: Bytes
 
 
+class TextColumn(NamedTuple):
+    """Row i has the bytes from offsets[i] to offsets[i + 1]."""
+
+    offsets: Int32s
+    text: Bytes
+
+
+def empty_series(rows: int, packets: int) -> SeriesColumns:
+    return SeriesColumns(
+        offsets=np.zeros(rows + 1, np.int32),
+        sizes=np.empty(packets, np.int32),
+        directions=np.empty(packets, np.int8),
+        gaps=np.empty(packets, np.float32),
+        tcp_windows=np.empty(packets, np.int32),
+        tcp_flags=np.empty(packets, np.uint8),
+    )
+
+
+def empty_text(rows: int, most_bytes: int) -> TextColumn:
+    return TextColumn(np.zeros(rows + 1, np.int32), np.empty(most_bytes, np.uint8))
+
+
 @entry
 def copy_rows(
-    tracker: Tracker,
-    slots: Int32s,
-    rows: Annotated[Array, ROW],
-    views: Views,
-    series: SeriesColumns,
+    tracker: Tracker, slots: Int32s, rows: RowRecords, views: Views, series: SeriesColumns
 ) -> int:
-    series.offsets[0] = 0
     for index, slot in enumerate(slots):
-        prefetch(tracker.summaries[slots[min(index + 4, len(slots) - 1)]])
-        prefetch(tracker.blocks[tracker.flows[slots[min(index + 2, len(slots) - 1)]].first_block])
-        flow, summary, row = tracker.flows[slot], tracker.summaries[slot], rows[index]
-        client, server = flow.client + 0, 1 - flow.client
-        row.capture, row.start_time = flow.capture, flow.start_time
-        row.duration, row.end_reason = summary.duration / NANOSECONDS, flow.end_reason
-        row.packets_up, row.packets_down = summary.packets[client], summary.packets[server]
-        row.payload_bytes_up = summary.payload_bytes[client]
-        row.payload_bytes_down = summary.payload_bytes[server]
-        row.client_port, row.server_port = port_of(flow.key, client), port_of(flow.key, server)
-        row.protocol, row.version = protocol_of(flow.key), flow.key[4] >> VERSION_SHIFT
-        row.hello_state = flow.hello_state
-        for word in range(4):
-            row.addresses[word] = flow.key[word ^ 2 * client]
-        write_views(summary, client, protocol_of(flow.key), views, index)
-        _copy_series(tracker, flow, series, series.offsets[index])
+        far = slots[min(index + 4, len(slots) - 1)]
+        near = slots[min(index + 2, len(slots) - 1)]
+        prefetch(tracker.flows[far])
+        prefetch(tracker.summaries[far])
+        prefetch(tracker.identities[far])
+        prefetch(tracker.blocks[tracker.flows[near].first_block])
+        flow = tracker.flows[slot]
+        summary = tracker.summaries[slot]
+        _copy_counts(flow, summary, rows[index])
+        _copy_identity(flow, tracker.identities[slot], rows[index])
+        write_views(summary, widen(flow.client), protocol_of(flow.key[:]), views, index)
+        _copy_series(tracker, flow, series, widen(series.offsets[index]))
         series.offsets[index + 1] = series.offsets[index] + flow.series_length
     return 0
 
 
 @kernel
+def _copy_counts(flow: Record, summary: Record, row: Record) -> None:
+    client = widen(flow.client)
+    row.start_time = flow.start_time // 1000
+    row.duration = summary.duration / NANOSECONDS
+    row.end_reason = flow.end_reason
+    row.packets_up = summary.packets[client]
+    row.packets_down = summary.packets[1 - client]
+    row.payload_bytes_up = summary.payload_bytes[client]
+    row.payload_bytes_down = summary.payload_bytes[1 - client]
+
+
+@kernel
+def _copy_identity(flow: Record, identity: Record, row: Record) -> None:
+    client = widen(flow.client)
+    server = 1 - client
+    key = flow.key[:]
+    for word in range(4):
+        row.addresses[word] = key[word ^ 2 * client]
+    row.macs[CLIENT] = mac_of(identity, client, client)
+    row.macs[SERVER] = mac_of(identity, server, client)
+    row.client_port = port_of(key, client)
+    row.server_port = port_of(key, server)
+    row.protocol = protocol_of(key)
+    row.version = version_of(key)
+    row.vlan = identity.vlan[client] or identity.vlan[server]
+    row.capture = flow.capture
+    row.icmp_kind = identity.icmp_kind
+    row.first_sender = CLIENT if identity.first_sender == client else SERVER
+    for kind in range(NAME_COUNT):
+        row.name_bytes[kind] = identity.search.names.length[kind]
+
+
+@kernel
 def _copy_series(tracker: Tracker, flow: Record, series: SeriesColumns, start: int) -> None:
     block = tracker.blocks[flow.first_block]
-    for position in range(flow.series_length):
-        inside, at = position % BLOCK_PACKETS, start + position
-        if inside == 0 and position > 0:
+    for first in range(0, flow.series_length, BLOCK_PACKETS):
+        if first > 0:
             block = tracker.blocks[block.next]
-        series.sizes[at], series.gaps[at] = block.sizes[inside], block.gaps[inside]
-        series.directions[at] = 1 if block.sides[inside] == flow.client else -1
-        series.tcp_windows[at] = block.windows[inside]
-        series.tcp_flags[at] = block.tcp_flags[inside]
+        for inside in range(min(BLOCK_PACKETS, flow.series_length - first)):
+            at = start + first + inside
+            series.sizes[at] = block.sizes[inside]
+            series.gaps[at] = block.gaps[inside]
+            series.directions[at] = 1 if block.sides[inside] == flow.client else -1
+            series.tcp_windows[at] = block.windows[inside]
+            series.tcp_flags[at] = block.tcp_flags[inside]
+
+
+@entry
+def copy_names(tracker: Tracker, slots: Int32s, kind: int, column: TextColumn) -> int:
+    texts = tracker.bench[0].texts
+    at = 0
+    for index, slot in enumerate(slots):
+        at = spell_name(texts, tracker.identities[slot].search.names, kind, column.text, at)
+        column.offsets[index + 1] = at
+    return 0
 
 
 @entry
 def free_finished(tracker: Tracker) -> int:
     counters = tracker.counters[0]
     for index in range(counters.finished - 1, -1, -1):
-        table.free(tracker, tracker.finished[index] + 0)
+        table.free(tracker, widen(tracker.finished[index]))
     counters.finished = 0
     return 0
-
-
-@entry
-def spell_addresses(rows: Annotated[Array, ROW], end: int, offsets: Int32s, text: Bytes) -> int:
-    """Write the address of each row's client (end 0) or server (end 1) as text."""
-    at = offsets[0] = 0
-    for index, row in enumerate(rows):
-        high, low = row.addresses[2 * end], row.addresses[2 * end + 1]
-        at = _spell_ipv4(low, text, at) if row.version == 4 else _spell_ipv6(high, low, text, at)
-        offsets[index + 1] = at
-    return at
-
-
-@kernel
-def _spell_ipv4(address: int, text: Bytes, at: int) -> int:
-    for shift in (24, 16, 8, 0):
-        octet = address >> shift & 0xFF
-        if octet >= 100:
-            at = write_byte(ZERO + octet // 100, text, at)
-        if octet >= 10:
-            at = write_byte(ZERO + octet // 10 % 10, text, at)
-        at = write_byte(ZERO + octet % 10, text, at)
-        if shift:
-            at = write_byte(DOT, text, at)
-    return at
-
-
-@kernel
-def _group(high: int, low: int, index: int) -> int:
-    return (high if index < 4 else low) >> 48 - 16 * (index % 4) & 0xFFFF
-
-
-@kernel
-def _spell_ipv6(high: int, low: int, text: Bytes, at: int) -> int:
-    """RFC 5952: the first of the longest runs of two or more zero groups becomes '::'."""
-    skip_from, skip_to, run = 8, 9, 0
-    for index in range(8):
-        run = run + 1 if _group(high, low, index) == 0 else 0
-        if run > skip_to - skip_from:
-            skip_from, skip_to = index + 1 - run, index + 1
-    for index in range(8):
-        if index == skip_from:
-            at = write_byte(COLON, text, write_byte(COLON, text, at))
-        elif not skip_from < index < skip_to:
-            if index > 0 and index != skip_to:
-                at = write_byte(COLON, text, at)
-            group = _group(high, low, index)
-            at = write_hex(group, 1 + (group > 0xF) + (group > 0xFF) + (group > 0xFFF), text, at)
-    return at

@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from trafficfsl.extract.layers.packet import KEY_WORDS, PACKET
+from trafficfsl.extract.names.state import SEARCH, WORKBENCH
 from trafficfsl.features.catalogue import SAMPLED_PAYLOAD_BYTES
 from trafficfsl.features.summary import NANOSECONDS, SUMMARY
 from trafficfsl.kernels import Array, Int32s, Int64s
@@ -16,10 +17,17 @@ MAX_OPEN_FLOWS = 250_000  # at the default series length; fewer, in proportion, 
 BATCH_FLOWS = 8192
 BLOCK_PACKETS = 8
 MAX_HOLES = 8
-BUCKET_BITS, REMEMBERED_BITS, FRAGMENT_BITS = 19, 18, 12
+BUCKET_BITS = 19
+REMEMBERED_BITS = 18
+FRAGMENT_BITS = 12
 NONE = 0  # as a slot or block; so zeroed memory is an empty table
-LIVE, CLOSED = 1, 2  # the slots that head the two circular lists of flows by last activity
-FIRST_SLOT = 3
+UNSEEN = -1  # as the network of a side that has sent nothing
+
+# The slots that head the circular lists of flows by last activity.
+CLOSED = 1
+TENTATIVE = 2  # half-open connections and lone packets, of which floods and scans are made
+ESTABLISHED = 3
+FIRST_SLOT = 4
 
 
 class EndReason(IntEnum):
@@ -32,37 +40,66 @@ class EndReason(IntEnum):
     EVICTED = 6
 
 
-class Evidence(IntEnum):
-    """How a flow's client is known. Stronger evidence replaces weaker."""
+class ClientSign(IntEnum):
+    """How a flow's client is known. A stronger sign replaces a weaker."""
 
     GUESS = 0
-    SYN_ACK = 1
-    SYN = 2
-    CONTINUED = 3
+    HELLO = 1
+    SYN_ACK = 2
+    SYN = 3
+    CONTINUED = 4
 
 
-BUCKET = np.dtype([("slot", "i4")])
+BUCKET = np.dtype([("slot", "u4")])
+# What every packet needs. A field of two values has one for each side.
 FLOW = np.dtype(
     [
         ("key", "i8", KEY_WORDS),
-        *[(name, "i4") for name in ("next_in_bucket", "bucket", "older", "newer")],
-        # The latest time seen, the last packet's time, and the time that expiry goes by.
-        *[(name, "i8") for name in ("latest_time", "previous_time", "seen_time")],
+        ("network", "i4", 2),
+        ("next_in_bucket", "u4"),
+        ("bucket", "u4"),
+        ("older", "u4"),
+        ("newer", "u4"),
+        ("latest_time", "i8"),  # of any packet
+        ("previous_time", "i8"),  # of the last packet
+        ("seen_time", "i8"),  # what expiry goes by
         ("elapsed", "i8"),  # since the first packet, on a clock that never steps back
         ("lead", "i8"),  # how far the earliest packet, if reordered, came before the first
-        *[(name, "i8") for name in ("start_time", "serial", "series_time", "hello_piece")],
-        *[(name, "i4") for name in ("capture", "first_block", "last_block", "series_length")],
-        ("waiting_fragment", "i4"),  # its entry in `fragments`, plus 1
-        ("hello_sequence", "u4"),
+        ("start_time", "i8"),
+        ("serial", "i8"),
+        ("series_time", "i8"),
+        ("capture", "i4"),
+        ("first_block", "u4"),
+        ("last_block", "u4"),
+        ("series_length", "i4"),
+        ("waiting_fragment", "i4"),  # its place in `fragments`, plus 1
         ("first_sequence", "u4", 2),
         ("next_sequence", "u4", 2),
-        *[(name, "u1", 2) for name in ("sent", "sent_syn", "sent_fin", "anchored")],
+        ("sent", "u1", 2),  # a segment that has its place in the stream
+        ("sent_syn", "u1", 2),
+        ("sent_fin", "u1", 2),
+        ("is_anchored", "u1", 2),  # `first_sequence` is known
         ("hole_count", "u1", 2),
-        *[(name, "u1") for name in ("client", "evidence", "end_reason", "hello_state")],
-        *[(name, "u1") for name in ("hello_side", "hello_pieces", "hello_tries")],
-        ("hello_id", "u1", 21),  # the QUIC connection ID that keys the Initials, after its length
-        ("announced", "?"),  # listed in `ready`
-        ("reported", "?"),  # written out ahead of its end
+        ("client", "u1"),
+        ("client_sign", "u1"),
+        ("end_reason", "u1"),
+        ("listed_in", "u1"),  # the head of its list
+        ("search_stage", "u1"),  # a copy, so that few packets need the flow's search
+        ("dns_client", "u1"),  # the side whose DNS name the flow has, plus 1
+        ("is_announced", "?"),  # listed in `ready`
+        ("is_reported", "?"),  # written out ahead of its end
+    ],
+    align=True,
+)
+# What each side's first packet showed, and the search for the flow's names.
+IDENTITY = np.dtype(
+    [
+        ("source_mac", "i8", 2),
+        ("destination_mac", "i8", 2),
+        ("vlan", "u2", 2),
+        ("icmp_kind", "u2"),
+        ("first_sender", "u1"),
+        ("search", SEARCH),
     ],
     align=True,
 )
@@ -75,26 +112,50 @@ BLOCK = np.dtype(
         ("windows", "u2", BLOCK_PACKETS),
         ("tcp_flags", "u1", BLOCK_PACKETS),
         ("sides", "u1", BLOCK_PACKETS),
-        ("next", "i4"),
+        ("next", "u4"),
     ]
 )
 DATAGRAM = np.dtype(
-    [(name, "i8") for name in ("tag", "time", "length", "slot")]
-    + [("first_fragment", PACKET), ("payload", "u1", SAMPLED_PAYLOAD_BYTES)],
+    [
+        ("tag", "i8"),
+        ("time", "i8"),
+        ("length", "i8"),
+        ("slot", "i8"),
+        ("first_fragment", PACKET),
+        ("payload", "u1", SAMPLED_PAYLOAD_BYTES),
+    ],
     align=True,
 )
 COUNTERS = np.dtype(
     [
-        (name, "i8")
-        for name in (
-            *("series_packets", "keeps_all", "idle_timeout", "active_timeout", "max_open"),
-            *("announces", "ready_when_full"),
-            *("open", "serial", "capture", "finished", "ready"),
-            *("fresh_slot", "free_slot", "fresh_block", "free_block"),
-            *("since_sweep", "sweep_earliest", "sweep_latest"),
-        )
+        # Settings.
+        ("series_packets", "i8"),
+        ("keeps_all", "i8"),
+        ("idle_timeout", "i8"),
+        ("active_timeout", "i8"),
+        ("max_open", "i8"),
+        ("announces_closed", "i8"),
+        ("announces_at_length", "i8"),
+        ("hash_seed", "u8", 2 * KEY_WORDS + 1),
+        # Counts of flows.
+        ("open", "i8"),
+        ("listed", "i8", FIRST_SLOT),
+        ("finished", "i8"),
+        ("ready", "i8"),
+        ("serial", "i8"),
+        # The first slot and block that were never used, and the first that are free again.
+        ("fresh_slot", "i8"),
+        ("free_slot", "i8"),
+        ("fresh_block", "i8"),
+        ("free_block", "i8"),
+        # The packets since the last look for idle flows.
+        ("since_sweep", "i8"),
+        ("sweep_earliest", "i8"),
+        ("sweep_latest", "i8"),
+        ("capture", "i8"),
+        ("has_own_buckets", "i8"),  # some key has been in too many networks for one bucket
+        ("byte_counts", "u1", 256),
     ]
-    + [("hash_seed", "u8", 2 * KEY_WORDS + 1), ("byte_counts", "u1", 256)]
 )
 
 
@@ -103,9 +164,11 @@ class Tracker(NamedTuple):
     buckets: Annotated[Array, BUCKET]
     flows: Annotated[Array, FLOW]
     summaries: Annotated[Array, SUMMARY]
+    identities: Annotated[Array, IDENTITY]
     holes: Annotated[Array, HOLES]
     blocks: Annotated[Array, BLOCK]
     fragments: Annotated[Array, DATAGRAM]
+    bench: Annotated[Array, WORKBENCH]
     remembered: Int64s  # the clients of TCP connections that went quiet
     finished: Int32s  # slots that wait to be written out and freed
     ready: Int32s  # slots that a live reader may report before they finish
@@ -114,25 +177,36 @@ class Tracker(NamedTuple):
 def new_tracker(settings: Settings) -> Tracker:
     max_open = MAX_OPEN_FLOWS * DEFAULT_PACKETS // max(settings.packets, DEFAULT_PACKETS)
     slots = FIRST_SLOT + max_open + BATCH_FLOWS + 1
+    blocks_a_flow = -(-settings.packets // BLOCK_PACKETS)
     tracker = Tracker(
         counters=np.zeros(1, COUNTERS),
         buckets=np.zeros(1 << BUCKET_BITS, BUCKET),
         flows=np.zeros(slots, FLOW),
         summaries=np.zeros(slots, SUMMARY),
+        identities=np.zeros(slots, IDENTITY),
         holes=np.empty(slots, HOLES),
-        blocks=np.empty(slots * -(-settings.packets // BLOCK_PACKETS), BLOCK),
+        blocks=np.empty(slots * blocks_a_flow, BLOCK),
         fragments=np.zeros(1 << FRAGMENT_BITS, DATAGRAM),
+        bench=np.zeros(1, WORKBENCH),
         remembered=np.zeros(1 << REMEMBERED_BITS, np.int64),
         finished=np.empty(slots, np.int32),
         ready=np.empty(slots, np.int32),
     )
     counters = tracker.counters
-    counters["series_packets"], counters["keeps_all"] = settings.packets, settings.series == "all"
-    for name in ("idle_timeout", "active_timeout"):
-        counters[name] = round((getattr(settings, name) or 4 * MAX_TIMEOUT) * NANOSECONDS)
+    counters["series_packets"] = settings.packets
+    counters["keeps_all"] = settings.series == "all"
+    counters["idle_timeout"] = _nanoseconds(settings.idle_timeout)
+    counters["active_timeout"] = _nanoseconds(settings.active_timeout)
     counters["max_open"] = max_open
-    counters["fresh_slot"], counters["fresh_block"] = FIRST_SLOT, NONE + 1
+    counters["fresh_slot"] = FIRST_SLOT
+    counters["fresh_block"] = NONE + 1
     counters["hash_seed"] = np.frombuffer(os.urandom(COUNTERS["hash_seed"].itemsize), np.uint64)
-    for head in (LIVE, CLOSED):
-        tracker.flows["older"][head] = tracker.flows["newer"][head] = head
+    for head in (CLOSED, TENTATIVE, ESTABLISHED):
+        tracker.flows["older"][head] = head
+        tracker.flows["newer"][head] = head
     return tracker
+
+
+def _nanoseconds(timeout: float | None) -> int:
+    never = 4 * MAX_TIMEOUT
+    return round((timeout or never) * NANOSECONDS)

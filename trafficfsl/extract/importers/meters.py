@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from trafficfsl.extract.flows.tracking import IS_SERVICE_PORT
+from trafficfsl.extract.flows.clients import IS_SERVICE_PORT
 from trafficfsl.extract.importers.cells import converted
 from trafficfsl.extract.importers.source import Piece
 

@@ -1,138 +1,212 @@
-"""Walks each frame's headers down to its innermost flow, and counts how each frame ended."""
+"""Turns a chunk's frames into packets, and counts how each frame ended."""
 
-from typing import Annotated, TypeAlias
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from trafficfsl.extract.layers import link, tunnels, wifi
-from trafficfsl.extract.layers.internet import decode_ip, decode_ip_payload
+from trafficfsl.extract.buffers import BufferPool
+from trafficfsl.extract.layers import duplicates
+from trafficfsl.extract.layers.numbers import LinkType, by_link_type, steps_by_udp_port
 from trafficfsl.extract.layers.packet import (
     FIRST_PORT_SHIFT,
-    LAST_FRAGMENT,
-    OUTCOME_COUNT,
+    LEAD_BYTES,
+    PACKET,
     PROTOCOL_SHIFT,
+    Fragment,
     Packets,
-    Step,
-    advance,
     port_of,
 )
-from trafficfsl.extract.reading.containers import Frames
-from trafficfsl.kernels import Array, Bytes, Record, entry, kernel
-from trafficfsl.kernels.memory import copy_record
+from trafficfsl.extract.layers.steps import HEADERS, Step, forget_link, network_with
+from trafficfsl.extract.layers.tallies import Tallies, count_frame
+from trafficfsl.extract.layers.walking import walk
+from trafficfsl.extract.layers.wifi import looks_like_wifi
+from trafficfsl.extract.reading.containers import Chunk, Frames
+from trafficfsl.extract.wire import read_u8
+from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, widen
+from trafficfsl.kernels.memory import prefetch, read_i64
+from trafficfsl.table.settings import Settings
 
-MAX_HEADERS = 64
+SPARE_PACKETS = 4096  # for Wi-Fi aggregates, which hold several packets a frame
+LOOK_AHEAD = 12
+CACHE_LINE = np.dtype([("content", "u1", 64)])
 
-# For each input file: the capture that it belongs to, and what became of its frames.
-TALLY = np.dtype([("capture", "i8"), ("link_type", "i8"), ("frames", "i8", OUTCOME_COUNT)])
-Tallies: TypeAlias = Annotated[Array, TALLY]
+DECODER = np.dtype(
+    [
+        ("headers", HEADERS),
+        ("carrier", HEADERS),  # of the tunnel that the walk is in
+        ("steps_by_port", "u1", 1 << 16),
+        ("opens_tunnels", "?"),
+        ("drops_duplicates", "?"),
+    ],
+    align=True,
+)
+
+
+class Decoded(NamedTuple):
+    data: Array
+    packets: Array
+
+
+class Decoder:
+    """Decodes chunks, which must come in time order, and adds to `tallies`."""
+
+    def __init__(self, settings: Settings, tallies: Array) -> None:
+        self._tallies = tallies
+        self._drops_duplicates = settings.duplicates == "drop"
+        self._state = np.zeros(1, DECODER)
+        self._state["steps_by_port"] = steps_by_udp_port(settings)
+        self._state["opens_tunnels"] = settings.tunnels == "inner"
+        self._state["drops_duplicates"] = self._drops_duplicates
+        self._sightings = duplicates.new_sightings()
+        self._habits = np.zeros(1, duplicates.HABITS)
+        self._candidates = np.empty(0, duplicates.CANDIDATE)
+        self._pool = BufferPool()
+
+    def decode(self, chunk: Chunk) -> Decoded:
+        data, frames = chunk
+        room = self._pool.take(len(frames) + SPARE_PACKETS, PACKET)
+        if len(self._candidates) < len(room):
+            self._candidates = np.empty(2 * len(room), duplicates.CANDIDATE)
+        lines = data[: len(data) // CACHE_LINE.itemsize * CACHE_LINE.itemsize].view(CACHE_LINE)
+        count = decode_frames(
+            data, lines, frames, self._state, room, self._candidates, self._tallies
+        )
+        packets = room[:count]
+        if self._drops_duplicates:
+            duplicates.mark_duplicates(
+                packets, self._candidates, self._sightings, self._habits, self._tallies
+            )
+        return Decoded(data, packets)
 
 
 @entry
 def decode_frames(
-    chunk: Bytes, frames: Frames, open_tunnels: int, packets: Packets, tallies: Tallies
+    chunk: Bytes,
+    lines: Annotated[Array, CACHE_LINE],
+    frames: Frames,
+    state: Annotated[Array, DECODER],
+    packets: Packets,
+    candidates: duplicates.Candidates,
+    tallies: Tallies,
 ) -> int:
-    """Fill `packets`, which must be longer than `frames`, and return their number."""
+    """Fill `packets`, which must be longer than `frames`, and return their number.
+
+    `lines` is the chunk again, to fetch it ahead by.
+    """
+    decoder = state[0]
+    headers = decoder.headers
     count = 0
-    for index, frame in enumerate(frames):
-        data, tally = chunk[frame.at : frame.at + frame.captured_bytes], tallies[frame.source]
-        packets[count].at, packets[count].padded_wifi = 0, False
-        step = link.by_link_type(frame.link_type, packets[count])
-        outcome = Step.UNSUPPORTED_LINK_TYPE
+    for index in range(len(frames)):
+        coming = frames[min(index + LOOK_AHEAD, len(frames) - 1)].at // 64
+        if coming + 1 < len(lines):
+            prefetch(lines[coming])
+            prefetch(lines[coming + 1])
+        frame = frames[index]
+        data = chunk[frame.at : frame.at + frame.captured_bytes]
+        tally = tallies[frame.source]
+        step = _start(data, frame, headers)
+        outcome = widen(Step.NOT_IP.value)
         while True:  # once, unless the frame is a Wi-Fi aggregate
-            packet = packets[count]
-            packet.next_subframe = 0
-            step = _decode_packet(data, frame.wire_bytes, step, open_tunnels != 0, packets, count)
+            headers.next_subframe = 0
+            step = widen(walk(data, widen(frame.wire_bytes), step, decoder))
+            # A last fragment goes along too: it tells the size of the whole datagram.
+            ends_datagram = step == Step.LATER_FRAGMENT and headers.fragment == Fragment.LAST
+            if step == Step.USED or ends_datagram:
+                _write_packet(data, headers, frame, tally.capture, packets[count])
+                if decoder.drops_duplicates:
+                    duplicates.describe(data, headers, packets[count], candidates[count])
+                    counts_frame = step == Step.USED and outcome != Step.USED
+                    candidates[count].source = frame.source if counts_frame else -1
+                count += 1
             if outcome != Step.USED:
                 outcome = step
-            # A last fragment goes along too: it tells the size of the whole datagram.
-            ends_datagram = step == Step.LATER_FRAGMENT and packet.fragment == LAST_FRAGMENT
-            if step == Step.USED or ends_datagram:
-                _complete(packet, frame, tally.capture)
-                count += 1
-            if packet.next_subframe == 0 or count + len(frames) - index >= len(packets):
+            if headers.next_subframe == 0 or count + len(frames) - index >= len(packets):
                 break
-            packets[count].at, step = packet.next_subframe, Step.WIFI_SUBFRAME
-        tally.frames[outcome.value] += 1
-        if outcome == Step.UNSUPPORTED_LINK_TYPE:
-            tally.link_type = frame.link_type
+            headers.at = headers.next_subframe
+            step = widen(Step.WIFI_SUBFRAME.value)
+        count_frame(tally, outcome, widen(frame.link_type), headers.ether_type)
     return count
 
 
 @kernel
-def _decode_packet(
-    data: Bytes, wire_bytes: int, step: Step, open_tunnels: bool, packets: Packets, index: int
-) -> Step:
-    packet, in_tunnel = packets[index], False
-    for _ in range(MAX_HEADERS):
-        if step == Step.IP_PAYLOAD:
-            step = decode_ip_payload(data, packet)
-            if step >= OUTCOME_COUNT and step != Step.IP_PAYLOAD:
-                if not open_tunnels:
-                    return Step.USED
-                copy_record(packet, packets[index + 1])
-                in_tunnel = True
-        elif step == Step.IP:
-            step = decode_ip(data, packet, wire_bytes)
-        elif step >= OUTCOME_COUNT:
-            step = _decode_header(data, packet, step)
-        elif in_tunnel and step != Step.USED and step != Step.LATER_FRAGMENT:
-            copy_record(packets[index + 1], packet)  # no flow inside, so it is the tunnel's own
-            return Step.USED
-        else:
-            return step
-    return Step.NESTED_TOO_DEEP
+def _start(data: Bytes, frame: Record, headers: Record) -> int:
+    """Prepare for a walk, and return its first step."""
+    forget_link(headers)
+    headers.at = 0
+    headers.datagram_end = 0
+    headers.interface = frame.interface
+    headers.wifi_sequence = 0
+    headers.is_wifi_retry = False
+    headers.is_wifi_padded = False
+    headers.may_be_decrypted = frame.link_type == LinkType.ETHERNET
+    if frame.link_type == LinkType.ETHERNET:
+        return Step.WIFI.value if looks_like_wifi(data) else Step.ETHERNET.value
+    return by_link_type(widen(frame.link_type))
 
 
 @kernel
-def _decode_header(data: Bytes, packet: Record, step: Step) -> Step:
-    if step == Step.ETHERNET:
-        return link.decode_typed_header(data, packet, 14, 12)
-    if step in (Step.VLAN, Step.CISCO_HDLC):
-        return link.decode_typed_header(data, packet, 4, 2)
-    if step in (Step.LINUX_COOKED, Step.LINUX_COOKED_2):
-        return link.decode_linux_cooked(data, packet, 1 if step == Step.LINUX_COOKED else 2)
-    if step == Step.LLC:
-        return link.decode_llc(data, packet)
-    if step == Step.MPLS:
-        return link.decode_mpls(data, packet)
-    if step == Step.PPPOE:
-        return advance(packet, 6, Step.PPP)
-    if step == Step.PPP:
-        return link.decode_ppp(data, packet)
-    if step == Step.LOOPBACK:
-        return link.decode_loopback(data, packet)
-    if step == Step.NFLOG:
-        return link.decode_nflog(data, packet)
-    if step == Step.PKTAP:
-        return link.decode_pktap(data, packet)
-    if step == Step.PPI:
-        return link.decode_ppi(data, packet)
-    if step == Step.RADIOTAP:
-        return wifi.decode_radiotap(data, packet)
-    if step == Step.WIFI:
-        return wifi.decode_wifi(data, packet)
-    if step == Step.WIFI_SUBFRAME:
-        return wifi.decode_wifi_subframe(data, packet)
-    if step == Step.GRE:
-        return tunnels.decode_gre(data, packet)
-    if step == Step.VXLAN:
-        return tunnels.decode_vxlan(data, packet)
-    if step == Step.GENEVE:
-        return tunnels.decode_geneve(data, packet)
-    return tunnels.decode_gtp(data, packet)
-
-
-@kernel
-def _complete(packet: Record, frame: Record, capture: int) -> None:
-    """Locate the payload in the chunk, and order the key so that both directions share it."""
-    packet.time, packet.capture = frame.time, capture
-    payload_at = min(packet.at, frame.captured_bytes)
-    packet.captured = max(min(packet.size, frame.captured_bytes - payload_at), 0)
+def _write_packet(
+    data: Bytes, headers: Record, frame: Record, capture: int, packet: Record
+) -> None:
+    if headers.fragment == Fragment.LAST:
+        headers.size = 0
+        headers.transport_at = headers.at
+    payload_at = min(headers.at, len(data))
+    captured = min(headers.size, len(data) - payload_at)
+    _write_key(headers.key, packet)
+    packet.time = frame.time
+    packet.lead = _read_lead(data, payload_at, captured)
+    packet.source_mac = headers.source_mac
+    packet.destination_mac = headers.destination_mac
     packet.at = frame.at + payload_at
-    key = packet.key
-    source_port, destination_port = port_of(key, 0), port_of(key, 1)
-    packet.side = (key[0], key[1], source_port) > (key[2], key[3], destination_port)
-    if packet.side:
-        key[0], key[1], key[2], key[3] = key[2], key[3], key[0], key[1]
-        ports = destination_port << FIRST_PORT_SHIFT | source_port
-        key[4] = key[4] >> PROTOCOL_SHIFT << PROTOCOL_SHIFT | ports
+    packet.captured = captured
+    packet.size = headers.size
+    packet.capture = capture
+    packet.network = _network_of(headers)
+    packet.sequence = headers.sequence
+    packet.acknowledged = headers.acknowledged
+    packet.fragment_id = headers.fragment_id
+    packet.fragment_end = headers.fragment_end
+    packet.datagram_header_bytes = headers.datagram_header_bytes
+    packet.window = headers.window
+    packet.vlan = headers.vlan
+    packet.icmp_kind = headers.icmp_kind
+    packet.tcp_flags = headers.tcp_flags
+    packet.protocol = headers.protocol
+    packet.fragment = headers.fragment
+    packet.is_duplicate = False
+    packet.is_out_of_order = False
+
+
+@kernel
+def _network_of(headers: Record) -> int:
+    """Hosts that have no address yet all send from 0.0.0.0 or ::, so each MAC counts as one."""
+    has_address = headers.key[0] | headers.key[1] != 0
+    if has_address or headers.source_mac == 0:
+        return widen(headers.network)
+    return network_with(headers.network, headers.source_mac)
+
+
+@kernel
+def _read_lead(data: Bytes, at: int, captured: int) -> int:
+    if captured >= LEAD_BYTES:
+        return read_i64(data, at)
+    lead = 0
+    for index in range(captured):
+        lead |= read_u8(data, at + index) << 8 * (LEAD_BYTES - 1 - index)
+    return lead
+
+
+@kernel
+def _write_key(key: Array, packet: Record) -> None:
+    """Put the lower endpoint first."""
+    source_port = port_of(key, 0)
+    destination_port = port_of(key, 1)
+    is_reversed = (key[0], key[1], source_port) > (key[2], key[3], destination_port)
+    first = 2 if is_reversed else 0
+    for word in range(4):
+        packet.key[word] = key[word ^ first]
+    reversed_ports = destination_port << FIRST_PORT_SHIFT | source_port
+    reversed_word = key[4] >> PROTOCOL_SHIFT << PROTOCOL_SHIFT | reversed_ports
+    packet.key[4] = reversed_word if is_reversed else key[4]
+    packet.side = is_reversed

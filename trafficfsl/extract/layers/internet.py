@@ -3,176 +3,221 @@
 Sizes are the stated ones, not the captured ones: padding and a snap length must not change them.
 """
 
+from trafficfsl.extract.layers.numbers import STEP_BY_PROTOCOL, EtherType, Protocol
 from trafficfsl.extract.layers.packet import (
-    FIRST_FRAGMENT,
     FIRST_PORT_SHIFT,
-    LAST_FRAGMENT,
-    MIDDLE_FRAGMENT,
     PROTOCOL_SHIFT,
     VERSION_SHIFT,
-    WHOLE,
-    Step,
-    advance,
+    Fragment,
+    version_of,
 )
-from trafficfsl.extract.wire import read_i64, read_u8, read_u16, read_u32
-from trafficfsl.features.summary import TCP, UDP
-from trafficfsl.kernels import Bytes, Record, kernel
+from trafficfsl.extract.layers.steps import Step, advance, look_up
+from trafficfsl.extract.wire import read_u8
+from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel
+from trafficfsl.kernels.memory import read_i64, read_u16, read_u32
 
-ICMP, IPV4_IN_IP, IPV6_IN_IP, GRE, ESP, ICMPV6, ETHERIP, SCTP = 1, 4, 41, 47, 50, 58, 97, 132
-MPLS_IN_IP, ETHERNET_IN_IP = 137, 143
-HOP_BY_HOP, ROUTING, FRAGMENT, AUTHENTICATION, NO_NEXT_HEADER, DESTINATION = 0, 43, 44, 51, 59, 60
-IPV4_HEADER_BYTES, IPV6_HEADER_BYTES, TCP_HEADER_BYTES, UDP_HEADER_BYTES = 20, 40, 20, 8
+IPV4_HEADER_BYTES = 20
+IPV4_MORE_FRAGMENTS = 0x2000
+IPV4_OFFSET_MASK = 0x1FFF
+IPV6_HEADER_BYTES = 40
+IPV6_EXTENSIONS = (
+    Protocol.HOP_BY_HOP.value,
+    Protocol.ROUTING.value,
+    Protocol.FRAGMENT.value,
+    Protocol.DESTINATION.value,
+)
+IP_ETHER_TYPES = (EtherType.IPV4.value, EtherType.IPV6.value)
+TCP_HEADER_BYTES = 20
 TCP_THROUGH_FLAGS = 14
+UDP_HEADER_BYTES = 8
+SCTP_HEADER_BYTES = 12
+ICMP_HEADER_BYTES = 8
+ESP_HEADER_BYTES = 8
+ETHERIP_HEADER_BYTES = 2
 MAX_PAYLOAD_BYTES = 1 << 30
-VXLAN_PORTS, GENEVE_PORT, GTP_PORT, GRE_PORT, MPLS_PORT = (4789, 4790, 8472), 6081, 2152, 4754, 6635
+WELL_KNOWN_PORTS = 1024
 
 
 @kernel
-def decode_ip(data: Bytes, packet: Record, wire_bytes: int) -> Step:
-    if packet.at + IPV4_HEADER_BYTES > len(data):
+def decode_ip(data: Bytes, headers: Record, wire_bytes: int) -> Step:
+    start = headers.at
+    if start + IPV4_HEADER_BYTES > len(data):
         return Step.HEADER_CUT_SHORT
-    version = read_u8(data, packet.at) >> 4
-    packet.key[4], packet.fragment = version << VERSION_SHIFT, WHOLE
+    version = read_u8(data, start) >> 4
+    headers.key[4] = version << VERSION_SHIFT
+    headers.fragment = Fragment.WHOLE
     if version == 4:
-        return _decode_ipv4(data, packet, wire_bytes)
-    return _decode_ipv6(data, packet, wire_bytes) if version == 6 else Step.MALFORMED
-
-
-@kernel
-def _decode_ipv4(data: Bytes, packet: Record, wire_bytes: int) -> Step:
-    """RFC 791."""
-    at = packet.at
-    header_bytes = (read_u8(data, at) & 0xF) * 4
-    length = read_u16(data, at + 2) or wire_bytes - at  # segmentation offload leaves it 0
-    if header_bytes < IPV4_HEADER_BYTES or length < header_bytes:
+        step = _decode_ipv4(data, headers, wire_bytes)
+    elif version == 6:
+        step = _decode_ipv6(data, headers, wire_bytes)
+    else:
         return Step.MALFORMED
-    packet.key[0], packet.key[1] = 0, read_u32(data, at + 12)
-    packet.key[2], packet.key[3] = 0, read_u32(data, at + 16)
-    packet.protocol, packet.stated_end = read_u8(data, at + 9), at + length
-    packet.at += header_bytes
-    fragment = read_u16(data, at + 6)
-    name = read_u8(data, at + 9) << 16 | read_u16(data, at + 4)
-    return _note_fragment(packet, name, (fragment & 0x1FFF) * 8, fragment & 0x2000 != 0)
-
-
-@kernel
-def _decode_ipv6(data: Bytes, packet: Record, wire_bytes: int) -> Step:
-    """RFC 8200."""
-    at = packet.at
-    if at + IPV6_HEADER_BYTES > len(data):
-        return Step.HEADER_CUT_SHORT
-    for word in range(4):
-        packet.key[word] = read_i64(data, at + 8 + 8 * word)
-    length, packet.protocol = read_u16(data, at + 4), read_u8(data, at + 6)
-    packet.stated_end = at + IPV6_HEADER_BYTES + length
-    if length == 0 and packet.protocol != NO_NEXT_HEADER:  # a jumbogram, or offload
-        packet.stated_end = wire_bytes
-    return advance(packet, IPV6_HEADER_BYTES, Step.IP_PAYLOAD)
-
-
-@kernel
-def _note_fragment(packet: Record, name: int, offset: int, more: bool) -> Step:
-    if offset == 0 and not more:
-        return Step.IP_PAYLOAD
-    packet.fragment_id = name
-    packet.fragment_end = offset + min(packet.stated_end - packet.at, MAX_PAYLOAD_BYTES)
-    if offset == 0:
-        packet.fragment = FIRST_FRAGMENT
-        return Step.IP_PAYLOAD
-    packet.fragment = MIDDLE_FRAGMENT if more else LAST_FRAGMENT
-    return Step.LATER_FRAGMENT
-
-
-@kernel
-def decode_ip_payload(data: Bytes, packet: Record) -> Step:
-    """Read what follows an IP header. Unless it is an extension, the packet now has a flow."""
-    protocol = packet.protocol
-    if protocol == TCP:
-        return _decode_tcp(data, packet)
-    packet.tcp_flags = packet.window = 0
-    if protocol == UDP:
-        return _decode_udp(data, packet)
-    is_ipv6 = packet.key[4] >> VERSION_SHIFT == 6
-    if protocol == AUTHENTICATION or (
-        is_ipv6 and protocol in (HOP_BY_HOP, ROUTING, FRAGMENT, DESTINATION)
-    ):
-        return _decode_extension(data, packet)
-    if protocol == SCTP:
-        if packet.at + 4 > len(data):
-            return Step.HEADER_CUT_SHORT
-        return _take_payload(packet, read_u32(data, packet.at), 12, Step.USED)
-    if protocol in (ICMP, ICMPV6, ESP):
-        return _take_payload(packet, 0, 8, Step.USED)
-    if protocol in (IPV4_IN_IP, IPV6_IN_IP):
-        return _take_payload(packet, 0, 0, Step.IP)
-    if protocol in (ETHERIP, ETHERNET_IN_IP):
-        return _take_payload(packet, 0, 2 if protocol == ETHERIP else 0, Step.ETHERNET)
-    step = Step.GRE if protocol == GRE else Step.MPLS if protocol == MPLS_IN_IP else Step.USED
-    return _take_payload(packet, 0, 0, step)
-
-
-@kernel
-def _take_payload(packet: Record, ports: int, header_bytes: int, step: Step) -> Step:
-    packet.key[4] |= packet.protocol << PROTOCOL_SHIFT | ports
-    packet.at += header_bytes
-    packet.size = min(max(packet.stated_end - packet.at, 0), MAX_PAYLOAD_BYTES)
-    packet.datagram_header_bytes = packet.fragment_end - (packet.stated_end - packet.at)
+    # Anything may use a tunnel's UDP port, and an eighth of random bytes start like IP.
+    is_misfit = headers.datagram_end != 0 and headers.datagram_end != headers.stated_end
+    if is_misfit and read_u16(data, start - 2) not in IP_ETHER_TYPES:
+        return Step.NOT_IP
     return step
 
 
 @kernel
-def _decode_extension(data: Bytes, packet: Record) -> Step:
-    at, kind = packet.at, packet.protocol
+def _decode_ipv4(data: Bytes, headers: Record, wire_bytes: int) -> Step:
+    """RFC 791."""
+    at = headers.at
+    header_bytes = (read_u8(data, at) & 0xF) * 4
+    length = read_u16(data, at + 2) or wire_bytes - at  # segmentation offload leaves it 0
+    if header_bytes < IPV4_HEADER_BYTES or length < header_bytes:
+        return Step.MALFORMED
+    headers.key[0] = 0
+    headers.key[1] = read_u32(data, at + 12)
+    headers.key[2] = 0
+    headers.key[3] = read_u32(data, at + 16)
+    headers.ip_id = read_u16(data, at + 4)
+    headers.hop_limit = read_u8(data, at + 8)
+    headers.protocol = read_u8(data, at + 9)
+    headers.stated_end = at + length
+    headers.at += header_bytes
+    fragment = read_u16(data, at + 6)
+    offset = (fragment & IPV4_OFFSET_MASK) * 8
+    name = headers.protocol << 16 | headers.ip_id
+    return _note_fragment(headers, name, offset, fragment & IPV4_MORE_FRAGMENTS != 0)
+
+
+@kernel
+def _decode_ipv6(data: Bytes, headers: Record, wire_bytes: int) -> Step:
+    """RFC 8200."""
+    at = headers.at
+    if at + IPV6_HEADER_BYTES > len(data):
+        return Step.HEADER_CUT_SHORT
+    for word in range(4):
+        headers.key[word] = read_i64(data, at + 8 + 8 * word)
+    length = read_u16(data, at + 4)
+    headers.protocol = read_u8(data, at + 6)
+    headers.hop_limit = read_u8(data, at + 7)
+    headers.ip_id = 0
+    headers.stated_end = at + IPV6_HEADER_BYTES + length
+    if length == 0 and headers.protocol != Protocol.NO_NEXT_HEADER:  # a jumbogram, or offload
+        headers.stated_end = wire_bytes
+    return advance(headers, IPV6_HEADER_BYTES, Step.IP_PAYLOAD)
+
+
+@kernel
+def _note_fragment(headers: Record, name: int, offset: int, has_more: bool) -> Step:
+    if offset == 0 and not has_more:
+        return Step.IP_PAYLOAD
+    headers.fragment_id = name
+    headers.fragment_end = offset + min(headers.stated_end - headers.at, MAX_PAYLOAD_BYTES)
+    if offset == 0:
+        headers.fragment = Fragment.FIRST
+        return Step.IP_PAYLOAD
+    headers.fragment = Fragment.MIDDLE if has_more else Fragment.LAST
+    return Step.LATER_FRAGMENT
+
+
+@kernel
+def decode_ip_payload(data: Bytes, headers: Record, steps_by_port: Bytes) -> Step:
+    """Read what follows an IP header. Unless it is an extension, the packet now has a flow."""
+    headers.transport_at = headers.at
+    if headers.protocol == Protocol.TCP:
+        return _decode_tcp(data, headers)
+    headers.tcp_flags = 0
+    headers.window = 0
+    if headers.protocol == Protocol.UDP:
+        return _decode_udp(data, headers, steps_by_port)
+    return _decode_other_protocol(data, headers)
+
+
+@outlined_kernel
+def _decode_other_protocol(data: Bytes, headers: Record) -> Step:
+    at = headers.at
+    protocol = headers.protocol
+    is_extension = version_of(headers.key) == 6 and protocol in IPV6_EXTENSIONS
+    if is_extension or protocol == Protocol.AUTHENTICATION:
+        return _decode_extension(data, headers)
+    ports = 0
+    header_bytes = 0
+    if protocol in (Protocol.SCTP.value, Protocol.UDP_LITE.value, Protocol.DCCP.value):
+        if at + 4 > len(data):
+            return Step.HEADER_CUT_SHORT
+        ports = read_u32(data, at)
+        header_bytes = SCTP_HEADER_BYTES if protocol == Protocol.SCTP else UDP_HEADER_BYTES
+        if protocol == Protocol.DCCP and at + 5 <= len(data):
+            header_bytes = 4 * read_u8(data, at + 4)
+    elif protocol in (Protocol.ICMP.value, Protocol.ICMPV6.value):
+        headers.icmp_kind = read_u16(data, at) if at + 2 <= len(data) else 0
+        header_bytes = ICMP_HEADER_BYTES
+    elif protocol == Protocol.ESP:
+        header_bytes = ESP_HEADER_BYTES
+    elif protocol == Protocol.ETHERIP:
+        header_bytes = ETHERIP_HEADER_BYTES
+    _take_payload(headers, ports, header_bytes)
+    step: Step = look_up(STEP_BY_PROTOCOL, protocol)
+    return step
+
+
+@kernel
+def _take_payload(headers: Record, ports: int, header_bytes: int) -> None:
+    headers.key[4] |= headers.protocol << PROTOCOL_SHIFT | ports
+    headers.at += header_bytes
+    headers.size = min(max(headers.stated_end - headers.at, 0), MAX_PAYLOAD_BYTES)
+    headers.datagram_header_bytes = headers.fragment_end - (headers.stated_end - headers.at)
+
+
+@kernel
+def _decode_extension(data: Bytes, headers: Record) -> Step:
+    at = headers.at
+    kind = headers.protocol
     if at + 8 > len(data):
         return Step.HEADER_CUT_SHORT
-    packet.protocol, units = read_u8(data, at), read_u8(data, at + 1)
-    packet.at += 8 if kind == FRAGMENT else 8 + units * (4 if kind == AUTHENTICATION else 8)
-    if packet.at > packet.stated_end:
+    headers.protocol = read_u8(data, at)
+    unit_bytes = 4 if kind == Protocol.AUTHENTICATION else 8
+    headers.at += 8 if kind == Protocol.FRAGMENT else 8 + read_u8(data, at + 1) * unit_bytes
+    if headers.at > headers.stated_end:
         return Step.MALFORMED
-    if kind != FRAGMENT:
+    if kind != Protocol.FRAGMENT:
         return Step.IP_PAYLOAD
     fragment = read_u16(data, at + 2)
-    return _note_fragment(packet, read_u32(data, at + 4), fragment & ~7, fragment & 1 != 0)
+    return _note_fragment(headers, read_u32(data, at + 4), fragment & ~7, fragment & 1 != 0)
 
 
 @kernel
-def _decode_tcp(data: Bytes, packet: Record) -> Step:
+def _decode_tcp(data: Bytes, headers: Record) -> Step:
     """RFC 9293."""
-    at = packet.at
-    if at + TCP_THROUGH_FLAGS > min(len(data), packet.stated_end):
+    at = headers.at
+    if at + TCP_THROUGH_FLAGS > min(len(data), headers.stated_end):
         return Step.HEADER_CUT_SHORT
     header_bytes = (read_u8(data, at + 12) >> 4) * 4
-    overruns = at + header_bytes > packet.stated_end and packet.fragment == WHOLE
+    overruns = at + header_bytes > headers.stated_end and headers.fragment == Fragment.WHOLE
     if header_bytes < TCP_HEADER_BYTES or overruns:
         return Step.MALFORMED
-    packet.sequence, packet.acknowledged = read_u32(data, at + 4), read_u32(data, at + 8)
-    packet.tcp_flags = read_u8(data, at + 13)
-    packet.window = read_u16(data, at + 14) if at + 16 <= len(data) else 0
-    return _take_payload(packet, read_u32(data, at), header_bytes, Step.USED)
+    headers.sequence = read_u32(data, at + 4)
+    headers.acknowledged = read_u32(data, at + 8)
+    headers.tcp_flags = read_u8(data, at + 13)
+    headers.window = read_u16(data, at + 14) if at + 16 <= len(data) else 0
+    _take_payload(headers, read_u32(data, at), header_bytes)
+    return Step.USED
 
 
 @kernel
-def _decode_udp(data: Bytes, packet: Record) -> Step:
+def _decode_udp(data: Bytes, headers: Record, steps_by_port: Bytes) -> Step:
     """RFC 768."""
-    at = packet.at
-    if at + UDP_HEADER_BYTES > min(len(data), packet.stated_end):
+    at = headers.at
+    if at + UDP_HEADER_BYTES > min(len(data), headers.stated_end):
         return Step.HEADER_CUT_SHORT
-    ports, length = read_u32(data, at), read_u16(data, at + 4)
+    ports = read_u32(data, at)
+    length = read_u16(data, at + 4)
     if length >= UDP_HEADER_BYTES:  # a jumbogram has 0
         # This length covers every fragment, so there is no need to wait for the last.
-        packet.stated_end, packet.fragment = at + length, WHOLE
-    step = _tunnel_on(ports & 0xFFFF)
-    if step == Step.USED:
-        step = _tunnel_on(ports >> FIRST_PORT_SHIFT)
-    return _take_payload(packet, ports, UDP_HEADER_BYTES, step)
+        headers.stated_end = at + length
+        headers.fragment = Fragment.WHOLE
+    _take_payload(headers, ports, UDP_HEADER_BYTES)
+    source_port = ports >> FIRST_PORT_SHIFT
+    destination_port = ports & 0xFFFF
+    step = _tunnel_on(destination_port, source_port, steps_by_port)
+    return _tunnel_on(source_port, destination_port, steps_by_port) if step == Step.USED else step
 
 
 @kernel
-def _tunnel_on(port: int) -> Step:
-    if port in VXLAN_PORTS:
-        return Step.VXLAN
-    if port == GENEVE_PORT:
-        return Step.GENEVE
-    if port == GTP_PORT:
-        return Step.GTP
-    return Step.GRE if port == GRE_PORT else Step.MPLS if port == MPLS_PORT else Step.USED
+def _tunnel_on(port: int, other_port: int, steps_by_port: Bytes) -> Step:
+    step: Step = look_up(steps_by_port, port)
+    # MPLS has no header to check, and its other port is an ephemeral one (RFC 7510).
+    return Step.USED if step == Step.MPLS and other_port < WELL_KNOWN_PORTS else step

@@ -1,174 +1,174 @@
 """Wired link layers, and the headers that capture interfaces put before them.
 
-Each decoder reads the header at `packet.at` in the frame `data`, moves past it, and returns the
-next step. Link types are those of tcpdump's registry.
+Each decoder reads the header at `headers.at` in the frame `data`, moves past it, and returns the
+next step.
 """
 
-from trafficfsl.extract.layers.packet import Step, advance
-from trafficfsl.extract.wire import (
-    align4,
-    read_u8,
-    read_u16,
-    read_u16_in,
-    read_u16_little,
-    read_u32,
-    read_u32_little,
-)
+from trafficfsl.extract.layers.numbers import MAX_802_3_LENGTH, by_ether_type, by_link_type
+from trafficfsl.extract.layers.steps import Step, advance, join_network
+from trafficfsl.extract.wire import align4, mix, read_u8, read_u16_in, read_u24, read_u48
 from trafficfsl.kernels import Bytes, Record, kernel
+from trafficfsl.kernels.memory import read_u16, read_u16_little, read_u32, read_u32_little
 
-MAX_802_3_LENGTH = 1500
+ETHERNET_HEADER_BYTES = 14
+MAC_BYTES = 6
+VLAN_ID_MASK = 0x0FFF
 SNAP_HEADER = 0xAAAA03
+IP_OVER_LLC_HEADER = 0x060603
+ETHER_TYPE_ORGANISATIONS = (0x000000, 0x0000F8)
+BRIDGING_ORGANISATION = 0x0080C2
+BRIDGED_ETHERNET_KINDS = (1, 7)
+PPP_ADDRESS_AND_CONTROL = 0xFF03
+PPP_IP_PROTOCOLS = (0x21, 0x57)
+PPP_MPLS_PROTOCOLS = (0x0281, 0x0283)
+CISCO_HDLC_STARTS = (0x0F00, 0x8F00)
 NFLOG_PAYLOAD = 9
 ARPHRD_RADIOTAP = 803
 INTERNET_FAMILIES = (2, 10, 23, 24, 28, 30)  # IPv4, then IPv6 as each system numbers it
 
 
 @kernel
-def by_link_type(link_type: int, packet: Record) -> Step:
-    if link_type == 1:
-        return Step.ETHERNET
-    if link_type in (12, 14, 101, 228, 229):
-        return Step.IP
-    if link_type in (0, 108):
-        return Step.LOOPBACK
-    if link_type == 113:
-        return Step.LINUX_COOKED
-    if link_type == 276:
-        return Step.LINUX_COOKED_2
-    if link_type in (9, 50):
-        return Step.PPP
-    if link_type == 166:  # pppd puts the direction in place of the address byte
-        return advance(packet, 2, Step.PPP)
-    if link_type in (204, 205):  # PPP or Cisco HDLC after a direction byte
-        return advance(packet, 1, Step.PPP)
-    if link_type == 51:
-        return Step.PPPOE
-    if link_type in (104, 112):
-        return Step.CISCO_HDLC
-    if link_type in (11, 100, 106):  # ATM
-        return Step.LLC
-    if link_type == 219:
-        return Step.MPLS
-    if link_type == 239:
-        return Step.NFLOG
-    if link_type in (149, 258):
-        return Step.PKTAP
-    if link_type == 105:
-        return Step.WIFI
-    if link_type == 127:
-        return Step.RADIOTAP
-    if link_type == 192:
-        return Step.PPI
-    return Step.UNSUPPORTED_LINK_TYPE
-
-
-@kernel
-def by_ether_type(ether_type: int) -> Step:
-    if ether_type in (0x0800, 0x86DD):
-        return Step.IP
-    if ether_type in (0x8100, 0x88A8, 0x9100, 0x9200, 0x9300):
-        return Step.VLAN
-    if ether_type in (0x8847, 0x8848):
-        return Step.MPLS
-    if ether_type == 0x8864:
-        return Step.PPPOE
-    if ether_type == 0x880B:
-        return Step.PPP
-    if ether_type == 0x6558:
-        return Step.ETHERNET
-    if ether_type <= MAX_802_3_LENGTH or ether_type == 0x8870:
-        return Step.LLC
-    return Step.NOT_IP
-
-
-@kernel
-def decode_typed_header(data: Bytes, packet: Record, header_bytes: int, type_at: int) -> Step:
-    """Read a header of fixed length with an EtherType in it: Ethernet, a VLAN tag and the like."""
-    if packet.at + header_bytes > len(data):
+def decode_typed_header(data: Bytes, headers: Record, header_bytes: int) -> Step:
+    """Read a header of fixed length that ends in an EtherType."""
+    if headers.at + header_bytes > len(data):
         return Step.HEADER_CUT_SHORT
-    return advance(packet, header_bytes, by_ether_type(read_u16(data, packet.at + type_at)))
+    headers.at += header_bytes
+    return by_ether_type(read_u16(data, headers.at - 2), headers)
 
 
 @kernel
-def decode_linux_cooked(data: Bytes, packet: Record, version: int) -> Step:
-    header_bytes, hardware_at, type_at = (16, 2, 14) if version == 1 else (20, 8, 0)
-    hardware_at += packet.at
-    step = decode_typed_header(data, packet, header_bytes, type_at)
-    if step != Step.HEADER_CUT_SHORT and read_u16(data, hardware_at) == ARPHRD_RADIOTAP:
-        return Step.RADIOTAP
-    return step
+def decode_ethernet(data: Bytes, headers: Record) -> Step:
+    if headers.at + ETHERNET_HEADER_BYTES > len(data):
+        return Step.HEADER_CUT_SHORT
+    headers.destination_mac = read_u48(data, headers.at)
+    headers.source_mac = read_u48(data, headers.at + MAC_BYTES)
+    return decode_typed_header(data, headers, ETHERNET_HEADER_BYTES)
 
 
 @kernel
-def decode_llc(data: Bytes, packet: Record) -> Step:
+def decode_vlan(data: Bytes, headers: Record) -> Step:
+    """IEEE 802.1Q. A tag of VLAN 0 only gives a priority."""
+    if headers.at + 4 > len(data):
+        return Step.HEADER_CUT_SHORT
+    vlan = read_u16(data, headers.at) & VLAN_ID_MASK
+    if vlan != 0:
+        headers.vlan = headers.vlan or vlan
+        join_network(headers, vlan)
+    return decode_typed_header(data, headers, 4)
+
+
+@kernel
+def decode_linux_sll(data: Bytes, headers: Record) -> Step:
+    at = headers.at
+    if at + 16 > len(data):
+        return Step.HEADER_CUT_SHORT
+    headers.interface = mix(headers.interface, read_u32(data, at))  # direction and hardware
+    if read_u16(data, at + 4) == MAC_BYTES:
+        headers.source_mac = read_u48(data, at + 6)
+    if read_u16(data, at + 2) == ARPHRD_RADIOTAP:
+        return advance(headers, 16, Step.RADIOTAP)
+    return decode_typed_header(data, headers, 16)
+
+
+@kernel
+def decode_linux_sll2(data: Bytes, headers: Record) -> Step:
+    at = headers.at
+    if at + 20 > len(data):
+        return Step.HEADER_CUT_SHORT
+    interface_index = read_u32(data, at + 4)
+    direction = read_u8(data, at + 10)
+    headers.interface = mix(headers.interface, interface_index << 8 | direction)
+    if read_u8(data, at + 11) == MAC_BYTES:
+        headers.source_mac = read_u48(data, at + 12)
+    if read_u16(data, at + 8) == ARPHRD_RADIOTAP:
+        return advance(headers, 20, Step.RADIOTAP)
+    return advance(headers, 20, by_ether_type(read_u16(data, at), headers))
+
+
+@kernel
+def starts_snap(data: Bytes, at: int) -> bool:
+    return at + 8 <= len(data) and read_u32(data, at) == SNAP_HEADER << 8
+
+
+@kernel
+def decode_llc(data: Bytes, headers: Record) -> Step:
     """Read an 802.2 header, and the SNAP header after it (RFC 1042)."""
-    at = packet.at
+    at = headers.at
     if at + 8 > len(data):
         return Step.NOT_IP
-    if read_u32(data, at) >> 8 == 0x060603:  # IP's own service access point
-        return advance(packet, 3, Step.IP)
-    organisation = read_u32(data, at + 2) & 0xFFFFFF
-    if read_u32(data, at) >> 8 != SNAP_HEADER:
+    if read_u24(data, at) == IP_OVER_LLC_HEADER:
+        return advance(headers, 3, Step.IP)
+    if read_u24(data, at) != SNAP_HEADER:
         return Step.NOT_IP
-    if organisation == 0x0080C2 and read_u16(data, at + 6) in (1, 7):  # bridged (RFC 2684)
-        return advance(packet, 10, Step.ETHERNET)
-    if organisation not in (0, 0xF8):
+    organisation = read_u24(data, at + 3)
+    if organisation == BRIDGING_ORGANISATION and read_u16(data, at + 6) in BRIDGED_ETHERNET_KINDS:
+        return advance(headers, 10, Step.ETHERNET)  # RFC 2684
+    if organisation not in ETHER_TYPE_ORGANISATIONS:
         return Step.NOT_IP
-    return decode_typed_header(data, packet, 8, 6)
+    return decode_typed_header(data, headers, 8)
 
 
 @kernel
-def decode_mpls(data: Bytes, packet: Record) -> Step:
+def decode_mpls(data: Bytes, headers: Record) -> Step:
     """Read one label (RFC 3032). Only its first four bits tell what the last one carries."""
-    if packet.at + 5 > len(data):
+    at = headers.at
+    if at + 5 > len(data):
         return Step.HEADER_CUT_SHORT
-    if not read_u8(data, packet.at + 2) & 1:
-        return advance(packet, 4, Step.MPLS)
-    first_bits = read_u8(data, packet.at + 4) >> 4
-    if first_bits in (4, 6):
-        return advance(packet, 4, Step.IP)
+    is_last = read_u8(data, at + 2) & 1
+    if not is_last:
+        return advance(headers, 4, Step.MPLS)
+    if read_u8(data, at + 4) >> 4 in (4, 6):
+        return advance(headers, 4, Step.IP)
     # An Ethernet pseudowire may start with a control word, whose first 16 bits are zero
     # (RFC 4448). An address that starts so is much rarer.
-    has_control_word = packet.at + 6 <= len(data) and read_u16(data, packet.at + 4) == 0
-    return advance(packet, 8 if has_control_word else 4, Step.ETHERNET)
+    has_control_word = at + 6 <= len(data) and read_u16(data, at + 4) == 0
+    return advance(headers, 8 if has_control_word else 4, Step.ETHERNET)
 
 
 @kernel
-def decode_ppp(data: Bytes, packet: Record) -> Step:
+def decode_ppp(data: Bytes, headers: Record) -> Step:
     """Read a PPP header, whose address and protocol may be compressed (RFC 1661, 1662)."""
-    if packet.at + 4 > len(data):
+    if headers.at + 4 > len(data):
         return Step.HEADER_CUT_SHORT
-    if read_u16(data, packet.at) in (0x0F00, 0x8F00):
+    if read_u16(data, headers.at) in CISCO_HDLC_STARTS:
         return Step.CISCO_HDLC
-    if read_u16(data, packet.at) == 0xFF03:
-        packet.at += 2
-    compressed = read_u8(data, packet.at) & 1
-    protocol = read_u8(data, packet.at) if compressed else read_u16(data, packet.at)
-    packet.at += 2 - compressed
-    if protocol in (0x21, 0x57):
+    if read_u16(data, headers.at) == PPP_ADDRESS_AND_CONTROL:
+        headers.at += 2
+    is_compressed = read_u8(data, headers.at) & 1
+    protocol = read_u8(data, headers.at) if is_compressed else read_u16(data, headers.at)
+    headers.at += 1 if is_compressed else 2
+    if protocol in PPP_IP_PROTOCOLS:
         return Step.IP
-    return Step.MPLS if protocol in (0x0281, 0x0283) else Step.NOT_IP
+    return Step.MPLS if protocol in PPP_MPLS_PROTOCOLS else Step.NOT_IP
 
 
 @kernel
-def decode_loopback(data: Bytes, packet: Record) -> Step:
-    if packet.at + 4 > len(data):
+def decode_loopback(data: Bytes, headers: Record) -> Step:
+    """Read an address family in either byte order. Some systems put PPP or an EtherType there."""
+    at = headers.at
+    if at + 4 > len(data):
         return Step.HEADER_CUT_SHORT
-    family = min(read_u32(data, packet.at), read_u32_little(data, packet.at))  # either byte order
-    return advance(packet, 4, Step.IP) if family in INTERNET_FAMILIES else Step.NOT_IP
+    if min(read_u32(data, at), read_u32_little(data, at)) in INTERNET_FAMILIES:
+        return advance(headers, 4, Step.IP)
+    if read_u16(data, at) == PPP_ADDRESS_AND_CONTROL:
+        return Step.PPP
+    ether_type = read_u16(data, at + 2) or read_u16_little(data, at)
+    if ether_type <= MAX_802_3_LENGTH:
+        return Step.NOT_IP
+    return advance(headers, 4, by_ether_type(ether_type, headers))
 
 
 @kernel
-def decode_nflog(data: Bytes, packet: Record) -> Step:
-    at = packet.at + 4
+def decode_nflog(data: Bytes, headers: Record) -> Step:
+    at = headers.at + 4
     if at + 4 > len(data):
         return Step.HEADER_CUT_SHORT
     # Attributes are in the capturing host's byte order, and the first has a small type.
-    big = read_u8(data, at + 2) == 0
+    big_endian = read_u8(data, at + 2) == 0
     while at + 4 <= len(data):
-        length = read_u16_in(big, data, at)
-        if read_u16_in(big, data, at + 2) == NFLOG_PAYLOAD:
-            packet.at = at + 4
+        length = read_u16_in(big_endian, data, at)
+        if read_u16_in(big_endian, data, at + 2) == NFLOG_PAYLOAD:
+            headers.at = at + 4
             return Step.IP
         if length < 4:
             return Step.MALFORMED
@@ -177,18 +177,17 @@ def decode_nflog(data: Bytes, packet: Record) -> Step:
 
 
 @kernel
-def decode_pktap(data: Bytes, packet: Record) -> Step:
-    at = packet.at
+def decode_pktap(data: Bytes, headers: Record) -> Step:
+    at = headers.at
     if at + 12 > len(data) or at + read_u32_little(data, at) > len(data):
         return Step.HEADER_CUT_SHORT
-    packet.at += read_u32_little(data, at)
-    return by_link_type(read_u32_little(data, at + 8), packet)
+    return advance(headers, read_u32_little(data, at), by_link_type(read_u32_little(data, at + 8)))
 
 
 @kernel
-def decode_ppi(data: Bytes, packet: Record) -> Step:
-    at = packet.at
+def decode_ppi(data: Bytes, headers: Record) -> Step:
+    at = headers.at
     if at + 8 > len(data):
         return Step.HEADER_CUT_SHORT
-    packet.at += read_u16_little(data, at + 2)
-    return by_link_type(read_u32_little(data, at + 4), packet)
+    step = by_link_type(read_u32_little(data, at + 4))
+    return advance(headers, read_u16_little(data, at + 2), step)

@@ -9,10 +9,14 @@ import numpy as np
 
 ReadInto = Callable[[Any], int]
 
+GZIP_MAGIC = b"\x1f\x8b"
+GZIP_FLAGS_AT = 3
+GZIP_HAS_HEADER_CHECKSUM = 0x02
+LONGEST_GZIP_HEADER = 1 << 17
 ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 # Decompressor objects and not file objects: some of those drop what they had read before a cut.
 CODECS: dict[bytes, tuple[str, Callable[[Any], Any]]] = {
-    b"\x1f\x8b": ("isal.igzip_lib", lambda module: module.IgzipDecompressor(module.DECOMP_GZIP)),
+    GZIP_MAGIC: ("isal.igzip_lib", lambda module: module.IgzipDecompressor(module.DECOMP_GZIP)),
     b"\x28\xb5\x2f\xfd": (ZSTD, lambda module: module.ZstdDecompressor()),
     b"\x50\x2a\x4d\x18": (ZSTD, lambda module: module.ZstdDecompressor()),  # as pzstd starts
     b"\x04\x22\x4d\x18": ("lz4.frame", lambda module: module.LZ4FrameDecompressor()),
@@ -28,13 +32,18 @@ def decompressing(start: bytes, read_raw: ReadInto) -> ReadInto:
     magic = next((magic for magic in CODECS if start.startswith(magic)), None)
     if magic is None:
         return read_raw
-    module, new_decompressor = importlib.import_module(CODECS[magic][0]), CODECS[magic][1]
-    room, decompressor = np.empty(INPUT_BYTES, np.uint8).data, new_decompressor(module)
+    module = importlib.import_module(CODECS[magic][0])
+    new_decompressor = CODECS[magic][1]
+    room = np.empty(INPUT_BYTES, np.uint8).data
+    decompressor = new_decompressor(module)
+    has_started = False
 
     def read_into(buffer: Any) -> int:
-        nonlocal decompressor
+        nonlocal decompressor, has_started
         while True:
             given: Any = b""
+            is_new_member = decompressor.eof or not has_started
+            has_started = True
             if decompressor.eof:  # another member may follow, perhaps after zeros
                 given = (decompressor.unused_data or b"").lstrip(b"\0")
                 while not given and (count := read_raw(room)):
@@ -44,6 +53,8 @@ def decompressing(start: bytes, read_raw: ReadInto) -> ReadInto:
                 decompressor = new_decompressor(module)
             elif decompressor.needs_input:
                 given = room[: read_raw(room)]
+            if is_new_member and magic == GZIP_MAGIC:
+                given = _with_whole_gzip_header(bytes(given), read_raw, room)
             was_starved = decompressor.needs_input and not len(given)
             if plain := decompressor.decompress(given, len(buffer)):
                 np.asarray(buffer)[: len(plain)] = np.frombuffer(plain, np.uint8)  # without the GIL
@@ -52,3 +63,15 @@ def decompressing(start: bytes, read_raw: ReadInto) -> ReadInto:
                 raise EOFError
 
     return read_into
+
+
+def _with_whole_gzip_header(start: bytes, read_raw: ReadInto, room: Any) -> bytes:
+    """ISA-L miscounts a header's own checksum if it is given the header in parts."""
+    while len(start) < LONGEST_GZIP_HEADER:
+        has_flags = len(start) > GZIP_FLAGS_AT
+        if has_flags and not start[GZIP_FLAGS_AT] & GZIP_HAS_HEADER_CHECKSUM:
+            break
+        if not (count := read_raw(room)):
+            break
+        start += room[:count]
+    return start

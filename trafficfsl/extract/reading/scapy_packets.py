@@ -28,7 +28,8 @@ def scapy_source(packets: Iterable[Any]) -> Source:
             interfaces[link_type] = len(interfaces)
             interface = struct.pack("<HHI", link_type, 0, 0) + NANOSECOND_OPTION
             blocks.append(_block(containers.INTERFACE_BLOCK, interface))
-        data, time = bytes(packet), divmod(round(Decimal(str(packet.time)) * 10**9), 1 << 32)
+        data = bytes(packet)
+        time = divmod(round(Decimal(str(packet.time)) * 10**9), 1 << 32)
         header = struct.pack("<5I", interfaces[link_type], *time, len(data), packet.wirelen or 0)
         blocks.append(_block(containers.ENHANCED_PACKET_BLOCK, header + data))
     return Source("packets", "packets", content=b"".join(blocks))

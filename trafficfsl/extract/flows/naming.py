@@ -1,0 +1,112 @@
+"""Shows the search for names those few packets that may hold one."""
+
+from trafficfsl.extract.flows.clients import note_client
+from trafficfsl.extract.flows.state import UNSEEN, ClientSign, Tracker
+from trafficfsl.extract.layers.packet import leading, port_of
+from trafficfsl.extract.names import dns, dtls, http, quic, segments, tls
+from trafficfsl.extract.names.client_hello import CLIENT_HELLO
+from trafficfsl.extract.names.state import Stage
+from trafficfsl.extract.names.texts import Name, keep_name
+from trafficfsl.features.summary import TCP, TLS_DATA_START, UDP
+from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
+
+PREFIXED_PACKETS = 3  # a side's first data packets, in which a hello may follow other bytes
+TCP_LENGTH_BYTES = 2  # before a DNS message
+DNS_RESPONSE_BIT = 0x80  # of its third byte
+
+
+@kernel
+def look_for_names(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None:
+    flow = tracker.flows[slot]
+    if len(payload) > 0:
+        if port_of(packet.key[:], widen(packet.side)) in dns.DNS_PORTS:
+            _read_dns(tracker, slot, packet, payload)
+        if flow.search_stage != Stage.FOUND_HELLO:
+            _search(tracker, slot, packet, payload)
+    if flow.dns_client != flow.client + 1:
+        _name_by_dns(tracker, slot)
+
+
+@kernel
+def _search(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None:
+    flow = tracker.flows[slot]
+    bench = tracker.bench[0]
+    search = tracker.identities[slot].search
+    side = widen(packet.side)
+    if packet.protocol == TCP:
+        may_be_client = side == flow.client or flow.client_sign == ClientSign.GUESS
+        is_early = may_be_client and tracker.summaries[slot].data_packets[side] <= PREFIXED_PACKETS
+        is_collecting = flow.search_stage != Stage.SEARCHING
+        if not (is_collecting or _may_start_name(packet, is_early)):
+            return
+        segments.read_segment(bench, search, packet, payload, is_early)
+    elif packet.protocol != UDP:
+        return
+    elif quic.has_long_header(packet.lead):
+        quic.read_datagram(bench, search, side, payload)
+    elif dtls.may_be_handshake(packet.lead):
+        dtls.read_records(bench, search, packet, payload)
+    else:
+        return
+    flow.search_stage = search.stage
+    # In a call, DTLS's roles are chosen after the flow has begun, and either side may get either.
+    opens_flow = packet.protocol == TCP or flow.network[1 - side] == UNSEEN
+    if search.stage == Stage.FOUND_HELLO and opens_flow:
+        note_client(flow, widen(search.sender), ClientSign.HELLO)
+
+
+@kernel
+def _may_start_name(packet: Record, is_early: bool) -> bool:
+    if leading(packet.lead, 2) == TLS_DATA_START:
+        return False
+    if leading(packet.lead, 1) == tls.HANDSHAKE_RECORD:
+        message_type = leading(packet.lead, tls.RECORD_HEADER_BYTES + 1) & 0xFF
+        if message_type == CLIENT_HELLO or packet.captured <= tls.RECORD_HEADER_BYTES:
+            return True
+    return bool(is_early or packet.is_out_of_order or http.is_method(leading(packet.lead, 4)))
+
+
+@outlined_kernel
+def _read_dns(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None:
+    flow = tracker.flows[slot]
+    receiver = 1 - widen(packet.side)
+    asker = dns.asker_by_address(flow, receiver, _network_of(flow, receiver))
+    # Over TCP a length comes first, which some servers send in a segment of its own.
+    has_length = packet.protocol == TCP and leading(packet.lead, 5) & DNS_RESPONSE_BIT != 0
+    message = payload[TCP_LENGTH_BYTES:] if has_length else payload
+    mac = mac_of(tracker.identities[slot], receiver, receiver)
+    dns.read_response(tracker.bench[0].answers, message, flow, asker, mac)
+
+
+@outlined_kernel
+def _name_by_dns(tracker: Tracker, slot: int) -> None:
+    """Give the flow the name that its client has looked up by now."""
+    flow = tracker.flows[slot]
+    bench = tracker.bench[0]
+    client = widen(flow.client)
+    flow.dns_client = client + 1
+    if bench.answers.ring_at == 0:
+        return
+    identity = tracker.identities[slot]
+    high = flow.key[2 * (1 - client)]
+    low = flow.key[2 * (1 - client) + 1]
+    asker = dns.asker_by_address(flow, client, _network_of(flow, client))
+    start, end = dns.find_name(bench.answers, asker, high, low)
+    if start == end:
+        asker = dns.asker_by_mac(flow, mac_of(identity, client, client))
+        start, end = dns.find_name(bench.answers, asker, high, low)
+    name = bench.answers.ring[start:end]
+    keep_name(bench.texts, identity.search.names, widen(Name.DNS_NAME.value), name)
+
+
+@kernel
+def _network_of(flow: Record, side: int) -> int:
+    return widen(flow.network[1 - side if flow.network[side] == UNSEEN else side])
+
+
+@kernel
+def mac_of(identity: Record, side: int, trusted_side: int) -> int:
+    """Return a side's MAC as `trusted_side`'s first packet gives it, else as the other's does."""
+    as_sender = widen(identity.source_mac[side])
+    as_receiver = widen(identity.destination_mac[1 - side])
+    return (as_sender or as_receiver) if side == trusted_side else (as_receiver or as_sender)

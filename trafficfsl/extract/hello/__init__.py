@@ -1,1 +1,0 @@
-"""The server name, ALPN and JA4 of TLS and QUIC ClientHellos."""
