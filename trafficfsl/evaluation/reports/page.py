@@ -32,7 +32,8 @@ th, td { padding: .15em 1.2em .15em 0; text-align: left; vertical-align: top; ma
 th { position: sticky; top: 0; background: white }
 tr + tr { border-top: 1px solid #eceff3 }
 code { display: block; padding: .4em; background: #f2f4f7; user-select: all }
-td code { padding: .1em .4em; font-size: 12px; width: 24em; white-space: nowrap; overflow: hidden;
+td div { white-space: nowrap }
+td code { padding: .1em .4em; font-size: 12px; width: 21em; white-space: nowrap; overflow: hidden;
   text-overflow: ellipsis }
 td code:hover { white-space: normal }
 </style>
@@ -50,7 +51,7 @@ def _markup(value: object) -> str:
     if isinstance(value, Code):
         return _element("code", value.text) if value.text else _markup(None)
     if isinstance(value, list):
-        return "<br>".join(map(_markup, value))
+        return "".join(_element("div", item) for item in value)
     return html.escape(cell(value))
 
 

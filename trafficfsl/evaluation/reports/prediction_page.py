@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from trafficfsl.evaluation.reports import time_charts, wireshark
+from trafficfsl.evaluation.reports import charts, time_charts, wireshark
 from trafficfsl.evaluation.reports.page import Code, Page
 from trafficfsl.models.predicting import Findings
 from trafficfsl.models.unlabelled.drift import Status
@@ -13,8 +13,9 @@ from trafficfsl.storage import Location
 
 MOST_DRAWN = 20_000  # activities
 MOST_LANES = 500
-LANES_A_CHART = 50
+LANES_A_CHART = 35  # with the time axis, they fit a screen
 MOST_LISTED = 1000  # rows of a table
+FEW_MACHINES = 20
 TALKERS_LISTED = 25
 FILTER = "Wireshark display filter"
 TIME_FORMAT = "%F %T"
@@ -93,6 +94,12 @@ def _add_inventory(page: Page, hosts: pl.DataFrame) -> None:
     if hosts.is_empty():
         page.add("p", "These flows show no local machine.")
         return
+    if len(hosts) > FEW_MACHINES:
+        counts = hosts["prediction"].fill_null("unknown").value_counts().sort("prediction")
+        names = counts["prediction"].to_list()
+        page.image(
+            "Machines", charts.bars, names, counts["count"].to_numpy().astype(int), "Machines"
+        )
     busiest = hosts.filter(pl.col("flows").rank("ordinal", descending=True) <= MOST_LISTED)
     listed = _listed(page, busiest, len(hosts), "machines")
     listed = listed.sort(pl.col("prediction").is_null(), maintain_order=True)
@@ -141,8 +148,10 @@ def _add_drift(page: Page, drift: pl.DataFrame) -> None:
     if len(changed := drift.filter(is_changed)):
         page.add("p", f"Enrol these again: {', '.join(changed['class'])}.")
     page.add("p", "A class that is not seen did not run, or has changed beyond recognition.")
-    rows = drift.sort(~is_changed, pl.col("flows") == 0, "class")
-    page.table(["Class", "Status", "Likeness, up to 1", "Flows in the sample"], rows.iter_rows())
+    rows = drift.sort(~is_changed, pl.col("flows") == 0, "class").select(
+        "class", "status", "likeness"
+    )
+    page.table(["Class", "Status", "Likeness, up to 1"], rows.iter_rows())
 
 
 def _listed(page: Page, rows: pl.DataFrame, count: int, noun: str) -> pl.DataFrame:

@@ -15,7 +15,8 @@ Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 IPV4_MAPPED = bytes(10) + b"\xff\xff"
 IPV4_MAPPED_BITS = 96
-WORD_BITS = 64
+ADDRESS_BYTES = 16
+ADDRESS_BITS = 128
 IPV4_HOST_BITS = 8  # the size of a network is guessed: /24, or /64 in IPv6
 NO_ADDRESS = socket.inet_pton(socket.AF_INET6, "fd00::")  # an import's "phone-1" counts as private
 
@@ -47,13 +48,24 @@ KINDS = {
 
 def described(addresses: pl.Series, local: Sequence[Network] = ()) -> pl.DataFrame:
     """Return each address with its `network`, each of `KINDS`, and `is_given`: among `local`."""
-    packed = b"".join(map(_packed, addresses.to_list()))
-    words = np.frombuffer(packed, ">u8").astype(np.uint64).reshape(-1, 2)
+    words = _words_of(addresses)
     kinds = {name: _lie_in(words, networks) for name, networks in KINDS.items()}
     network = np.where(kinds["is_ipv4"], words[:, 1] >> np.uint64(IPV4_HOST_BITS), words[:, 0])
     return pl.DataFrame(
         {"address": addresses, "network": network, **kinds, "is_given": _lie_in(words, local)}
     )
+
+
+def _words_of(addresses: pl.Series) -> Array:
+    """Return (addresses, 2): the halves of each one's IPv6 form."""
+    octets = addresses.str.split_exact(".", 3).struct.unnest().cast(pl.UInt8, strict=False)
+    is_ipv4 = octets.select(pl.all_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+    packed = np.empty((len(addresses), ADDRESS_BYTES), np.uint8)
+    packed[:, : len(IPV4_MAPPED)] = list(IPV4_MAPPED)
+    packed[:, len(IPV4_MAPPED) :] = octets.fill_null(0).to_numpy()
+    others = b"".join(map(_packed, addresses.filter(~is_ipv4).to_list()))
+    packed[~is_ipv4] = np.frombuffer(others, np.uint8).reshape(-1, ADDRESS_BYTES)
+    return packed.view(">u8").astype(np.uint64)
 
 
 def _packed(address: str) -> bytes:
@@ -69,8 +81,8 @@ def _lie_in(words: Array, networks: Sequence[Network]) -> Array:
     inside = np.zeros(len(words), bool)
     for network in networks:
         bits = network.prefixlen + (IPV4_MAPPED_BITS if network.version == 4 else 0)
-        mask = (1 << 2 * WORD_BITS) - (1 << 2 * WORD_BITS - bits)
-        high_mask, low_mask = np.frombuffer(mask.to_bytes(16), ">u8")
+        mask = 2**ADDRESS_BITS - 2 ** (ADDRESS_BITS - bits)
+        high_mask, low_mask = np.frombuffer(mask.to_bytes(ADDRESS_BYTES), ">u8")
         high, low = np.frombuffer(_packed(str(network.network_address)), ">u8")
         inside |= (words[:, 0] & high_mask == high) & (words[:, 1] & low_mask == low)
     return inside

@@ -12,10 +12,9 @@ from trafficfsl.models.verdicts.addresses import Network, in_address_order
 from trafficfsl.models.verdicts.machines import ENDS, Machines
 from trafficfsl.models.verdicts.naming import Naming
 from trafficfsl.models.verdicts.notes import as_time
-from trafficfsl.models.verdicts.profiles import FULL_SUPPORT, Profiles
+from trafficfsl.models.verdicts.profiles import Profiles, sparse
 from trafficfsl.models.verdicts.sharpness import softmax
 from trafficfsl.models.verdicts.spool import Spool
-from trafficfsl.models.verdicts.totals import Totals
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -39,11 +38,13 @@ class Inventory:
         self._naming = naming
         self._machines = Machines(local)
         self._waiting = Spool()  # until it is known whose flows count
-        self._counts = Totals(["endpoint", "peer", "column"], pl.col("count").sum())
+        # A row of counts for each local endpoint and each of its local peers; all others are null.
+        self._contacts = pl.DataFrame(schema={"endpoint": pl.UInt64, "peer": pl.UInt64})
+        self._counts: csr_array | None = None
 
     def add(self, flows: pl.DataFrame) -> None:
         self._machines.add(flows)
-        self._waiting.add(flows.select(*ENDS, "steps", "nearest", "support"))
+        self._waiting.add(flows.select(*ENDS, "steps", "nearest", "support").drop_nulls("nearest"))
 
     def rows(self) -> pl.DataFrame:
         """Return the inventory as it stands, with a `machine` that stays the same."""
@@ -55,15 +56,15 @@ class Inventory:
 
         numbers = hosts.select("machine").with_row_index("number")
         owners = endpoints.join(numbers, on="machine")
-        counts = self._counts.whole().with_columns(
-            pl.col("endpoint", "peer").replace_strict(
+        contacts = self._contacts.select(
+            pl.all().replace_strict(
                 owners["endpoint"], owners["number"], default=NOBODY, return_dtype=pl.Int64
             )
-        )
-        counts = counts.rename({"endpoint": "host"}).filter(pl.col("host") != NOBODY)
-        own_counts = self._without_peers_traffic(counts, hosts["served_share"].to_numpy())
-        likeness = self._profiles.likeness(self._counted(own_counts, "host", len(hosts)))
-        best = likeness.max(axis=1).astype(np.float64)
+        ).rename({"endpoint": "host"})
+        contacts = contacts.with_row_index("contact").filter(pl.col("host") != NOBODY)
+        own = self._without_peers_traffic(contacts, hosts["served_share"].to_numpy())
+        likeness = self._profiles.likeness(self._summed(own, "host", len(hosts)))
+        best = likeness.max(axis=1)
         hosts = hosts.with_columns(
             nearest=pl.Series(likeness.argmax(axis=1)).set(pl.Series(best == 0), None),
             confidence=softmax(likeness * SHARPNESS).max(axis=1),
@@ -74,35 +75,30 @@ class Inventory:
         return hosts.select(*facts, *self._naming.columns)
 
     def _count(self, flows: pl.DataFrame, local: pl.Series) -> None:
-        profiles = self._profiles
         flows = flows.with_columns(
             pl.when(pl.col(end).is_in(local.implode())).then(end) for end in ENDS
         )
-        steps = flows.select(*ENDS, "steps").explode("steps").drop_nulls("steps")
-        steps = steps.group_by(*ENDS, "steps").agg(count=pl.len().cast(pl.Int64))
-        steps = steps.select(*ENDS, column=profiles.columns_of(steps["steps"]), count="count")
-        judged = flows.drop_nulls("nearest")
-        support = judged.select(
-            *ENDS,
-            column=pl.col("nearest") + profiles.first_support_column,
-            count=(pl.col("support") * FULL_SUPPORT).round().cast(pl.Int64),
-        )
-        most = support.with_columns(column=profiles.last_column, count=FULL_SUPPORT)
-        counts = pl.concat([steps, support, most], how="vertical_relaxed")
+        sides = [
+            flows.drop_nulls(end).rename({end: "endpoint", other: "peer"})
+            for end, other in (ENDS, ENDS[::-1])
+        ]
+        flows = pl.concat(sides, how="diagonal")
+        keys = self._contacts.columns
+        self._contacts = pl.concat([self._contacts, flows.select(keys)]).unique(maintain_order=True)
+        numbered = self._contacts.with_row_index("contact")
+        contacts = flows.select(keys).join(numbered, keys, nulls_equal=True, maintain_order="left")
+        counts = self._profiles.counts_of(flows, contacts["contact"].to_numpy(), len(numbered))
+        if self._counts is not None:
+            self._counts.resize(counts.shape)
+            counts += self._counts
+        self._counts = counts
 
-        is_foreign = pl.col("column").is_between(
-            len(profiles.steps), profiles.first_support_column, "left"
-        )
-        for end, other in (ENDS, ENDS[::-1]):
-            peer = pl.when(~is_foreign).then(other)  # with whom hardly matters, and costs memory
-            own = counts.select("column", "count", endpoint=end, peer=peer)
-            self._counts.add(own.drop_nulls("endpoint"))
+    def _summed(self, contacts: pl.DataFrame, owner: str, owner_count: int) -> "csr_array":
+        places = (contacts[name].to_numpy() for name in (owner, "contact"))
+        shape = (owner_count, len(self._contacts))
+        return sparse(*places, np.ones(len(contacts)), shape) @ self._counts
 
-    def _counted(self, counts: pl.DataFrame, owner: str, owner_count: int) -> "csr_array":
-        columns = (counts[name].to_numpy() for name in (owner, "column", "count"))
-        return self._profiles.counted(*columns, owner_count)
-
-    def _without_peers_traffic(self, counts: pl.DataFrame, served_share: Array) -> pl.DataFrame:
+    def _without_peers_traffic(self, contacts: pl.DataFrame, served_share: Array) -> pl.DataFrame:
         """Give what two local machines exchange to the one that it is typical of.
 
         That is the one whose other traffic has more of the class: the bridge, not the phone. Where
@@ -110,16 +106,16 @@ class Inventory:
         """
         host_count = len(served_share)
         is_shared = (pl.col("peer") != NOBODY) & (pl.col("peer") != pl.col("host"))
-        alone = counts.filter(~is_shared)
-        pairs = counts.filter(is_shared).select("host", "peer").unique()
-        shared = counts.join(pairs.with_row_index("pair"), on=["host", "peer"])
+        alone = contacts.filter(~is_shared)
+        pairs = contacts.filter(is_shared).select("host", "peer").unique()
+        shared = contacts.join(pairs.with_row_index("pair"), on=["host", "peer"])
         hosts = pairs["host"].to_numpy()
         peers = pairs["peer"].to_numpy()
 
-        classes = self._profiles.likeness(self._counted(shared, "pair", len(pairs))).argmax(axis=1)
+        classes = self._profiles.likeness(self._summed(shared, "pair", len(pairs))).argmax(axis=1)
         peer_counts = np.bincount(hosts, minlength=host_count).clip(min=1)
         tie_breakers = TIE_BREAKER * (1 + SERVING_BONUS * served_share) / peer_counts
-        claims = self._profiles.class_coverage(self._counted(alone, "host", host_count))
+        claims = self._profiles.class_coverage(self._summed(alone, "host", host_count))
         claims += tie_breakers[:, None]
         is_own = claims[hosts, classes] >= claims[peers, classes]
         return pl.concat([alone, shared.filter(is_own[shared["pair"].to_numpy()]).drop("pair")])
