@@ -61,6 +61,12 @@ def test_a_flow_first_seen_from_the_server_is_turned_round(imported, saved):
     assert found == [("198.51.100.2", 443, [-1, 1], 1000)]
 
 
+def test_an_unanswered_announcement_keeps_its_sender(imported, saved):
+    text = NFSTREAM.replace("40000,198.51.100.2,443", "1900,239.255.255.250,40000")
+    flows = imported("nfstream", saved(text.replace(",3,1000,", ",0,0,")))
+    assert flows["client_ip"].to_list() == ["192.0.2.1"]
+
+
 CESNET = (
     "ID,SRC_IP,DST_IP,SRC_PORT,DST_PORT,PROTOCOL,QUIC_SNI,TIME_FIRST,TIME_LAST,DURATION,BYTES,"
     "PACKETS,PACKETS_REV,PPI,PPI_LEN,APP\n"

@@ -16,19 +16,21 @@ MIRRORED_COLUMNS = (
 
 
 def with_client_first(piece: Piece) -> Piece:
-    """Turn round the flows that seem to start at the server, as `extract` does.
+    """Turn round the flows that seem to start at the server.
 
-    A meter's source is whoever sent first, which is the server if the start was missed.
+    A meter's source is whoever sent first, which is the server if the start was missed. A flow
+    that got no answer stays: it may go to a multicast or broadcast address, which is no client.
     """
     frame = piece.frame
-    if not {"client_port", "server_port"} <= {*frame.columns}:
+    if not {"client_port", "server_port", "packets_down"} <= {*frame.columns}:
         return piece
     service_ports = IS_SERVICE_PORT.nonzero()[0].tolist()
     source_serves, destination_serves = (
         converted(frame[name], pl.Int32(), piece.rows).is_in(service_ports)
         for name in ("client_port", "server_port")
     )
-    is_reversed = (source_serves & ~destination_serves).fill_null(False)
+    is_answered = converted(frame["packets_down"], pl.Int64(), piece.rows) > 0
+    is_reversed = (source_serves & ~destination_serves & is_answered).fill_null(False)
     if not is_reversed.any():
         return piece
     turned = {"directions": pl.col("directions") * -1}
