@@ -135,6 +135,11 @@ class Contents:
         names = {name: name for name, count in zip(self.classes, counts) if count}
         return dataclasses.replace(self, members=self.members.without(is_dropped)).renaming(names)
 
+    def without_retired(self, names: Collection[str]) -> "Contents":
+        labels = [self.retired.index(name) + 1 for name in names]
+        background = self.background.without(np.isin(self.background.labels, labels))
+        return dataclasses.replace(self, background=background)._tidied()
+
     def without_enrolment(self, number: int) -> "Contents":
         background = self.background.without(self.background.enrolments == number)
         return dataclasses.replace(self, background=background).without(

@@ -45,8 +45,12 @@ def fit(
 
 def state_of(base: Base, contents: Contents, false_alarms: float) -> ModelState:
     """Fit the head and calibrate it. Both follow from the contents alone."""
-    calibration = calibrating.calibrate(base, contents)
     head = base.learner.fit_head(contents.examples)
+    calibration, twins = calibrating.calibrate(base, contents, head)
+    for retired, enrolled in twins.items():
+        log.info(f"{enrolled} looks like the base class {retired}, which is no longer a negative.")
+    if twins:
+        return state_of(base, contents.without_retired(twins), false_alarms)
     return ModelState(base, contents, head, calibration, false_alarms)
 
 

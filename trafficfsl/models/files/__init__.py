@@ -108,9 +108,11 @@ def _state_of(stored: StoredModel, device: str) -> ModelState:
     head = groups["head"] if "head" in groups else learner.fit_head(contents.examples)
     checking.check_head(head, learner, contents)
     if "calibration" in groups:
-        calibration = calibrating.restored(groups["calibration"], learner, len(contents.classes))
+        calibration = calibrating.restored(
+            groups["calibration"], learner, head, len(contents.classes)
+        )
     else:
-        calibration = calibrating.calibrate(base, contents)
+        calibration = calibrating.calibrate(base, contents, head).calibration
     false_alarms = checked_false_alarms(description["false_alarms"])
     return ModelState(base, contents, head, calibration, false_alarms)
 

@@ -1,6 +1,6 @@
 """Scores of flows by heads that had not seen them: all that a calibration rests on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -39,6 +39,12 @@ class HeldOutScores:
     def of(self, role: Role) -> "HeldOutScores":
         is_wanted = self.roles == role
         return HeldOutScores(*(values[is_wanted] for values in vars(self).values()))
+
+    def by_label(self, measure: int) -> Iterator[tuple[int, Array]]:
+        """Yield each label with the evidence of its flows."""
+        order = np.argsort(self.labels, kind="stable")
+        labels, starts = np.unique(self.labels[order], return_index=True)
+        yield from zip(labels.tolist(), np.split(self.evidence[order, measure], starts[1:]))
 
     @staticmethod
     def join(parts: Sequence["HeldOutScores"], measure_count: int) -> "HeldOutScores":

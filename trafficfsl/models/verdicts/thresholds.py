@@ -29,7 +29,7 @@ SLACK = 2.0
 DOUBT = 3.0
 DEVIATIONS_IN_DOUBT = 3.0  # what takes the prior's place for a method that has none
 # However low one set of negatives puts the curve, no other set passes this many times a level.
-MOST_EXCESS = 2.5
+MOST_EXCESS = 4.0
 # Unknown flows of a kind reach about this many times the median evidence of that kind.
 TYPICAL_TO_THRESHOLD = 2.2
 LEAST_THRESHOLD = 1e-4
@@ -40,7 +40,7 @@ class Negatives:
     evidence: Array
     sources: Array  # the class or capture of each flow; flows of one source are alike
     flows_a_source: float  # at most so many independent flows is a source worth
-    # The user chose them to stand for the unknown, so their few sources are no accident.
+    # Chosen to stand for the unknown, so that even a few sources are a fair sample.
     are_chosen: bool = False
     likeness: float = 1.0  # from 0 to 1: how far they are of the enrolled traffic's kind
 
@@ -83,7 +83,14 @@ def threshold_curve(samples: Sequence[Negatives], prior: Array | None) -> Array 
     curve = np.max([np.min(enough, axis=0), *tolerated], axis=0)
     if prior is not None:
         curve = np.minimum(curve, prior)
-    curve = np.max([curve, *map(_needed, samples)], axis=0)
+    has_background = any(sample.are_chosen and sample.likeness > 0 for sample in samples)
+    for sample in samples:
+        needed = _needed(sample)
+        # A background stands for the unknown better than other classes do.
+        if sample.are_chosen or not has_background:
+            curve = np.maximum(curve, needed)
+        elif prior is not None:
+            curve = np.where(needed > prior, np.maximum(curve, needed), curve)
     return np.maximum.accumulate(curve)
 
 

@@ -12,6 +12,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
+from trafficfsl.models.methods.fingerprint.aspects import Aspect
 from trafficfsl.models.methods.fingerprint.evidence_index import (
     MOST_MEMBERS,
     FlowIndex,
@@ -29,6 +30,9 @@ from trafficfsl.models.verdicts.calibration import Prior
 
 SIZES = "sizes_index"
 NAMES = "names_index"
+MATCH = 0  # the columns of the evidence
+LEAD = 1
+LEAST_RELIANCE = 0.5
 MOST_INDEXED = 32_768  # flows of all classes
 
 HIGHEST_SCORE = 1.2
@@ -37,19 +41,26 @@ CLEAR_LEAD = 0.2  # of the top score; with less, the match counts less
 LEAST_MATCH = 0.03  # so that, with no size in common, the head's score still orders flows
 NAME_MATCH = 0.7  # a name alone, against sizes that are all equal: applications share servers
 # One packet weighs 4, and a DNS exchange 8, or half of that if two classes have it.
-ENOUGH_WEIGHT = 6.5
+ENOUGH_WEIGHT = 6.0
 SHORTNESS_POWER = 3
 
-# For each of `thresholds.LEVELS`, what unknown flows reached beside five enrolled phone apps.
+# For each of `thresholds.LEVELS`, what unknown flows reached: the match beside five enrolled phone
+# apps, and the lead beside one enrolled stream, page or site. Other traffic reached less.
 PRIOR = Prior(
     sharpness=4.0,
     curves=np.array(
         [
             [0, 0.06, 0.12, 0.17, 0.24, 0.33, 0.45, 0.58, 0.76, 0.88, 1.10, 1.5],
-            [0, 0.20, 0.40, 0.52, 0.64, 0.78, 0.88, 0.98, 1.10, 1.20, 1.50, 2.0],
+            [0, 0.25, 0.48, 0.62, 0.75, 0.86, 0.93, 1.00, 1.10, 1.20, 1.50, 2.0],
         ]
     ),
 )
+
+
+def prior_for(reliance: Array) -> Prior:
+    """The match is of flows' openings, and says little where the head does not rely on those."""
+    on_openings = reliance[Aspect.EXCHANGES] + reliance[Aspect.NAMES]
+    return PRIOR._replace(measures=(MATCH, LEAD) if on_openings >= LEAST_RELIANCE else (LEAD,))
 
 
 def indexes_of(examples: Examples) -> Tensors:

@@ -25,6 +25,7 @@ from trafficfsl.models.methods.fingerprint.space import features_of
 from trafficfsl.models.methods.fingerprint.tokens import tokenise
 from trafficfsl.models.methods.fingerprint.vectors import Part, Vectors, weigh
 from trafficfsl.models.options import Options
+from trafficfsl.models.verdicts.calibration import Prior
 from trafficfsl.table.settings import Settings
 
 LEAST_FLOWS_TO_COUNT = 200
@@ -44,7 +45,6 @@ class FingerprintOptions(Options):
 class Fingerprint(Learner):
     options_type = FingerprintOptions
     options: FingerprintOptions
-    prior = evidence.PRIOR
 
     def __init__(self, options: Options, settings: Settings) -> None:
         super().__init__(options, settings)
@@ -127,6 +127,9 @@ class Fingerprint(Learner):
 
         measures, closest = zip(*in_threads(score_slice, slices_of(len(flows))))
         return Scores(logits, np.concatenate(measures), np.concatenate(closest))
+
+    def prior(self, head: Tensors) -> Prior:
+        return evidence.prior_for(self._head(head).reliance)
 
     def explain(
         self, head: Tensors, enrolled: Examples, flows: Flows, chosen: Array
