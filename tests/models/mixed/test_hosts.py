@@ -48,6 +48,15 @@ def test_machines_behind_an_inner_router_stay_apart(apps_model, launch):
     assert named(apps_model.predict(flows, by="host")) == expected
 
 
+def test_a_device_keeps_the_address_that_it_has_while_it_is_set_up(apps_model, launch):
+    flows = joined(
+        sent(launch(0)[:2], "192.168.0.20", CAMERA, "224.0.0.22", "01:00:5e:00:00:16"),
+        sent(launch(0)[2:], "10.0.0.10", CAMERA, "10.0.0.255", BROADCAST),
+    )
+    hosts = apps_model.predict(flows, by="host")
+    assert hosts["addresses"].to_list() == [["10.0.0.10", "192.168.0.20"]]
+
+
 def test_leases_change_and_pass_on(apps_model, launch):
     flows = joined(
         sent(launch(0), "10.0.0.10", CAMERA),

@@ -42,13 +42,13 @@ def last_rows(process, *columns):
     return [tuple(row[name] for name in columns) for row in rows]
 
 
-def test_an_activity_is_announced_and_ended(watch):
+def test_an_activity_is_announced_and_ended_though_its_flows_never_close(watch):
     process = watch("--by", "activity")
-    play(process, "git")
-    assert next_row(process, "event", "prediction") == ("started", "git")
+    play(process, "quic")
+    assert next_row(process, "event", "prediction") == ("started", "quic")
     play(process, "mqtt", start=60)
     rows = {next_row(process, "event", "prediction") for _ in range(2)}
-    assert rows == {("started", "mqtt"), ("ended", "git")}
+    assert rows == {("started", "mqtt"), ("ended", "quic")}
     assert last_rows(process, "event", "prediction", "flows") == [("ended", "mqtt", 8)]
 
 

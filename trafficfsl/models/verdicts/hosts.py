@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # Measured on machines that were never enrolled: about 2% reach a likeness of 0.35, and the share
 # falls exponentially.
 CHANCE_DECAY = 11.2
-SHARPNESS = 20.0
+SHARPNESS = 12.0  # fitted on sites that have twins
 SERVING_BONUS = 1.5
 TIE_BREAKER = 0.02  # of a class's coverage
 NOBODY = -1

@@ -49,7 +49,7 @@ class Machines:
             pl.col("address", "mac").first(),
             pl.col("flows", "served").sum(),
             pl.col("start").min(),
-            pl.col("end", "has_sent").max(),
+            pl.col("end", "has_sent", "has_broadcast").max(),
         )
         self._links = Totals(["client_network", "server_network"], pl.col("^is_.*$").max())
 
@@ -66,6 +66,7 @@ class Machines:
                     start="start",
                     end="end",
                     has_sent=pl.col("is_answered") | (end == "client"),
+                    has_broadcast=_is_group_mac("server_mac") & (end == "client"),
                 ).drop_nulls("address")
             )
         self._links.add(_links_of(ends))
@@ -74,7 +75,7 @@ class Machines:
         """Return the local endpoints, each with the `machine` that it belongs to."""
         endpoints = self._endpoints.whole()
         endpoints = endpoints.hstack(described(endpoints["address"], self._local).drop("address"))
-        is_group = pl.col("is_group") | pl.col("mac").str.contains(GROUP_MAC).fill_null(False)
+        is_group = pl.col("is_group") | _is_group_mac("mac")
         is_public_here = pl.col("network").is_in(
             _local_public_networks(self._links.whole()).implode()
         )
@@ -95,6 +96,10 @@ class Machines:
         if self._local:
             return endpoints.filter(pl.col("is_given").any().over("machine"))
         return endpoints
+
+
+def _is_group_mac(column: str) -> pl.Expr:
+    return pl.col(column).str.contains(GROUP_MAC).fill_null(False)
 
 
 def _links_of(ends: pl.DataFrame) -> pl.DataFrame:
@@ -145,15 +150,14 @@ def _without_borrowed_macs(endpoints: pl.DataFrame) -> pl.DataFrame:
     """Take a router's MAC from the addresses that only lie behind it."""
     is_on_link_only = pl.col("is_link_local") | pl.col("is_unspecified")
     leases = endpoints.filter("is_local", "is_ipv4", ~is_on_link_only).drop_nulls("mac")
-    # One machine has its addresses one after another, in one network.
+    # One machine has its addresses one after another in one network, or else broadcasts from each.
+    are_concurrent = (pl.col("start") < pl.col("end").cum_max().shift()).any()
+    are_scattered = pl.col("network").n_unique() > 1
+    are_doubtful = (are_concurrent | are_scattered) & ~pl.col("has_broadcast").all()
     crowded = (
         leases.sort("start")
         .group_by("mac")
-        .agg(
-            is_crowded=(pl.len() > MOST_LEASES)
-            | (pl.col("network").n_unique() > 1)
-            | (pl.col("start") < pl.col("end").cum_max().shift()).any()
-        )
+        .agg(is_crowded=are_doubtful | (pl.len() > MOST_LEASES))
         .filter("is_crowded")
     )
     routers = pl.concat([crowded["mac"], endpoints.filter(~pl.col("is_local"))["mac"]]).unique()
