@@ -153,3 +153,18 @@ def test_captures_give_a_table_like_that_of_extract(tmp_path):
     assert pq.read_schema(table).types[:-1] == SCHEMA.types
     grouped = trafficfsl.read_flows(table)
     assert purity(grouped["group"], grouped["label"]) == 1
+
+
+def test_names_from_traffic_stay_text(flows, tmp_path):
+    name = "=cmd|<script>\x1b[2j$x^$"
+    flows.with_columns(server_name=pl.lit(name)).write_parquet(table := tmp_path / "day.parquet")
+    rules = tmp_path / "g.csv"
+    report = tmp_path / "g.html"
+    shown = run(
+        "discover", table, "-o", tmp_path / "g.parquet", "--rules", rules, "--report", report
+    )
+    assert "=cmd" in shown.stdout
+    assert "\x1b" not in shown.stdout
+    assert {row["names"][:5] for row in csv.DictReader(rules.open())} == {"'=cmd"}
+    assert "&lt;script&gt;" in report.read_text()
+    assert "<script>" not in report.read_text()

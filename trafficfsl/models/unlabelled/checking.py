@@ -15,7 +15,8 @@ from trafficfsl.models.scoring import judgement_of
 from trafficfsl.models.state import ModelState
 
 HELD_FOLDS = (0, 2)  # two fifths of a few flows, and a fifth of many
-CHANCE_LOSS = 0.02  # the share of flows, and one flow more, that any change of a head may cost
+CHANCE_LOSS = 0.01  # the share of flows, and one flow more, that any change of a head may cost
+LEAST_GAIN = 0.05  # less is no gain, since the model that it is measured on lacks the held-out flows
 NO_CLASS = -1
 
 
@@ -48,17 +49,21 @@ class Trial:
     def failures(self, learned: Examples, is_changed: Array) -> Array:
         """Return the mask of the changed classes that have not shown a gain.
 
-        That is all of them if the other classes, together, have lost by it.
+        That is all of them if the other classes have lost by it, or the whole has hardly gained.
         """
         before = self._before
         after = self._naming(learned)
-        is_left = np.append(~is_changed, False)[self._held.labels]
-        lost = (before.rightly - after.rightly)[~is_changed].sum()
-        if lost > CHANCE_LOSS * np.count_nonzero(is_left) + 1:
-            return is_changed
+        gains = after.rightly - before.rightly
         allowed = self._state.false_alarms * len(self._held) / len(is_changed)
         is_looser = after.wrongly > np.maximum(before.wrongly, allowed) + 1
-        return np.asarray(is_changed & ((after.rightly <= before.rightly) | is_looser))
+        failures = is_changed & ((gains <= 0) | is_looser)
+        if failures.any():
+            return np.asarray(failures)
+        labels = self._held.labels
+        held = np.bincount(labels[labels != NO_CLASS], minlength=len(is_changed))
+        is_harmless = -gains[~is_changed].sum() <= CHANCE_LOSS * held[~is_changed].sum() + 1
+        is_worthwhile = gains.sum() >= LEAST_GAIN * held[is_changed].sum()
+        return np.asarray(failures if is_harmless and is_worthwhile else is_changed)
 
     def _naming(self, learned: Examples | None) -> Naming:
         false_alarms = self._state.false_alarms

@@ -10,7 +10,10 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.unlabelled.communities import NO_GROUP, relabelled
 from trafficfsl.models.unlabelled.survey import Survey
 
-LEAST_SHARE_IN_A_GROUP = 0.15  # of a class's labelled flows, for the group to be a candidate
+# Shares of a class's labelled flows that recur in a group. One flow may be any app's ad.
+CANDIDATE_SHARE = 0.15  # the group may be the class's
+SUSPECT_SHARE = 0.04  # it is not safely another's
+LEAST_RECURRING = 1.5
 RIVAL_SHARE = 0.5  # of the claimant's, which no other class may have in the group
 # A class's candidates must hold this share of its labelled flows, and half a flow more.
 LEAST_SHARE_IN_ALL = 0.35
@@ -20,9 +23,10 @@ COMPANY_SECONDS = 10  # an unknown flow this near to some of a class's may be th
 LEAST_COMPANY = 2
 
 
-def candidate_groups(survey: Survey) -> Array:
-    """Return the mask (groups, classes) of where a fair share of a class's flows recurs."""
-    return np.asarray(survey.landings >= LEAST_SHARE_IN_A_GROUP * survey.labelled.counts)
+def groups_holding(survey: Survey, share: float) -> Array:
+    """Return the mask (groups, classes) of where this share of a class's labelled flows recurs."""
+    least = (share * survey.labelled.counts).clip(min=LEAST_RECURRING)
+    return np.asarray(survey.landings >= least)
 
 
 def claims(survey: Survey) -> Array:
@@ -31,7 +35,7 @@ def claims(survey: Survey) -> Array:
     shares = survey.landings / counts
     is_contender = shares > RIVAL_SHARE * shares.max(axis=1, keepdims=True)
     is_sole = is_contender & (is_contender.sum(axis=1, keepdims=True) == 1)
-    is_claimed = candidate_groups(survey) & is_sole
+    is_claimed = groups_holding(survey, CANDIDATE_SHARE) & is_sole
     found = (survey.landings * is_claimed).sum(axis=0)
     is_claimed &= found >= LEAST_SHARE_IN_ALL * counts + SURPLUS_FLOWS
     return np.where(is_claimed.any(axis=1), is_claimed.argmax(axis=1), NO_GROUP)
@@ -45,7 +49,7 @@ def claimed_flows(survey: Survey) -> Array:
 def unknown_flows(survey: Survey) -> Array:
     """Return the mask of the flows that are safely none of the classes."""
     groups = survey.grouping.where_sure(LEAST_CONFIDENCE)
-    suspect_groups = np.flatnonzero(candidate_groups(survey).any(axis=1))
+    suspect_groups = np.flatnonzero(groups_holding(survey, SUSPECT_SHARE).any(axis=1))
     is_suspect = np.isin(groups, suspect_groups)
     moments = survey.timeline.moments
     suspect_moments = moments[is_suspect]

@@ -55,7 +55,7 @@ def drift_in(survey: Survey) -> pl.DataFrame:
     labelled = survey.labelled
     counts = labelled.counts
     recurrence = np.bincount(labelled.labels, survey.echoes.similarities[:, 0]) / counts
-    candidates = claiming.candidate_groups(survey)
+    candidates = survey.landings >= claiming.CANDIDATE_SHARE * counts
     found = (survey.landings * candidates).sum(axis=0)
     is_seen = found >= LEAST_SHARE_FOUND * counts + claiming.SURPLUS_FLOWS
     is_seen |= recurrence >= SURELY_SEEN
