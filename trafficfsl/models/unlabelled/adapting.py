@@ -28,6 +28,7 @@ from trafficfsl.sources import Source
 MOST_SURVEYED = 100_000
 LEAST_CONFIDENCE = 0.5  # of a label, where all traffic is known
 SECONDS_A_CAPTURE = 120  # calibration holds learned background out in stretches of this length
+UNKNOWN_FLOWS_TRIED = 5000
 MOST_TRIALS = 3
 
 
@@ -44,16 +45,36 @@ def adapt(state: ModelState, source: Source, all_known: bool, where: str | None)
         survey = survey_of(state, sample.frame())
         if len(survey.flows) == 0:
             raise TrafficError("There is no flow with a payload to learn from.")
-        if all_known:
-            labels = label_all(survey).where_sure(LEAST_CONFIDENCE)
-            is_unknown = None
-        else:
-            is_unknown = claiming.unknown_flows(survey)
-            labels = _with_gains(state, survey, claiming.claimed_flows(survey), is_unknown)
-        counts = _counts(labels, len(state.classes))
-        if counts.any():
-            state = with_adapted(state, learned_from(state, survey, labels, is_unknown))
-    return Adapted(state, drift_in(survey).with_columns(learned=counts))
+        state, labels = (_vouched_for if all_known else _checked)(state, survey)
+    return Adapted(state, drift_in(survey).with_columns(learned=_counts(labels, state)))
+
+
+def _vouched_for(state: ModelState, survey: Survey) -> tuple[ModelState, Array]:
+    """Return the adapted model, and the label that each of the survey's flows got."""
+    labels = label_all(survey).where_sure(LEAST_CONFIDENCE)
+    if (labels == NO_GROUP).all():
+        return state, labels
+    return with_adapted(state, learned_from(state, survey, labels, None)), labels
+
+
+def _checked(state: ModelState, survey: Survey) -> tuple[ModelState, Array]:
+    """Likewise, but drop the labels of classes that show no gain, until all that are left do."""
+    labels = claiming.claimed_flows(survey)
+    if (labels == NO_GROUP).all():
+        return state, labels
+    is_unknown = claiming.unknown_flows(survey)
+    unknown = np.flatnonzero(is_unknown)
+    tried = survey.frame[unknown[:: len(unknown) // UNKNOWN_FLOWS_TRIED + 1]]
+    trial = Trial(state, state.learner.reader.read_beside(tried))
+    for _ in range(MOST_TRIALS):
+        adapted = with_adapted(state, learned_from(state, survey, labels, is_unknown))
+        failures = trial.failures(adapted, is_changed=_counts(labels, state) > 0)
+        if not failures.any():
+            return adapted, labels
+        labels = np.where(np.isin(labels, np.flatnonzero(failures)), NO_GROUP, labels)
+        if (labels == NO_GROUP).all():
+            break
+    return state, np.full_like(labels, NO_GROUP)
 
 
 def learned_from(
@@ -73,21 +94,5 @@ def learned_from(
     return memory.merged(state.contents, kept(labels), background)
 
 
-def _with_gains(state: ModelState, survey: Survey, labels: Array, is_unknown: Array) -> Array:
-    """Drop the labels of classes that show no gain, until all that are left do."""
-    if (labels == NO_GROUP).all():
-        return labels
-    trial = Trial(state)
-    for _ in range(MOST_TRIALS):
-        is_changed = _counts(labels, len(state.classes)) > 0
-        if not is_changed.any():
-            break
-        failures = trial.failures(learned_from(state, survey, labels, is_unknown), is_changed)
-        if not failures.any():
-            return labels
-        labels = np.where(np.isin(labels, np.flatnonzero(failures)), NO_GROUP, labels)
-    return np.full_like(labels, NO_GROUP)
-
-
-def _counts(labels: Array, class_count: int) -> Array:
-    return np.bincount(labels[labels != NO_GROUP], minlength=class_count)
+def _counts(labels: Array, state: ModelState) -> Array:
+    return np.bincount(labels[labels != NO_GROUP], minlength=len(state.classes))

@@ -1,4 +1,4 @@
-"""Tries what was learned on flows whose labels are the user's, before the model takes it."""
+"""Tries an adapted model on the flows and the background that the user gave, before it is taken."""
 
 import dataclasses
 from typing import NamedTuple
@@ -8,78 +8,91 @@ import numpy as np
 from trafficfsl.kernels import Array
 from trafficfsl.models.contents import USERS_BACKGROUND
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.kept import KeptFlows
-from trafficfsl.models.enrolling import state_of
-from trafficfsl.models.folds import flow_folds, series_hashes
+from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.enrolling import with_adapted
+from trafficfsl.models.folds import FOLDS, NO_FOLD, flow_folds, series_hashes
 from trafficfsl.models.scoring import judgement_of
 from trafficfsl.models.state import ModelState
 
-HELD_FOLDS = (0, 2)  # two fifths of a few flows, and a fifth of many
-CHANCE_LOSS = 0.01  # the share of flows, and one flow more, that any change of a head may cost
-LEAST_GAIN = 0.05  # less is no gain, since the model that it is measured on lacks the held-out flows
-NO_CLASS = -1
+ENOUGH_HELD_OUT = 1000  # flows, after which no further fold is fitted
+LEAST_GAIN = 0.03  # of the changed classes' flows; holding flows out flatters what was learned
+# The classes that are left as they are may lose one flow, and this share of what the others gain.
+TOLERATED_LOSS = 0.1
 
 
 class Naming(NamedTuple):
-    """For each class, how many held-out flows get its name. One at the threshold counts half."""
+    """Held-out flows, by class. One that is just at the threshold is half named."""
 
+    flows: Array
     rightly: Array
-    wrongly: Array
+    wrongly: Array  # flows of other classes and of the background that got the class's name
+    all_flows: int
 
 
 class Trial:
-    """Holds out part of the user's flows and background, and counts how models name them."""
+    """Compares adapted models with the model of the user's labels alone."""
 
-    def __init__(self, state: ModelState) -> None:
-        own = state.contents.adapted(None)
-        is_held = _held_rows(own.members, len(own.classes))
-        is_held_background = _held_rows(own.background, 1 + len(own.retired))
-        is_held_background &= own.background.labels == USERS_BACKGROUND
-        unknown = own.background.take(is_held_background)
-        unknown = dataclasses.replace(unknown, labels=np.full(len(unknown), NO_CLASS))
-        self._state = state
-        self._held = own.members.take(is_held).followed_by(unknown)
-        self._rest = dataclasses.replace(
-            own,
-            members=own.members.without(is_held),
-            background=own.background.without(is_held_background),
-        )
-        self._before = self._naming(None)
+    def __init__(self, state: ModelState, unknown: Flows) -> None:
+        """A model that names too many of the site's `unknown` flows gets no credit for that."""
+        if state.contents.is_adapted.any():
+            state = with_adapted(state, None)
+        chances = judgement_of(state, unknown).chance
+        kept_to_rate = np.quantile(chances, state.false_alarms) if len(chances) else 1.0
+        self._before = _naming(state, min(state.false_alarms, float(kept_to_rate)))
 
-    def failures(self, learned: Examples, is_changed: Array) -> Array:
+    def failures(self, adapted: ModelState, is_changed: Array) -> Array:
         """Return the mask of the changed classes that have not shown a gain.
 
         That is all of them if the other classes have lost by it, or the whole has hardly gained.
         """
         before = self._before
-        after = self._naming(learned)
+        after = _naming(adapted, adapted.false_alarms)
         gains = after.rightly - before.rightly
-        allowed = self._state.false_alarms * len(self._held) / len(is_changed)
+        allowed = adapted.false_alarms * after.all_flows / len(is_changed)
         is_looser = after.wrongly > np.maximum(before.wrongly, allowed) + 1
         failures = is_changed & ((gains <= 0) | is_looser)
-        if failures.any():
-            return np.asarray(failures)
-        labels = self._held.labels
-        held = np.bincount(labels[labels != NO_CLASS], minlength=len(is_changed))
-        is_harmless = -gains[~is_changed].sum() <= CHANCE_LOSS * held[~is_changed].sum() + 1
-        is_worthwhile = gains.sum() >= LEAST_GAIN * held[is_changed].sum()
-        return np.asarray(failures if is_harmless and is_worthwhile else is_changed)
-
-    def _naming(self, learned: Examples | None) -> Naming:
-        false_alarms = self._state.false_alarms
-        state = state_of(self._state.base, self._rest.adapted(learned), false_alarms)
-        judgement = judgement_of(state, self._held.flows)
-        named = false_alarms / (false_alarms + judgement.chance)
-        is_right = judgement.nearest == self._held.labels
-        return Naming(
-            rightly=np.bincount(judgement.nearest, named * is_right, len(state.classes)),
-            wrongly=np.bincount(judgement.nearest, named * ~is_right, len(state.classes)),
+        gain = gains[is_changed].sum()
+        loss = -gains[~is_changed].sum()
+        is_harmless = loss <= 1 + TOLERATED_LOSS * gain
+        is_worthwhile = gain - loss >= LEAST_GAIN * after.flows[is_changed].sum()
+        return np.asarray(
+            failures if failures.any() or (is_harmless and is_worthwhile) else is_changed
         )
 
 
-def _held_rows(kept: KeptFlows, class_count: int) -> Array:
-    """Return a mask that leaves every class some flows."""
-    examples = kept.examples(class_count)
-    is_held = np.isin(flow_folds(examples, series_hashes(examples.flows)), HELD_FOLDS)
-    is_all_held = np.bincount(kept.labels[~is_held], minlength=class_count) == 0
-    return np.asarray(is_held & ~is_all_held[kept.labels])
+def _naming(state: ModelState, level: float) -> Naming:
+    """Judge the user's flows by heads that have not seen them, naming those of chance `level`."""
+    examples = state.enrolled
+    background = examples.background or examples.take(np.empty(0, np.intp))
+    folds = _folds(examples, examples.weights == 1)
+    is_users = (background.weights == 1) & (background.labels == USERS_BACKGROUND)
+    background_folds = _folds(background, is_users)
+
+    classes = examples.class_count
+    naming = Naming(np.zeros(classes), np.zeros(classes), np.zeros(classes), 0)
+    for fold in range(FOLDS):
+        known = examples.take(folds == fold)
+        unknown = background.take(background_folds == fold)
+        if len(known) == 0 or naming.flows.sum() >= ENOUGH_HELD_OUT:
+            continue
+        rest = background.take(background_folds != fold)
+        fitted = dataclasses.replace(examples.take(folds != fold), background=rest or None)
+        blind = dataclasses.replace(state, head=state.learner.fit_head(fitted))
+        judgement = judgement_of(blind, Flows.join([known.flows, unknown.flows]))
+        named = level / (level + judgement.chance)
+        is_right = judgement.nearest == np.concatenate([known.labels, np.full(len(unknown), -1)])
+        naming = Naming(
+            naming.flows + known.counts,
+            naming.rightly + np.bincount(judgement.nearest, named * is_right, classes),
+            naming.wrongly + np.bincount(judgement.nearest, named * ~is_right, classes),
+            naming.all_flows + len(named),
+        )
+    return naming
+
+
+def _folds(examples: Examples, is_users: Array) -> Array:
+    """Deal out the user's rows, in the same way whatever was learned beside them."""
+    own = examples.take(is_users)
+    folds = np.full(len(examples), NO_FOLD)
+    folds[is_users] = flow_folds(own, series_hashes(own.flows))
+    return folds
