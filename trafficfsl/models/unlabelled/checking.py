@@ -7,10 +7,11 @@ import numpy as np
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.contents import USERS_BACKGROUND
+from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.enrolling import with_adapted
-from trafficfsl.models.folds import FOLDS, NO_FOLD, flow_folds, series_hashes
+from trafficfsl.models.folds import FOLDS, NO_FOLD, flow_folds
 from trafficfsl.models.scoring import judgement_of
 from trafficfsl.models.state import ModelState
 
@@ -94,5 +95,5 @@ def _folds(examples: Examples, is_users: Array) -> Array:
     """Deal out the user's rows, in the same way whatever was learned beside them."""
     own = examples.take(is_users)
     folds = np.full(len(examples), NO_FOLD)
-    folds[is_users] = flow_folds(own, series_hashes(own.flows))
+    folds[is_users] = flow_folds(own, digests_of(own.flows))
     return folds

@@ -4,9 +4,9 @@ import numpy as np
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.contents import Contents
+from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.kept import KeptFlows
-from trafficfsl.models.folds import series_hashes
 
 WEIGHT = 0.3  # of such a flow, beside 1 for one with a user's label
 MOST_A_CLASS = 500
@@ -21,22 +21,22 @@ def merged(contents: Contents, members: KeptFlows, background: KeptFlows | None)
     """
     class_count = len(contents.classes)
     room = min(MOST_A_CLASS, MOST_IN_ALL // class_count + 1)
-    labelled = series_hashes(contents.members.flows)[~contents.is_adapted]
+    labelled = digests_of(contents.members.flows)[~contents.is_adapted]
     members = _thinned(members, contents.members.take(contents.is_adapted), room, labelled)
     if background is None:
         return members.examples(class_count)
     earlier = contents.background.take(contents.background.weights < 1)
-    barred = np.concatenate([labelled, series_hashes(members.flows)])
+    barred = np.concatenate([labelled, digests_of(members.flows)])
     background = _thinned(background, earlier, MOST_BACKGROUND, barred)
     return members.examples(class_count, background.examples(1) if len(background) else None)
 
 
 def _thinned(new: KeptFlows, earlier: KeptFlows, room: int, barred: Array) -> KeptFlows:
-    """Keep at most `room` distinct flows of each label, and none whose hash is `barred`."""
+    """Keep at most `room` distinct flows of each label, and none whose digest is `barred`."""
     both = new.followed_by(earlier)
-    hashes = series_hashes(both.flows)
-    _, rows = np.unique(hashes, return_index=True)  # in an order as good as random
-    rows = rows[~np.isin(hashes[rows], barred)]
+    digests = digests_of(both.flows)
+    _, rows = np.unique(digests, return_index=True)  # in an order as good as random
+    rows = rows[~np.isin(digests[rows], barred)]
     is_earlier = rows >= len(new)
     turns = _places_in(2 * both.labels[rows] + is_earlier)
     rows = rows[np.argsort(turns, kind="stable")]
