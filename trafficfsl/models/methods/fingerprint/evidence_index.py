@@ -1,8 +1,8 @@
 """An index of the enrolled flows by their tokens, each weighted by how far it is one class's own.
 
 A token that other classes or the background have too, as those of a TLS handshake or an ad server,
-tells little. Each class has a claim on it, which grows as the root of its flows that have it; the
-class's share is its part of all claims.
+tells little. Each class has a claim on it, which grows as the root of the part of its flows that
+have it. The class's share is its part of all claims.
 """
 
 from typing import Annotated, NamedTuple
@@ -18,10 +18,11 @@ POSTING = np.dtype([("member", "u2"), ("label", "u2"), ("key", "u4")])  # kept a
 SHARED = 0xFFFF  # the label of a posting that only gives the largest share of a shared token
 MOST_MEMBERS = 512  # the flows of a class that are indexed
 STEPS = 255  # of a stored value in a value of 1
-LEAST_SHARE = 0.25  # a token counts for a class only as far as its share is above this
+LEAST_SHARE = 1 / 3  # a token counts for a class only as far as its share is above this
 # A shared token adds so little to a flow's length that what sets the flow apart decides its match.
 LENGTH_POWER = 3
 LEAST_LENGTH = 0.5
+LARGE_CLASS = 200  # flows; a larger class's count for no less
 
 
 class FlowIndex(NamedTuple):
@@ -69,7 +70,7 @@ def build_index(
     used = used[_stable_order(tokens.items["key"][used])]
     keys = tokens.items["key"][used]
     flows = np.arange(len(labels), dtype=np.int32).repeat(np.diff(tokens.offsets))[used]
-    shares, largest_shares = _shares(keys, labels[flows])
+    shares, largest_shares = _shares(keys, labels[flows], _worths(labels, class_count))
 
     first_members = np.searchsorted(labels, np.arange(class_count + 1)).astype(np.int32)
     member_count = first_members[-1]
@@ -104,13 +105,21 @@ def _is_last(values: Array) -> Array:
     return np.append(values[1:] != values[:-1], True)[: len(values)]
 
 
-def _shares(keys: Array, labels: Array) -> tuple[Array, Array]:
+def _worths(labels: Array, class_count: int) -> Array:
+    """Return what a flow of each label counts for in a claim: more, in a small class."""
+    sizes = np.bincount(labels, minlength=class_count).clip(1, LARGE_CLASS)
+    worths = np.ones(len(sizes), np.float32)
+    worths[:class_count] = sizes[:class_count].max() / sizes[:class_count]
+    return worths
+
+
+def _shares(keys: Array, labels: Array, worths: Array) -> tuple[Array, Array]:
     """Return for each token its class's share of it, and the largest share of any class."""
     ends = np.flatnonzero(_is_last(keys) | _is_last(labels))
     flow_counts = np.diff(ends, prepend=-1)
     class_counts = np.diff(np.flatnonzero(_is_last(keys[ends])), prepend=-1)
     firsts = np.cumsum(class_counts) - class_counts
-    claims = np.sqrt(flow_counts, dtype=np.float32)
+    claims = np.sqrt(flow_counts * worths[labels[ends]], dtype=np.float32)
     shares = claims / np.add.reduceat(claims, firsts).repeat(class_counts)
     largest = np.maximum.reduceat(shares, firsts).repeat(class_counts)
     return shares.repeat(flow_counts), largest.repeat(flow_counts)
