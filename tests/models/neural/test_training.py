@@ -90,6 +90,13 @@ def test_training_stops_early_and_keeps_the_best_epoch(steps):
     assert slope.value.item() == pytest.approx(2)
 
 
+@pytest.mark.parametrize(("epochs", "taken"), [(None, 2), (4, 4)])
+def test_enough_steps_end_only_the_default_schedule(steps, epochs, taken):
+    schedule = training.Schedule(0, enough_steps=2)
+    training.run(Slope(), schedule, 1.0, np.zeros(9, bool), Options(epochs=epochs), "Slope")
+    assert len(steps) == taken
+
+
 def test_the_rate_halves_on_schedule(steps):
     schedule = training.Schedule(0, halving=2)
     training.run(Slope(), schedule, 1.0, np.zeros(9, bool), Options(epochs=5), "Slope")

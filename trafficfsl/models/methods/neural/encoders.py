@@ -1,5 +1,6 @@
 """What all networks that turn a flow into a vector share."""
 
+import math
 from typing import ClassVar
 
 import torch
@@ -22,6 +23,7 @@ class Encoder(nn.Module):
     batch_size: ClassVar[int]
     option_names: ClassVar[tuple[str, ...]] = ()
     fastest_rate = FASTEST_RATE  # to which a short schedule may raise the learning rate
+    enough_steps = math.inf  # of a stage, on the default schedule
     width: int
     mean: Tensor
     factor: Tensor

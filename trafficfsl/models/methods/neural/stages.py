@@ -91,7 +91,9 @@ def train_stages(
             objective = stage.objective(context).to(inputs.device)
             rate = options.learning_rate or stage.rate or encoder.learning_rate
             fastest_rate = options.learning_rate or encoder.fastest_rate
-            schedule = dataclasses.replace(stage, fastest_rate=fastest_rate)
+            schedule = dataclasses.replace(
+                stage, fastest_rate=fastest_rate, enough_steps=encoder.enough_steps
+            )
             title = f"Training ({type(stage).__name__})"
             training.run(objective, schedule, rate, held_out, options, title)
             context.finished.append(objective)

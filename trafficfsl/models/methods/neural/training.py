@@ -86,6 +86,7 @@ class Schedule:
     rate: float | None = None  # None: the encoder's
     halving: int | None = None  # epochs after which the rate halves
     fastest_rate: float = FASTEST_RATE
+    enough_steps: float = math.inf  # the default schedule ends with the epoch that reaches these
     most_epochs: ClassVar[int] = 30  # when stopping early
 
     def epochs(self, options: Options, stops_early: bool) -> int:
@@ -170,6 +171,7 @@ def run(
     stopping = EarlyStopping(objective, np.flatnonzero(held_out))
     random = np.random.default_rng(options.seed)
     rows = np.flatnonzero(~held_out)
+    steps = 0
     with progress.stage(title, epochs) as advance:
         for epoch in range(1, epochs + 1):
             objective.train()
@@ -177,10 +179,13 @@ def run(
                 optimiser.zero_grad()
                 objective.loss(batch).backward()
                 optimiser.step()
+                steps += 1
             objective.end_epoch()
             objective.eval()
             advance(1)
             if stops_early and stopping.should_stop():
+                break
+            if options.epochs is None and steps >= schedule.enough_steps:
                 break
             if schedule.halving and epoch % schedule.halving == 0:
                 for group in optimiser.param_groups:

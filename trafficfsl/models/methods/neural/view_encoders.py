@@ -28,6 +28,8 @@ SHORTEST_WAVE_BYTES = 6
 LONGEST_WAVE_BYTES = 6000
 FIRST_VIEW_LENGTH = 2.0
 FASTEST_RATE_WITH_WAVES = 3e-4
+# Longer training still lowers the loss on the base classes, but new classes lose by it.
+ENOUGH_STEPS_WITH_WAVES = 500
 
 
 class SizeWaves(nn.Module):
@@ -76,6 +78,7 @@ class ViewEncoder(Encoder):
         self.waves = None if self.is_plain or "flow" not in options.views else SizeWaves()
         if not self.is_plain:
             self.fastest_rate = FASTEST_RATE_WITH_WAVES
+            self.enough_steps = ENOUGH_STEPS_WITH_WAVES
             self.log_scales = nn.Parameter(torch.zeros(view_count, 1, 1))
 
     @staticmethod
