@@ -65,9 +65,6 @@ class Prefetcher(Generic[Item]):
             self._thread.join(timeout=5)
 
 
-Ahead = Prefetcher
-
-
 def chain_ahead(lanes: Iterable[Iterable[Item]], width: int, depth: int) -> Iterator[Item]:
     """Chain `lanes`, running `width` of them at once."""
     running: collections.deque[Prefetcher[Item]] = collections.deque()

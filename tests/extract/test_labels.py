@@ -86,6 +86,7 @@ def test_rules_as_people_save_them_give_the_same_labels(labelled, rules):
         ("name,port\na,80", "'label' column"),
         ("label,mac\na,02:00", "line 2.*no MAC"),
         ("label,ports\na,80", "line 1.*Did you mean 'port'"),
+        ("group,label,flows\n,tv,30", "line 2.*no conditions"),
         ("label,group\na,1", "'group', which these flows lack"),
         (pcap([udp()]), "no CSV text|'label' column"),
     ],

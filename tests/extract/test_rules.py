@@ -31,7 +31,9 @@ def test_what_excel_saves_keeps_its_accents(labels, label, encoding):
     "groups", [[1, 2, 12, None], [1.0, 2.0, 12.0, None], ["1", "2", "12", None]]
 )
 def test_groups_are_labelled_whatever_describes_them(labels, groups):
-    rules = "group,label,flows,ports,names\n1.0,tv,30,443 80,a.example\n2,,9,53,\n12,cam,4,,\n"
+    rules = (
+        "group,label,flows,ports,names\n1.0,tv,30,443 80,a.example\n2,,9,53,\n1.20E+01,cam,4,,\n"
+    )
     assert labels(rules, group=groups, label=["old"] * 4) == ["tv", None, "cam", None]
 
 

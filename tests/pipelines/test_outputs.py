@@ -1,7 +1,9 @@
 """An output appears whole, is never lost, and replaces only its own kind."""
 
+import csv
 import multiprocessing
 import os
+from datetime import timedelta
 
 import polars as pl
 import pytest
@@ -10,6 +12,7 @@ from pyarrow import fs
 import trafficfsl
 from tests.support.captures import START, many_flows
 from tests.support.commands import run
+from trafficfsl.api.prediction_files import as_csv
 from trafficfsl.demo import SAMPLE
 from trafficfsl.extract import output
 from trafficfsl.storage import Location, whole_or_nothing
@@ -95,6 +98,19 @@ def test_predictions_replace_only_predictions(model_path, tmp_path, suffix):
     before = path.read_bytes()
     assert "Choose another" in run("predict", model_path, CAPTURE, "-o", path, status=1).stderr
     assert path.read_bytes() == before
+
+
+def test_columns_of_any_type_reach_a_csv_file_as_harmless_text():
+    own = {
+        "=sum": pl.Series(["=1+1"], dtype=pl.Categorical),
+        "pair": pl.Series([[1, 2]], dtype=pl.Array(pl.Int8, 2)),
+        "record": [{"a": [1]}],
+        "span": [timedelta(seconds=90)],
+    }
+    assert list(csv.reader(as_csv(pl.DataFrame(own), with_header=True).splitlines())) == [
+        ["'=sum", "pair", "record", "span"],
+        ["'=1+1", "1 | 2", "{'a': [1]}", "0:01:30"],
+    ]
 
 
 def test_flows_replace_no_other_table(tmp_path):

@@ -25,7 +25,9 @@ from tests.support.captures import (
 from tests.support.commands import run, wait_until
 from trafficfsl.demo import SAMPLE
 from trafficfsl.extract.parts import footer
-from trafficfsl.extract.parts.content import Content
+from trafficfsl.extract.parts.content import CaptureContent
+from trafficfsl.extract.parts.digesting import content_of
+from trafficfsl.extract.reading.sources import Source
 
 DAY = 86_400 * 10**9
 # Small tasks, so that a kill can fall between parts as well as inside one.
@@ -236,14 +238,22 @@ def test_new_content_is_noticed_behind_an_old_size_and_time(spool):
 
 def test_files_that_share_a_stem_and_a_first_packet_are_not_compared_in_pairs(spool, monkeypatch):
     compared = []
-    may_begin = Content.may_begin
-    monkeypatch.setattr(Content, "may_begin", lambda *two: compared.append(1) or may_begin(*two))
+    may_begin = CaptureContent.may_begin
+    monkeypatch.setattr(
+        CaptureContent, "may_begin", lambda *two: compared.append(1) or may_begin(*two)
+    )
     for numbers in (range(100), range(100, 200)):
         for number in numbers:
             own = many_flows(2, START + DAY, first=number * 2)[len(pcap([])) :]
             spool.put(f"log.pcap.{1_700_000_000 + number}", many_flows(1, first=999) + own)
         assert spool.update()["done"] == 100
     assert len(compared) < 5 * 200
+
+
+def test_the_digests_are_those_that_folders_have_stored():
+    source = Source("", "", content=pcap([b"abc", udp(b"x"), udp()]))
+    marks = bytes.fromhex("b93d4ddb864974e7 7cfdd774 ef79e978")
+    assert content_of(source) == (3, 6521986430316149231, START + 20_000_000, marks)
 
 
 def test_a_newer_folder_is_refused(spool, monkeypatch):

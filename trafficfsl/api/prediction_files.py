@@ -54,10 +54,11 @@ def write_predictions(frames: Iterator[pl.DataFrame], target: Location) -> None:
         batches = (batch for table in tables for batch in table.to_batches() if batch.num_rows)
         write_table(target, first.to_arrow().schema, batches, dict)
         return
+    is_csv = target.path.lower().endswith(".csv")
     with whole_or_nothing(target) as file:
         for number, frame in enumerate(alike(frames)):
-            is_csv = target.path.lower().endswith(".csv")
-            file.write((as_csv(frame, number == 0) if is_csv else as_json_lines(frame)).encode())
+            text = as_csv(frame, with_header=number == 0) if is_csv else as_json_lines(frame)
+            file.write(text.encode())
 
 
 def alike(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -78,7 +79,21 @@ def as_json_lines(frame: pl.DataFrame) -> str:
 
 def as_csv(frame: pl.DataFrame, with_header: bool) -> str:
     """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
-    flat = frame.with_columns(columns.list().cast(pl.List(pl.String)).list.join(" | "))
+    flat = pl.DataFrame([_flattened(column) for column in frame])
     safe = flat.with_columns(columns.string().str.replace(FORMULA_START, "'$1"))
+    safe = safe.rename(lambda name: re.sub(FORMULA_START, r"'\1", name))
     # Quoted, so that a spreadsheet that splits at semicolons finds no cell inside a text.
     return safe.write_csv(include_header=with_header, quote_style="non_numeric")
+
+
+def _flattened(column: pl.Series) -> pl.Series:
+    """Make text of what CSV has no form for. A user's own columns may be of any type."""
+    kind = column.dtype
+    if isinstance(kind, pl.Categorical | pl.Enum):
+        return column.cast(pl.String)
+    if isinstance(kind, pl.List | pl.Array) and not kind.inner.is_nested():
+        return column.cast(pl.List(pl.String)).list.join(" | ")
+    if kind.is_nested() or kind in (pl.Duration, pl.Binary):
+        texts = [None if value is None else str(value) for value in column.to_list()]
+        return pl.Series(column.name, texts, pl.String)
+    return column

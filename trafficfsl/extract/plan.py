@@ -96,10 +96,8 @@ class Plan:
     def task(self, captures: Sequence[Capture]) -> Task:
         return Task(list(captures), self.settings, self.labelling, self.width > 1)
 
-    def run(self, live: Promptness | int | None = None) -> Run[pa.RecordBatch]:
+    def run(self, live: Promptness | None = None) -> Run[pa.RecordBatch]:
         """Give the whole table in order or, if `live`, each flow as promptly as that says."""
-        if isinstance(live, int):
-            live = Promptness(closed=True, packets=live or None)
         report = self.new_report()
         return Run(self._batches(live, report), report)
 

@@ -12,12 +12,9 @@ from trafficfsl.errors import TrafficError
 from trafficfsl.forking import check_not_forked
 from trafficfsl.storage import PARQUET, Location, kind_of, locate
 from trafficfsl.table.checking import check_series
-from trafficfsl.table.filtering import columns_in
-from trafficfsl.table.filtering import matching as matching
+from trafficfsl.table.filtering import columns_in, matching
 from trafficfsl.table.migration import migrated
-from trafficfsl.table.parquet import BATCH_ROWS as BATCH_ROWS
-from trafficfsl.table.parquet import batches_in, stored_metadata
-from trafficfsl.table.parquet import open_parquet as open_parquet
+from trafficfsl.table.parquet import batches_in, open_parquet, stored_metadata
 from trafficfsl.table.schema import FRAME_COUNTS_KEY
 from trafficfsl.table.settings import Settings
 

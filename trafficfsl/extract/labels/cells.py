@@ -30,6 +30,7 @@ def name(cell: str) -> Pattern:
 
 
 def group(cell: str) -> Pattern:
+    """Groups are mostly numbers, which a spreadsheet may write in many ways."""
     number = _whole_number(cell)
     return Pattern(cell if number is None else str(number))
 
@@ -81,6 +82,8 @@ def _numbers(cell: str, noun: str, most: int, examples: str) -> Range:
 
 
 def _whole_number(cell: str) -> int | None:
-    """Read a number that a spreadsheet may have given decimals or a thousands separator."""
-    match = re.fullmatch(r"(\d{1,5}|\d{1,2}[,.' \xa0\u202f]\d{3})([.,]00?)?", cell)
+    """Read a number that a spreadsheet may have given decimals, an exponent or a separator."""
+    if re.fullmatch(r"(?i)\d([.,]\d+)?e\+?0*\d", cell):
+        cell = f"{float(cell.replace(',', '.')):.12g}"
+    match = re.fullmatch(r"(\d{1,9}|\d{1,2}[,.' \xa0\u202f]\d{3})([.,]00?)?", cell)
     return int(re.sub(r"\D", "", match[1])) if match else None

@@ -15,7 +15,7 @@ from trafficfsl.extract.labels.conditions import Pattern, PatternIndex, Range, R
 from trafficfsl.kernels import Array
 from trafficfsl.table import columns
 
-Columns: TypeAlias = tuple[str, ...]  # a condition holds if it does in one of them
+ColumnNames: TypeAlias = tuple[str, ...]  # a condition holds if it does in one of them
 Condition: TypeAlias = Range | Pattern
 NO_RULE = NO_CONDITION = -1
 
@@ -24,7 +24,7 @@ NO_RULE = NO_CONDITION = -1
 class Rule:
     line: int
     label: str
-    conditions: Mapping[Columns, Condition]
+    conditions: Mapping[ColumnNames, Condition]
 
 
 class _Asked(NamedTuple):
@@ -37,7 +37,7 @@ class _Asked(NamedTuple):
 class _Search:
     """Finds the rows of one frame that meet a rule's condition on some columns."""
 
-    def __init__(self, asked: _Asked, names: Columns, frame: pl.DataFrame) -> None:
+    def __init__(self, asked: _Asked, names: ColumnNames, frame: pl.DataFrame) -> None:
         kind = RangeIndex if isinstance(asked.conditions[0], Range) else PatternIndex
         self._indexes = [kind(asked.conditions, frame[name]) for name in names]
         self._numbers = asked.numbers
@@ -77,11 +77,8 @@ class Rules:
         labels = self._labels(cast(pl.DataFrame, pl.from_arrow(read)), matches)
         return batch.set_column(batch.schema.get_field_index("label"), "label", labels)
 
-    def apply(self, scalars: Array, made: Any, matches: collections.Counter[int]) -> pa.Array:
-        return self.label_batch(pa.RecordBatch.from_pydict(made), matches)["label"]
-
     @functools.cached_property
-    def _asked(self) -> dict[Columns, _Asked]:
+    def _asked(self) -> dict[ColumnNames, _Asked]:
         asked = {}
         for names in {names for rule in self.rules for names in rule.conditions}:
             conditions = [rule.conditions.get(names) for rule in self.rules]

@@ -12,12 +12,12 @@ import chardet
 from trafficfsl.errors import TrafficError, suggest
 from trafficfsl.extract.labels import cells
 from trafficfsl.extract.labels.conditions import Pattern, Range
-from trafficfsl.extract.labels.rules import Columns, Condition, Rule, Rules
+from trafficfsl.extract.labels.rules import ColumnNames, Condition, Rule, Rules
 from trafficfsl.storage import Location, PathLike, locate
 from trafficfsl.table.times import MAX_NANOSECONDS, day_comes_first, parse_time
 
 # By heading: the flow table's columns that it is about, and how its cells are read.
-CONDITIONS: dict[str, tuple[Columns, Callable[[str], Condition]]] = {
+CONDITIONS: dict[str, tuple[ColumnNames, Callable[[str], Condition]]] = {
     "capture": (("capture",), cells.path),
     "group": (("group",), cells.group),
     "address": (("client_ip", "server_ip"), cells.network),
@@ -148,10 +148,10 @@ def _filled_cells(row: Row, headings: Iterable[str]) -> dict[str, str]:
 def _rule(row: Row, headings: list[str], day_first: bool | None) -> Rule:
     filled = _filled_cells(row, headings)
     label = filled.pop("label")
-    if not filled and len(row.cells) < sum(map(bool, headings)):
+    if not filled and not _may_mean_all(row, headings):
         raise ValueError(
-            f"{label!r} has no conditions. To label all other flows so, put * in a "
-            "second column; otherwise remove the line."
+            f"{label!r} has no conditions. To label all other flows so, put * under "
+            "a condition; otherwise remove the line."
         )
     conditions = {
         names: parse(filled[heading])
@@ -161,6 +161,13 @@ def _rule(row: Row, headings: list[str], day_first: bool | None) -> Rule:
     if "start" in filled or "end" in filled:
         conditions["start_time",] = _period(filled.get("start"), filled.get("end"), day_first)
     return Rule(row.line, label, conditions)
+
+
+def _may_mean_all(row: Row, headings: list[str]) -> bool:
+    """Tell a rule for all flows from a line of text, and from a group that has lost its number."""
+    if len(row.cells) < sum(map(bool, headings)):
+        return False
+    return all(cell for heading, cell in zip(headings, row.cells) if heading == "group")
 
 
 def _period(start: str | None, end: str | None, day_first: bool | None) -> Range:

@@ -4,15 +4,15 @@ import collections
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from trafficfsl.extract.parts.content import Content, ContentIndex
-from trafficfsl.extract.parts.footer import Piece, StoredCapture
-from trafficfsl.extract.parts.input_files import Comparer, InputFile, Likeness
+from trafficfsl.extract.parts.content import CaptureContent, ContentIndex
+from trafficfsl.extract.parts.footer import StoredCapture, StoredPiece
+from trafficfsl.extract.parts.input_files import Comparer, InputFile, Sameness
 from trafficfsl.extract.parts.rows import as_stored
 
 
 class Holding(NamedTuple):
     capture: StoredCapture
-    piece: Piece
+    piece: StoredPiece
 
 
 class Catalogue:
@@ -40,7 +40,7 @@ class Catalogue:
             for file in self._unchanged_files(piece):
                 self._by_file[file] = [each for each in self._by_file[file] if each.piece != piece]
 
-    def _unchanged_files(self, piece: Piece) -> Iterable[InputFile]:
+    def _unchanged_files(self, piece: StoredPiece) -> Iterable[InputFile]:
         for place, sighting in piece.sightings.items():
             if (file := self._files.get(place)) and file.is_as(sighting):
                 yield file
@@ -73,26 +73,26 @@ class Catalogue:
             return file.content.frames
         return self._by_file[file][0].piece.sightings[file.place].frames
 
-    def like(self, content: Content) -> list[Holding]:
+    def like(self, content: CaptureContent) -> list[Holding]:
         near = self._by_content.near(content)
         if all(piece.content == content for _, piece in near):  # as for nearly every file
             return near
-        found: dict[Likeness, list[Holding]] = collections.defaultdict(list)
+        found: dict[Sameness, list[Holding]] = collections.defaultdict(list)
         for holding in near:
-            found[self.comparer.likeness(content, holding.piece.content)].append(holding)
-        certain = found[Likeness.CERTAIN]
-        presumed = found[Likeness.PRESUMED]
+            found[self.comparer.sameness(content, holding.piece.content)].append(holding)
+        certain = found[Sameness.CERTAIN]
+        presumed = found[Sameness.PRESUMED]
         if any(piece.content.frames >= content.frames for _, piece in certain):
             # The frames are accounted for, so no other is meant, unless a piece goes on from it.
             seams = {piece.skipped for _, piece in certain + presumed}
             presumed = [other for other in presumed if other.piece.content.frames in seams]
         return certain + presumed
 
-    def certainly_holding(self, content: Content) -> list[Holding]:
+    def certainly_holding(self, content: CaptureContent) -> list[Holding]:
         """Return the pieces that hold all of these frames, beyond doubt."""
         return [
             holding
             for holding in self._by_content.near(content)
             if holding.piece.content.frames >= content.frames
-            and self.comparer.likeness(content, holding.piece.content) == Likeness.CERTAIN
+            and self.comparer.sameness(content, holding.piece.content) == Sameness.CERTAIN
         ]

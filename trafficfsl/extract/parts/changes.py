@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from trafficfsl.extract.parts.catalogue import Catalogue, Holding
-from trafficfsl.extract.parts.content import Content, ContentIndex
-from trafficfsl.extract.parts.footer import Piece, StoredCapture
-from trafficfsl.extract.parts.ledger import Ledger, Rows
+from trafficfsl.extract.parts.content import CaptureContent, ContentIndex
+from trafficfsl.extract.parts.footer import StoredCapture, StoredPiece
+from trafficfsl.extract.parts.ledger import Ledger, RowsAt
 from trafficfsl.storage import Location, discard
 
 
@@ -37,7 +37,7 @@ def drop_copies(ledger: Ledger) -> None:
     def rank(capture: StoredCapture) -> tuple[int, str, str]:  # the same in both runs
         return capture.frames, ledger.part_of[capture], capture.name
 
-    def is_held_elsewhere(piece: Piece, capture: StoredCapture) -> bool:
+    def is_held_elsewhere(piece: StoredPiece, capture: StoredCapture) -> bool:
         return any(
             other.piece.skipped <= piece.skipped and rank(other.capture) > rank(capture)
             for other in ledger.catalogue.certainly_holding(piece.content)
@@ -80,8 +80,8 @@ def _successions(catalogue: Catalogue, claim: list[StoredCapture]) -> list[Succe
     return successions if is_covered and is_news else None
 
 
-def _has_copies(catalogue: Catalogue, contents: Sequence[Content]) -> bool:
-    index = ContentIndex[Content]()
+def _has_copies(catalogue: Catalogue, contents: Sequence[CaptureContent]) -> bool:
+    index = ContentIndex[CaptureContent]()
     for content in contents:
         if catalogue.comparer.is_like_any(content, index.near(content)):
             return True
@@ -97,7 +97,7 @@ def _store(
     part: str,
 ) -> None:
     """New rows go into the part of those that they replace, which one rename then swaps."""
-    rows = {capture: Rows(draft, capture.name) for capture in claim}
+    rows = {capture: RowsAt(draft, capture.name) for capture in claim}
     for old, new in successions:
         new.piece.inherit(old.piece)
     if successions:

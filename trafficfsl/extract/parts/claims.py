@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from trafficfsl.extract.parts.catalogue import Catalogue
-from trafficfsl.extract.parts.content import Content, ContentIndex
-from trafficfsl.extract.parts.footer import Piece, StoredCapture
+from trafficfsl.extract.parts.content import CaptureContent, ContentIndex
+from trafficfsl.extract.parts.footer import StoredCapture, StoredPiece
 from trafficfsl.extract.parts.input_files import InputFile
 from trafficfsl.extract.parts.relabelling import FilesByPiece, files_by_capture, moved_file
 from trafficfsl.extract.plan import Plan
@@ -20,7 +20,7 @@ class Stretch(NamedTuple):
     skipped: int = 0
 
 
-class Group(NamedTuple):
+class PlannedCapture(NamedTuple):
     """What is to become one capture."""
 
     stretches: list[Stretch]
@@ -29,7 +29,7 @@ class Group(NamedTuple):
 
 # Captures that go into the folder together or not at all. There are several only where a joined
 # one is split between classes.
-Claim: TypeAlias = list[Group]
+Claim: TypeAlias = list[PlannedCapture]
 
 
 def unread_files(catalogue: Catalogue, files: Sequence[InputFile]) -> list[InputFile]:
@@ -37,7 +37,7 @@ def unread_files(catalogue: Catalogue, files: Sequence[InputFile]) -> list[Input
 
 
 def each_alone(files: Sequence[InputFile]) -> list[Claim]:
-    return [[Group([Stretch(file)], file.labels)] for file in files]
+    return [[PlannedCapture([Stretch(file)], file.labels)] for file in files]
 
 
 def joined_claims(catalogue: Catalogue, files: Sequence[InputFile], plan: Plan) -> list[Claim]:
@@ -50,30 +50,32 @@ def joined_claims(catalogue: Catalogue, files: Sequence[InputFile], plan: Plan) 
         new[file.labels].append(Stretch(file))
     whole = []
     for capture, by_piece in files_by_capture(catalogue, files).items():
-        groups: dict[Labels, list[Stretch]] = collections.defaultdict(list)
+        by_labels: dict[Labels, list[Stretch]] = collections.defaultdict(list)
         gains: list[tuple[Labels, Stretch]] = []
         for piece, file in _longest_files(catalogue, by_piece):
             labels = (moved_file(capture, piece, by_piece[piece], plan) or capture).labels
-            groups[labels].append(Stretch(file, piece.skipped))
+            by_labels[labels].append(Stretch(file, piece.skipped))
             if catalogue.frames_in(file) > piece.content.frames:
                 gains.append((labels, Stretch(file, piece.content.frames)))
-        if sum(map(len, groups.values())) == len(capture.pieces):
-            whole.append(_WholeCapture(capture, groups, has_grown=bool(gains)))
+        if sum(map(len, by_labels.values())) == len(capture.pieces):
+            whole.append(_WholeCapture(capture, by_labels, has_grown=bool(gains)))
         else:
             for labels, stretch in gains:
                 new[labels].append(stretch)
     claims = []
-    for capture, groups, has_grown in sorted(whole, key=_latest_time, reverse=True):
-        claim = [Group(own + new.pop(labels, []), labels) for labels, own in groups.items()]
-        has_new_pieces = sum(len(group.stretches) for group in claim) > len(capture.pieces)
+    for capture, by_labels, has_grown in sorted(whole, key=_latest_time, reverse=True):
+        claim = [
+            PlannedCapture(own + new.pop(labels, []), labels) for labels, own in by_labels.items()
+        ]
+        has_new_pieces = sum(len(each.stretches) for each in claim) > len(capture.pieces)
         if has_grown or has_new_pieces or len(claim) > 1:
             claims.append(claim)
-    return claims + [[Group(stretches, labels)] for labels, stretches in new.items()]
+    return claims + [[PlannedCapture(stretches, labels)] for labels, stretches in new.items()]
 
 
 class _WholeCapture(NamedTuple):
     capture: StoredCapture
-    groups: dict[Labels, list[Stretch]]  # its files, by the labels that they have now
+    by_labels: dict[Labels, list[Stretch]]  # its files, by the labels that they have now
     has_grown: bool
 
 
@@ -83,7 +85,7 @@ def _latest_time(whole: _WholeCapture) -> int:
 
 def _longest_files(
     catalogue: Catalogue, by_piece: FilesByPiece
-) -> Iterator[tuple[Piece, InputFile]]:
+) -> Iterator[tuple[StoredPiece, InputFile]]:
     """Yield each piece that can be read again, with the best file for that."""
     for piece, files in by_piece.items():
         file = max(files, key=catalogue.frames_in)
@@ -98,7 +100,7 @@ def _distinct_new_files(catalogue: Catalogue, files: Sequence[InputFile]) -> lis
     """Return the files of which the folder has nothing, less those known to be copies."""
     new = [file for file in files if not catalogue.holdings_of(file)]
     kept = {file for file in new if not file.is_read}
-    index = ContentIndex[Content]()
+    index = ContentIndex[CaptureContent]()
     contents = [(file.content, file) for file in new if file.content and file.content.frames]
     for content, file in sorted(contents, key=lambda pair: -pair[0].frames):
         if not catalogue.comparer.is_like_any(content, index.near(content)):

@@ -8,13 +8,13 @@ FIRST_MARK_BYTES = 8  # longer, since it alone keeps most captures apart
 MARK_BYTES = 4
 
 
-class Content(NamedTuple):
+class CaptureContent(NamedTuple):
     frames: int
     digest: int = 0  # of all the frames
     latest: int = 0  # the greatest time among them
     marks: bytes = b""  # the digest so far, after the first frame and after each further eighth
 
-    def may_begin(self, other: "Content") -> bool:
+    def may_begin(self, other: "CaptureContent") -> bool:
         """Tell whether `other` starts with these frames, as far as the marks reach."""
         if not self.marks or not other.marks.startswith(self.marks):
             return False
@@ -30,16 +30,16 @@ class ContentIndex(Generic[Value]):
         self._values: dict[bytes, list[Value]] = {}
         self._by_first_mark: dict[bytes, list[bytes]] = {}  # the keys of `_values`, sorted
 
-    def add(self, content: Content, value: Value) -> None:
+    def add(self, content: CaptureContent, value: Value) -> None:
         if content.marks not in self._values:
             kin = self._by_first_mark.setdefault(content.marks[:FIRST_MARK_BYTES], [])
             bisect.insort(kin, content.marks)
         self._values.setdefault(content.marks, []).append(value)
 
-    def remove(self, content: Content, value: Value) -> None:
+    def remove(self, content: CaptureContent, value: Value) -> None:
         self._values[content.marks].remove(value)
 
-    def near(self, content: Content) -> list[Value]:
+    def near(self, content: CaptureContent) -> list[Value]:
         marks = content.marks
         kin = self._by_first_mark.get(marks[:FIRST_MARK_BYTES])
         if not marks or not kin:

@@ -1,4 +1,4 @@
-"""Takes the `Content` of each source from its frames, as they pass by on their way to the meter.
+"""Takes the content of each source from its frames, as they pass on their way to the meter.
 
 Folders of parts store these digests, so a change here needs a new format version.
 """
@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from trafficfsl.extract.parts.content import Content
+from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.reading.chunks import ChunkReader
 from trafficfsl.extract.reading.containers import Frames
 from trafficfsl.extract.reading.sources import Source
@@ -49,7 +49,7 @@ class Digester:
         self._marks.append(marks[:count].copy())
         return frames if passes.all() else frames[passes.view(bool)]
 
-    def contents(self) -> list[Content]:
+    def contents(self) -> list[CaptureContent]:
         marks = np.concatenate(self._marks)
         digests = marks["digest"][np.argsort(marks["source"], kind="stable")].astype("<i8")
         ends = np.bincount(marks["source"], minlength=len(self._progress)).cumsum().tolist()
@@ -58,11 +58,11 @@ class Digester:
         totals = self._progress[["frames", "digest", "latest"]].tolist()
         for (frames, digest, latest), start, end in zip(totals, [0, *ends], ends):
             own = digests[start:end][:1].tobytes() + shortened[start + 1 : end].tobytes()
-            contents.append(Content(frames, digest, latest, own))
+            contents.append(CaptureContent(frames, digest, latest, own))
         return contents
 
 
-def content_of(source: Source, limit: int = ALL_FRAMES) -> Content:
+def content_of(source: Source, limit: int = ALL_FRAMES) -> CaptureContent:
     """Read up to `limit` frames, without making flows of them."""
     digester = Digester([0], limit)
     with contextlib.closing(iter(ChunkReader([source]))) as chunks:  # type: ignore[type-var]

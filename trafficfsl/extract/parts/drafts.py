@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trafficfsl.extract.parts.content import Content
+from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.parts.digesting import Digester
-from trafficfsl.extract.parts.footer import FolderSettings, Footer, Piece, StoredCapture
+from trafficfsl.extract.parts.footer import FolderSettings, Footer, StoredCapture, StoredPiece
 from trafficfsl.extract.parts.input_files import InputFile
 from trafficfsl.extract.parts.rows import as_stored, capture_names, with_text
 from trafficfsl.extract.report import Report
@@ -31,7 +31,7 @@ class Job(NamedTuple):
 
 class Drafted(NamedTuple):
     captures: list[StoredCapture]  # one for each of the task's; without pieces if nothing came
-    contents: list[Content | None]  # one for each source; None where it is no capture
+    contents: list[CaptureContent | None]  # one for each source; None where it is no capture
     flows: collections.Counter[str]  # by the capture's name
     report: Report
 
@@ -68,18 +68,20 @@ def _named(
         yield batch if new == old else with_text(batch, "capture", new, codes)
 
 
-def _contents(task: Task, digester: Digester) -> Iterator[Content | None]:
+def _contents(task: Task, digester: Digester) -> Iterator[CaptureContent | None]:
     for number, (source, content) in enumerate(zip(task.sources, digester.contents())):
         reading = task.readings.get(number)
         if source.name not in task.report.failures:
             yield content if reading else None
         elif reading and reading.frames.keys() == {"unsupported_link_type"}:
-            yield Content(0)  # so that a release that can read it will
+            yield CaptureContent(0)  # so that a release that can read it will
         else:
             yield content
 
 
-def _captures(job: Job, task: Task, contents: list[Content | None]) -> Iterator[StoredCapture]:
+def _captures(
+    job: Job, task: Task, contents: list[CaptureContent | None]
+) -> Iterator[StoredCapture]:
     numbers = itertools.count()
     for capture, name in zip(task.captures, job.names):
         pieces = []
@@ -88,7 +90,7 @@ def _captures(job: Job, task: Task, contents: list[Content | None]) -> Iterator[
             content = contents[number]
             if not content or content.frames <= job.skipped[number]:
                 continue
-            pieces.append(Piece(content, job.skipped[number]))
+            pieces.append(StoredPiece(content, job.skipped[number]))
             outcomes.update(task.readings[number].frames)
             file = job.files[number]
             if file.source.name not in task.report.failures:  # or it is to be tried again

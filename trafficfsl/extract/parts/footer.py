@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from trafficfsl.extract.parts.content import Content
+from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.plan import Plan, table_metadata
 from trafficfsl.extract.reading.sources import Labels, Source
 from trafficfsl.extract.report import Report
@@ -36,10 +36,10 @@ class Sighting(NamedTuple):
 
 
 @dataclass(eq=False)
-class Piece:
+class StoredPiece:
     """One file's frames, wherever that file has been."""
 
-    content: Content
+    content: CaptureContent
     skipped: int = 0  # so many of the first frames are in another capture
     sightings: dict[str, Sighting] = field(default_factory=dict)  # by place
     migration_note: dict[str, Any] | None = None  # see `migration`
@@ -53,7 +53,7 @@ class Piece:
             self.sightings = dict([*others, (place, sighting)])
         return sighting != earlier
 
-    def inherit(self, shorter: "Piece") -> None:
+    def inherit(self, shorter: "StoredPiece") -> None:
         """Take over the files of the piece that this one has grown from."""
         own = self.sightings
         self.sightings = dict(shorter.sightings)
@@ -70,7 +70,7 @@ class StoredCapture:
 
     name: str
     labels: Labels
-    pieces: list[Piece]  # several with --join, and none for a pipe
+    pieces: list[StoredPiece]  # several with --join, and none for a pipe
     outcomes: dict[str, int]  # frames, by what came of them
 
     @property
@@ -135,15 +135,15 @@ class Footer(NamedTuple):
         return cls(FolderSettings(**ledger["recipe"]), captures)
 
 
-def _piece_as_json(piece: Piece) -> dict[str, Any]:
+def _piece_as_json(piece: StoredPiece) -> dict[str, Any]:
     *numbers, marks = piece.content
     return vars(piece) | {"content": [*numbers, base64.b64encode(marks).decode()]}
 
 
-def _piece_from_json(piece: dict[str, Any]) -> Piece:
+def _piece_from_json(piece: dict[str, Any]) -> StoredPiece:
     frames, digest, latest, marks = piece["content"]
-    return Piece(
-        Content(frames, digest, latest, base64.b64decode(marks)),
+    return StoredPiece(
+        CaptureContent(frames, digest, latest, base64.b64decode(marks)),
         piece["skipped"],
         {place: Sighting(*sighting) for place, sighting in piece["sightings"].items()},
         piece["migration_note"],

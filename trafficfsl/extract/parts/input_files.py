@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from trafficfsl.extract.labels import Labelling
-from trafficfsl.extract.parts.content import Content
+from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.parts.digesting import content_of
 from trafficfsl.extract.parts.footer import Sighting, place_of
 from trafficfsl.extract.reading.sources import COMPRESSION_SUFFIX, Labels, Source
@@ -22,7 +22,7 @@ class InputFile:
     place: str
     labelled_by: str | None  # as in `Sighting`
     is_read: bool = False  # by this run
-    content: Content | None = None  # once it is read, if it is a capture
+    content: CaptureContent | None = None  # once it is read, if it is a capture
     has_failed: bool = False
     is_stored: bool = False  # this run has kept rows of it
 
@@ -44,7 +44,7 @@ def without_rotation(name: str) -> str:
     return ROTATION.sub("", name, count=1)
 
 
-class Likeness(Enum):
+class Sameness(Enum):
     DIFFERENT = 0
     PRESUMED = 1  # the marks agree, and there is no file in which to check the frames after them
     CERTAIN = 2
@@ -54,27 +54,27 @@ class Comparer:
     """Tells whether the shorter of two contents is the beginning of the longer."""
 
     def __init__(self) -> None:
-        self._sources: dict[Content, Source] = {}
-        self._beginnings: dict[tuple[Content, int], Content] = {}
+        self._sources: dict[CaptureContent, Source] = {}
+        self._beginnings: dict[tuple[CaptureContent, int], CaptureContent] = {}
 
-    def can_read(self, content: Content, source: Source) -> None:
+    def can_read(self, content: CaptureContent, source: Source) -> None:
         self._sources[content] = source
 
-    def likeness(self, one: Content, other: Content) -> Likeness:
+    def sameness(self, one: CaptureContent, other: CaptureContent) -> Sameness:
         shorter, longer = sorted((one, other))
         if not shorter.may_begin(longer):
-            return Likeness.DIFFERENT
+            return Sameness.DIFFERENT
         if shorter == longer:
-            return Likeness.CERTAIN
+            return Sameness.CERTAIN
         if longer not in self._sources:
-            return Likeness.PRESUMED
+            return Sameness.PRESUMED
         key = (longer, shorter.frames)
         if key not in self._beginnings:
             self._beginnings[key] = content_of(self._sources[longer], shorter.frames)
         beginning = self._beginnings[key]
         if (beginning.frames, beginning.marks) != (shorter.frames, shorter.marks):
-            return Likeness.PRESUMED  # the file has been overwritten since
-        return Likeness.CERTAIN if beginning == shorter else Likeness.DIFFERENT
+            return Sameness.PRESUMED  # the file has been overwritten since
+        return Sameness.CERTAIN if beginning == shorter else Sameness.DIFFERENT
 
-    def is_like_any(self, content: Content, others: Iterable[Content]) -> bool:
-        return any(self.likeness(content, other) != Likeness.DIFFERENT for other in others)
+    def is_like_any(self, content: CaptureContent, others: Iterable[CaptureContent]) -> bool:
+        return any(self.sameness(content, other) != Sameness.DIFFERENT for other in others)

@@ -25,7 +25,7 @@ from trafficfsl.table.writing import write_parquet
 FOOTER_READERS = 16
 
 
-class Rows(NamedTuple):
+class RowsAt(NamedTuple):
     """Where a capture's rows are now, and under which name."""
 
     file: Location
@@ -45,7 +45,7 @@ class Ledger:
         self.was_overtaken = False  # so that some rows could not be stored
         self._plan = plan
         self._files = files
-        self._parts: dict[str, dict[StoredCapture, Rows]] = {}
+        self._parts: dict[str, dict[StoredCapture, RowsAt]] = {}
         self._on_disk: dict[str, list[tuple[str, int]]] = {}  # see `_summary`
         self._unsaved: set[str] = set()
         self.load()
@@ -64,11 +64,11 @@ class Ledger:
         self._unsaved |= migration.bring_up_to_date(found, footers, self._files)
         for name, footer in footers.items():
             part = self.folder.child(name)
-            self._parts[name] = {capture: Rows(part, capture.name) for capture in footer.captures}
+            self._parts[name] = {capture: RowsAt(part, capture.name) for capture in footer.captures}
             self.part_of |= dict.fromkeys(footer.captures, name)
         self.catalogue.add(capture for footer in footers.values() for capture in footer.captures)
 
-    def add(self, capture: StoredCapture, part: str, rows: Rows) -> None:
+    def add(self, capture: StoredCapture, part: str, rows: RowsAt) -> None:
         self._parts.setdefault(part, {})[capture] = rows
         self.part_of[capture] = part
         self.catalogue.add([capture])
@@ -124,7 +124,7 @@ class Ledger:
 
     def _note_saved(self, name: str) -> None:
         part = self.folder.child(name)
-        self._parts[name] = {capture: Rows(part, capture.name) for capture in self._parts[name]}
+        self._parts[name] = {capture: RowsAt(part, capture.name) for capture in self._parts[name]}
         self._on_disk[name] = _summary(self._parts[name])
         self._unsaved.remove(name)
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 
 from trafficfsl.extract.parts.catalogue import Catalogue
-from trafficfsl.extract.parts.footer import Piece, StoredCapture
+from trafficfsl.extract.parts.footer import StoredCapture, StoredPiece
 from trafficfsl.extract.parts.input_files import InputFile, without_rotation
 from trafficfsl.extract.parts.ledger import Ledger
 from trafficfsl.extract.parts.rows import as_stored
@@ -13,7 +13,7 @@ from trafficfsl.extract.plan import Plan
 from trafficfsl.extract.report import Report
 
 log = logging.getLogger(__name__)
-FilesByPiece = dict[Piece, list[InputFile]]
+FilesByPiece = dict[StoredPiece, list[InputFile]]
 
 
 def files_by_capture(
@@ -27,7 +27,7 @@ def files_by_capture(
 
 
 def moved_file(
-    capture: StoredCapture, piece: Piece, files: Sequence[InputFile], plan: Plan
+    capture: StoredCapture, piece: StoredPiece, files: Sequence[InputFile], plan: Plan
 ) -> InputFile | None:
     """Return the file that gives the piece another label, if there is one."""
     speaking = _speaking(files)
@@ -88,14 +88,14 @@ def _is_labelled_alike(capture: StoredCapture, file: InputFile, plan: Plan) -> b
     return file.labels == capture.labels
 
 
-def _was_labelled_otherwise(piece: Piece, file: InputFile) -> bool:
+def _was_labelled_otherwise(piece: StoredPiece, file: InputFile) -> bool:
     """A file that has not moved, yet has another label, shows a slip in the call."""
     sighting = piece.sightings.get(file.place)
     return sighting is not None and sighting.labelled_by != file.labelled_by
 
 
 def _report_other_labels(
-    capture: StoredCapture, piece: Piece, files: Sequence[InputFile], report: Report
+    capture: StoredCapture, piece: StoredPiece, files: Sequence[InputFile], report: Report
 ) -> None:
     speaking = _speaking(files)
     for file in speaking:
@@ -114,7 +114,7 @@ def _report_other_labels(
 
 
 def _note_sightings(
-    ledger: Ledger, capture: StoredCapture, piece: Piece, files: Sequence[InputFile]
+    ledger: Ledger, capture: StoredCapture, piece: StoredPiece, files: Sequence[InputFile]
 ) -> None:
     for file in files:
         if not file.is_read or file.has_failed:  # one that failed is to be tried again
