@@ -1,4 +1,4 @@
-"""Large arrays that are used again once nothing refers to them. Fresh memory is slow to touch."""
+"""Large arrays that start at a cache line, so that each record lies in as few as it can."""
 
 import weakref
 from typing import Any
@@ -7,10 +7,20 @@ import numpy as np
 
 from trafficfsl.kernels import Array
 
+CACHE_LINE_BYTES = 64
 HEADROOM = 1.25  # so that a slightly larger need does not take a new buffer
 
 
+def aligned_zeros(count: int, dtype: Any) -> Array:
+    size = count * np.dtype(dtype).itemsize
+    room = np.zeros(size + CACHE_LINE_BYTES, np.uint8)
+    start = -room.ctypes.data % CACHE_LINE_BYTES
+    return room[start : start + size].view(dtype)
+
+
 class BufferPool:
+    """Uses an array again once nothing refers to it. Fresh memory is slow to touch."""
+
     def __init__(self) -> None:
         self._free: list[Array] = []
 
@@ -19,7 +29,7 @@ class BufferPool:
         size = count * np.dtype(dtype).itemsize
         buffer = self._free.pop() if self._free else None
         if buffer is None or len(buffer) < size:
-            buffer = np.empty(int(size * HEADROOM), np.uint8)
+            buffer = aligned_zeros(int(size * HEADROOM), np.uint8)
         # Through a memoryview, so that slices keep this array alive, and not just the buffer.
         lent: Array = np.frombuffer(buffer.data, dtype, count)
         weakref.finalize(lent, self._free.append, buffer).atexit = False

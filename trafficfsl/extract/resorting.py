@@ -24,7 +24,7 @@ from trafficfsl.table.settings import Settings
 
 MOST_SORTED_BYTES = 256 << 20
 MOST_SORTED_FRAMES = 2_000_000
-MOST_WAITING_FLOWS = 65_536
+MOST_WAITING_FLOWS = 32_768
 FRAMES_AT_ONCE = 1 << 16
 
 

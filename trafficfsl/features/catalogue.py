@@ -3,6 +3,7 @@
 Each view's memory layout and the reference page are both generated from this list.
 """
 
+import functools
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -154,6 +155,11 @@ def layout(features: tuple[Feature, ...]) -> np.dtype[Any]:
 
 def known_slots(unknown: Collection[str]) -> Array:
     """Return a (4, 32) mask of the features that a source lacking `unknown` can tell."""
+    return _known_slots(frozenset(unknown)).copy()
+
+
+@functools.cache
+def _known_slots(unknown: frozenset[str]) -> Array:
     return np.array(
         [[f.needs not in unknown for f in view for _ in f.names] for view in CATALOGUE.values()]
     )

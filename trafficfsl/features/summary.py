@@ -37,33 +37,65 @@ SIZE_BIN_COUNT = len(SIZE_EDGES) + 1
 NANOSECONDS = 1e9
 
 
-def _by_side(kind: str, *names: str) -> list[tuple[str, str, int]]:
-    return [(name, kind, 2) for name in names]
-
-
+# A field of two values has one for each side. Times in integers are nanoseconds.
 SUMMARY = np.dtype(
     [
-        ("duration", "i8"),  # nanoseconds, as are the other times in integers
-        *_by_side("i8", "packets", "payload_bytes", "data_packets", "data_bytes"),
-        *_by_side("i8", "first_data_time", "last_data_time"),
-        *_by_side("f8", "size_squares", "size_steps", "spacing_squares", "reply_time"),
-        *[(name, "f8") for name in ("gap_squares", "gap_steps", "pause_time")],
-        ("burst_bytes", "i8"),
-        *_by_side("i4", "size_min", "size_max", "at_size_max", "last_size", "same_sizes"),
-        *_by_side("i4", "bursts", "run_max", "empty", "fins", "resets", "pushes"),
-        *_by_side("f4", "burst_max", "spacing_max", "entropy", "text_share"),
-        *[(name, "i4") for name in ("run", "syns", "retransmitted", "periodic_gaps")],
-        *[(name, "i4") for name in ("tls_handshakes", "tls_data")],
-        *[(name, "f4") for name in ("gap_min", "gap_max", "last_gap", "first_reply")],
-        ("handshake_time", "f4"),
+        # All that most packets without payload touch is in the first cache line.
+        ("duration", "i8"),
+        ("packets", "i8", 2),
+        ("payload_bytes", "i8", 2),
+        ("empty", "i4", 2),
+        ("pushes", "i4", 2),
+        ("first_flags", "u1", FIRST_FLAGS),
+        ("closer", "i1"),
+        ("last_side", "i1"),
+        # Sizes of data packets.
+        ("data_packets", "i8", 2),
+        ("data_bytes", "i8", 2),
+        ("size_squares", "f8", 2),
+        ("size_steps", "f8", 2),
+        ("size_min", "i4", 2),
+        ("size_max", "i4", 2),
+        ("at_size_max", "i4", 2),
+        ("last_size", "i4", 2),
+        ("same_sizes", "i4", 2),
         ("size_bins", "i4", 2 * SIZE_BIN_COUNT),
+        # Their times.
+        ("first_data_time", "i8", 2),
+        ("last_data_time", "i8", 2),
+        ("spacing_squares", "f8", 2),
+        ("spacing_max", "f4", 2),
+        ("reply_time", "f8", 2),
+        ("gap_squares", "f8"),
+        ("gap_steps", "f8"),
+        ("pause_time", "f8"),
+        ("gap_min", "f4"),
+        ("gap_max", "f4"),
+        ("last_gap", "f4"),
+        ("periodic_gaps", "i4"),
         ("gap_bins", "i4", len(GAP_EDGES) + 1),
+        # Their bursts.
+        ("burst_bytes", "i8"),
+        ("bursts", "i4", 2),
+        ("burst_max", "f4", 2),
+        ("run_max", "i4", 2),
+        ("run", "i4"),
+        # Their content.
+        ("tls_handshakes", "i4"),
+        ("tls_data", "i4"),
+        ("retransmitted", "i4"),
+        ("entropy", "f4", 2),
+        ("text_share", "f4", 2),
+        # The flow's start and end.
+        ("syns", "i4"),
+        ("fins", "i4", 2),
+        ("resets", "i4", 2),
+        ("handshake_time", "f4"),
+        ("first_reply", "f4"),
         ("first_sizes", "i4", FIRST_SIZES),
         ("first_bursts", "f4", FIRST_BURSTS),
         ("first_runs", "i4", FIRST_RUNS),
         ("first_gaps", "f4", FIRST_GAPS),
-        ("first_flags", "u1", FIRST_FLAGS),
-        *[(name, "i1") for name in ("last_side", "closer")],
     ],
     align=True,
 )

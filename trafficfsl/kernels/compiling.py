@@ -17,6 +17,7 @@ from trafficfsl.kernels.stock import register_kernels
 
 # Without Numba's runtime there is no reference counting, and nothing to link against.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+SYMBOL_CHARACTERS = 80
 ARRAY_FIELDS = ("meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides")
 
 
@@ -28,6 +29,10 @@ def compile_entry(function: Kernel) -> bytes:
     module = llvm.parse_assembly(compiled.inspect_llvm(signature.args))
     exported = compiled.overloads[signature.args].fndesc.mangled_name
     check_convention(module.get_function(exported), kinds)
+    for number, variable in enumerate(module.global_variables):
+        if not variable.is_declaration:
+            variable.linkage = "internal"
+            variable.name = f"constant_{number}"
     for symbol in module.functions:
         if symbol.name == exported:
             symbol.name = ENTRY_SYMBOL
@@ -35,6 +40,7 @@ def compile_entry(function: Kernel) -> bytes:
             symbol.linkage = "internal"
             # Most are worth inlining, since a call passes seven words for each array.
             symbol.add_function_attribute("noinline" if _is_outlined(symbol) else "alwaysinline")
+            symbol.name = symbol.name[:SYMBOL_CHARACTERS]  # the rest spells out every record
     machine = host_machine()
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     passes.getModulePassManager().run(module, passes)
@@ -68,9 +74,19 @@ def _numba_type(kind: Any) -> Any:
     return numba.types.BaseTuple.from_types(fields, kind)
 
 
+def _keep_numba_from_loading() -> None:
+    """Numba would make machine code of each kernel with all its callees, and none of it would run.
+
+    That takes two fifths of the time.
+    """
+    for method in ("_add_module", "set_env"):
+        setattr(numba.core.codegen.JITCPUCodegen, method, lambda *arguments: None)
+
+
 def main(names: list[str]) -> int:
     entries = [pkgutil.resolve_name(name).__wrapped__ for name in names]
     register_kernels(**OPTIONS)
+    _keep_numba_from_loading()
     try:
         for function in entries:
             print(compile_entry(function).hex())

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from trafficfsl.extract.crypto.words import rotate_left, word, write_word
+from trafficfsl.extract.crypto.words import rotate_left, word
 from trafficfsl.extract.wire import read_u8, write_byte
 from trafficfsl.kernels import Array, Bytes, Record, kernel, outlined_kernel, widen
-from trafficfsl.kernels.memory import read_u32
+from trafficfsl.kernels.memory import read_u32, write_u32
 
 AES_BLOCK_BYTES = 16
 KEY_BYTES = 16
@@ -71,10 +71,10 @@ def encrypt_block(aes: Record, start: Bytes, last_word: int) -> None:
             _mix_column(c, d, a, b) ^ widen(keys[at + 2]),
             _mix_column(d, a, b, c) ^ widen(keys[at + 3]),
         )
-    write_word(_substitute(a, b, c, d) ^ widen(keys[4 * ROUNDS]), aes.output[:], 0)
-    write_word(_substitute(b, c, d, a) ^ widen(keys[4 * ROUNDS + 1]), aes.output[:], 4)
-    write_word(_substitute(c, d, a, b) ^ widen(keys[4 * ROUNDS + 2]), aes.output[:], 8)
-    write_word(_substitute(d, a, b, c) ^ widen(keys[4 * ROUNDS + 3]), aes.output[:], 12)
+    write_u32(_substitute(a, b, c, d) ^ widen(keys[4 * ROUNDS]), aes.output[:], 0)
+    write_u32(_substitute(b, c, d, a) ^ widen(keys[4 * ROUNDS + 1]), aes.output[:], 4)
+    write_u32(_substitute(c, d, a, b) ^ widen(keys[4 * ROUNDS + 2]), aes.output[:], 8)
+    write_u32(_substitute(d, a, b, c) ^ widen(keys[4 * ROUNDS + 3]), aes.output[:], 12)
 
 
 @kernel
@@ -83,8 +83,14 @@ def apply_counter_mode(
 ) -> None:
     for at in range(0, len(source), AES_BLOCK_BYTES):
         encrypt_block(aes, nonce, counter + at // AES_BLOCK_BYTES)
-        for index in range(min(AES_BLOCK_BYTES, len(source) - at)):
-            write_byte(read_u8(source, at + index) ^ widen(aes.output[index]), target, at + index)
+        if at + AES_BLOCK_BYTES <= len(source):
+            for index in range(0, AES_BLOCK_BYTES, 4):
+                mask = read_u32(aes.output[:], index)
+                write_u32(read_u32(source, at + index) ^ mask, target, at + index)
+        else:
+            for index in range(len(source) - at):
+                mask = read_u8(aes.output[:], index)
+                write_byte(read_u8(source, at + index) ^ mask, target, at + index)
 
 
 @kernel

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from trafficfsl.extract.crypto.words import rotate_right, word, write_word
+from trafficfsl.extract.crypto.words import rotate_right, word
 from trafficfsl.extract.wire import copy_bytes
 from trafficfsl.kernels import Array, Bytes, Record, kernel, outlined_kernel
-from trafficfsl.kernels.memory import read_u32
+from trafficfsl.kernels.memory import read_u32, write_u32
 
 BLOCK_BYTES = 64
 DIGEST_BYTES = 32
@@ -84,10 +84,10 @@ def _finish(message: Bytes, bytes_before: int, sha: Record) -> None:
     if end >= BLOCK_BYTES - LENGTH_BYTES:
         _compress(block, sha)
         _clear(block)
-    write_word(8 * (bytes_before + len(message)), block, BLOCK_BYTES - 4)
+    write_u32(8 * (bytes_before + len(message)), block, BLOCK_BYTES - 4)
     _compress(block, sha)
     for index in range(8):
-        write_word(sha.state[index], sha.digest[:], 4 * index)
+        write_u32(sha.state[index], sha.digest[:], 4 * index)
 
 
 @kernel

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from trafficfsl.extract.wire import write_byte
-from trafficfsl.kernels import Bytes, kernel, widen
+from trafficfsl.kernels import kernel, widen
 
 
 @kernel
@@ -22,9 +21,3 @@ def rotate_right(value: Any, bits: int) -> Any:
 @kernel
 def rotate_left(value: Any, bits: int) -> Any:
     return rotate_right(value, 32 - bits)
-
-
-@kernel
-def write_word(value: Any, data: Bytes, at: int) -> None:
-    for index in range(4):
-        write_byte(widen(value) >> 24 - 8 * index, data, at + index)

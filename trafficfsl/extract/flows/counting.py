@@ -53,7 +53,8 @@ def count_packet(tracker: Tracker, slot: int, packet: Record, payload: Bytes) ->
         if summary.data_packets[side] == 0 and len(payload) > 0:
             observe_first_payload(summary, side, payload, counters.byte_counts[:])
         observe_data(summary, side, size, flow.elapsed)
-    summary.retransmitted += content == tcp.Content.RETRANSMISSION
+    elif content == tcp.Content.RETRANSMISSION:
+        summary.retransmitted += 1
     if (is_data or counters.keeps_all) and flow.series_length < counters.series_packets:
         _extend_series(tracker, flow, packet)
 

@@ -2,7 +2,7 @@
 
 from trafficfsl.extract.flows.clients import note_client
 from trafficfsl.extract.flows.state import UNSEEN, ClientSign, Tracker
-from trafficfsl.extract.layers.packet import leading, port_of
+from trafficfsl.extract.layers.packet import leading, port_of, version_of
 from trafficfsl.extract.names import dns, dtls, http, quic, segments, tls
 from trafficfsl.extract.names.client_hello import CLIENT_HELLO
 from trafficfsl.extract.names.state import Stage
@@ -11,6 +11,7 @@ from trafficfsl.features.summary import TCP, TLS_DATA_START, UDP
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
 
 PREFIXED_PACKETS = 3  # a side's first data packets, in which a hello may follow other bytes
+OVERTAKING_PACKETS = 16  # and those that are kept if they come out of order
 TCP_LENGTH_BYTES = 2  # before a DNS message
 DNS_RESPONSE_BIT = 0x80  # of its third byte
 
@@ -35,9 +36,11 @@ def _search(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None
     side = widen(packet.side)
     if packet.protocol == TCP:
         may_be_client = side == flow.client or flow.client_sign == ClientSign.GUESS
-        is_early = may_be_client and tracker.summaries[slot].data_packets[side] <= PREFIXED_PACKETS
+        sent_packets = tracker.summaries[slot].data_packets[side]
+        is_early = may_be_client and sent_packets <= PREFIXED_PACKETS
+        may_overtake = may_be_client and sent_packets <= OVERTAKING_PACKETS
         is_collecting = flow.search_stage != Stage.SEARCHING
-        if not (is_collecting or _may_start_name(packet, is_early)):
+        if not (is_collecting or _may_hold_name(packet, is_early, may_overtake)):
             return
         segments.read_segment(bench, search, packet, payload, is_early)
     elif packet.protocol != UDP:
@@ -56,14 +59,15 @@ def _search(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None
 
 
 @kernel
-def _may_start_name(packet: Record, is_early: bool) -> bool:
+def _may_hold_name(packet: Record, is_early: bool, may_overtake: bool) -> bool:
     if leading(packet.lead, 2) == TLS_DATA_START:
         return False
     if leading(packet.lead, 1) == tls.HANDSHAKE_RECORD:
         message_type = leading(packet.lead, tls.RECORD_HEADER_BYTES + 1) & 0xFF
         if message_type == CLIENT_HELLO or packet.captured <= tls.RECORD_HEADER_BYTES:
             return True
-    return bool(is_early or packet.is_out_of_order or http.is_method(leading(packet.lead, 4)))
+    has_overtaken = may_overtake and packet.is_out_of_order
+    return bool(is_early or has_overtaken or http.is_method(leading(packet.lead, 4)))
 
 
 @outlined_kernel
@@ -92,7 +96,7 @@ def _name_by_dns(tracker: Tracker, slot: int) -> None:
     low = flow.key[2 * (1 - client) + 1]
     asker = dns.asker_by_address(flow, client, _network_of(flow, client))
     start, end = dns.find_name(bench.answers, asker, high, low)
-    if start == end:
+    if start == end and bench.answers.has_names_by_mac[version_of(flow.key[:])]:
         asker = dns.asker_by_mac(flow, mac_of(identity, client, client))
         start, end = dns.find_name(bench.answers, asker, high, low)
     name = bench.answers.ring[start:end]

@@ -44,7 +44,8 @@ def _find_among_networks(tracker: Tracker, packet: Record) -> int:
     namesakes = 0
     for bucket in (own_bucket, widen(packet.bucket)):
         is_shared = bucket == packet.bucket
-        slot = widen(tracker.buckets[bucket].slot)
+        may_hold_flows = is_shared or counters.has_own_buckets
+        slot = widen(tracker.buckets[bucket].slot) if may_hold_flows else NONE
         while slot != NONE:
             flow = tracker.flows[slot]
             if table.has_key(flow, packet.key[:]):

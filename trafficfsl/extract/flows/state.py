@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from trafficfsl.extract.buffers import aligned_zeros
 from trafficfsl.extract.layers.packet import KEY_WORDS, PACKET
 from trafficfsl.extract.names.state import SEARCH, WORKBENCH
 from trafficfsl.features.catalogue import SAMPLED_PAYLOAD_BYTES
@@ -88,6 +89,7 @@ FLOW = np.dtype(
         ("dns_client", "u1"),  # the side whose DNS name the flow has, plus 1
         ("is_announced", "?"),  # listed in `ready`
         ("is_reported", "?"),  # written out ahead of its end
+        ("padding", "u1", 10),  # to three cache lines
     ],
     align=True,
 )
@@ -181,8 +183,8 @@ def new_tracker(settings: Settings) -> Tracker:
     tracker = Tracker(
         counters=np.zeros(1, COUNTERS),
         buckets=np.zeros(1 << BUCKET_BITS, BUCKET),
-        flows=np.zeros(slots, FLOW),
-        summaries=np.zeros(slots, SUMMARY),
+        flows=aligned_zeros(slots, FLOW),
+        summaries=aligned_zeros(slots, SUMMARY),
         identities=np.zeros(slots, IDENTITY),
         holes=np.empty(slots, HOLES),
         blocks=np.empty(slots * blocks_a_flow, BLOCK),

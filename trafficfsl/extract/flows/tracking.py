@@ -17,7 +17,7 @@ from trafficfsl.extract.flows.state import (
 from trafficfsl.extract.layers.packet import Fragment, Packets, protocol_of
 from trafficfsl.features.summary import SYN, TCP
 from trafficfsl.kernels import Bytes, Record, entry, kernel, outlined_kernel, widen
-from trafficfsl.kernels.memory import copy_record, prefetch
+from trafficfsl.kernels.memory import copy_record, prefetch, prefetch_byte, prefetch_start
 
 # Expiry looks at the times of this many packets together, so one wild timestamp ends no flow.
 SWEEP_PACKETS = 1024
@@ -29,7 +29,7 @@ def track(tracker: Tracker, chunk: Bytes, packets: Packets) -> int:
     """Take packets until a batch of flows has finished, and return how many were taken."""
     counters = tracker.counters[0]
     for index in range(-3 * LOOK_AHEAD, len(packets)):
-        _look_ahead(tracker, packets, index)
+        _look_ahead(tracker, chunk, packets, index)
         if index < 0 or packets[index].is_duplicate:
             continue
         packet = packets[index]
@@ -64,8 +64,8 @@ def finish_idle_flows(tracker: Tracker, earliest: int, latest: int) -> int:
 
 
 @kernel
-def _look_ahead(tracker: Tracker, packets: Packets, index: int) -> None:
-    """Fetch a far packet, a nearer one's bucket, and a near one's flow. None is in the cache."""
+def _look_ahead(tracker: Tracker, chunk: Bytes, packets: Packets, index: int) -> None:
+    """Fetch ever more of what a packet will need as it comes nearer. None is in the cache."""
     if index + 3 * LOOK_AHEAD < len(packets):
         prefetch(packets[index + 3 * LOOK_AHEAD])
     if 0 <= index + 2 * LOOK_AHEAD < len(packets):
@@ -73,9 +73,13 @@ def _look_ahead(tracker: Tracker, packets: Packets, index: int) -> None:
         later.bucket = table.bucket_of(later.key[:], 0, tracker.counters[0].hash_seed[:])
         prefetch(tracker.buckets[later.bucket])
     if 0 <= index + LOOK_AHEAD < len(packets):
-        slot = tracker.buckets[packets[index + LOOK_AHEAD].bucket].slot
+        near = packets[index + LOOK_AHEAD]
+        slot = tracker.buckets[near.bucket].slot
         prefetch(tracker.flows[slot])
-        prefetch(tracker.summaries[slot])
+        prefetch_start(tracker.summaries[slot])
+        if near.size > 0:
+            prefetch(tracker.summaries[slot])
+            prefetch_byte(chunk, near.at)
 
 
 @kernel

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from trafficfsl.extract.buffers import BufferPool
+from trafficfsl.extract.buffers import BufferPool, aligned_zeros
 from trafficfsl.extract.layers import duplicates
 from trafficfsl.extract.layers.numbers import LinkType, by_link_type, steps_by_udp_port
 from trafficfsl.extract.layers.packet import (
@@ -23,12 +23,12 @@ from trafficfsl.extract.layers.wifi import looks_like_wifi
 from trafficfsl.extract.reading.containers import Chunk, Frames
 from trafficfsl.extract.wire import read_u8
 from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, widen
-from trafficfsl.kernels.memory import prefetch, read_i64
+from trafficfsl.kernels.memory import prefetch_byte, read_i64
 from trafficfsl.table.settings import Settings
 
 SPARE_PACKETS = 4096  # for Wi-Fi aggregates, which hold several packets a frame
 LOOK_AHEAD = 12
-CACHE_LINE = np.dtype([("content", "u1", 64)])
+USUAL_HEADER_BYTES = 64
 
 DECODER = np.dtype(
     [
@@ -57,7 +57,7 @@ class Decoder:
         self._state["steps_by_port"] = steps_by_udp_port(settings)
         self._state["opens_tunnels"] = settings.tunnels == "inner"
         self._state["drops_duplicates"] = self._drops_duplicates
-        self._sightings = duplicates.new_sightings()
+        self._sightings = aligned_zeros(duplicates.TABLE_SIGHTINGS, duplicates.SIGHTING)
         self._habits = np.zeros(1, duplicates.HABITS)
         self._candidates = np.empty(0, duplicates.CANDIDATE)
         self._pool = BufferPool()
@@ -67,10 +67,7 @@ class Decoder:
         room = self._pool.take(len(frames) + SPARE_PACKETS, PACKET)
         if len(self._candidates) < len(room):
             self._candidates = np.empty(2 * len(room), duplicates.CANDIDATE)
-        lines = data[: len(data) // CACHE_LINE.itemsize * CACHE_LINE.itemsize].view(CACHE_LINE)
-        count = decode_frames(
-            data, lines, frames, self._state, room, self._candidates, self._tallies
-        )
+        count = decode_frames(data, frames, self._state, room, self._candidates, self._tallies)
         packets = room[:count]
         if self._drops_duplicates:
             duplicates.mark_duplicates(
@@ -82,25 +79,20 @@ class Decoder:
 @entry
 def decode_frames(
     chunk: Bytes,
-    lines: Annotated[Array, CACHE_LINE],
     frames: Frames,
     state: Annotated[Array, DECODER],
     packets: Packets,
     candidates: duplicates.Candidates,
     tallies: Tallies,
 ) -> int:
-    """Fill `packets`, which must be longer than `frames`, and return their number.
-
-    `lines` is the chunk again, to fetch it ahead by.
-    """
+    """Fill `packets`, which must be longer than `frames`, and return their number."""
     decoder = state[0]
     headers = decoder.headers
     count = 0
     for index in range(len(frames)):
-        coming = frames[min(index + LOOK_AHEAD, len(frames) - 1)].at // 64
-        if coming + 1 < len(lines):
-            prefetch(lines[coming])
-            prefetch(lines[coming + 1])
+        coming = frames[min(index + LOOK_AHEAD, len(frames) - 1)].at
+        prefetch_byte(chunk, coming)
+        prefetch_byte(chunk, coming + USUAL_HEADER_BYTES)
         frame = frames[index]
         data = chunk[frame.at : frame.at + frame.captured_bytes]
         tally = tallies[frame.source]

@@ -13,9 +13,9 @@ from trafficfsl.extract.layers.numbers import Protocol
 from trafficfsl.extract.layers.packet import KEY_WORDS, Fragment, Packets, version_of
 from trafficfsl.extract.layers.steps import Step
 from trafficfsl.extract.layers.tallies import Tallies
-from trafficfsl.extract.wire import mix, read_u8, top_bits
+from trafficfsl.extract.wire import GOLDEN_RATIO, HALF, mix, read_u8
 from trafficfsl.features.summary import FIN, SYN
-from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, outlined_kernel, widen
+from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, outlined_kernel, unsigned, widen
 from trafficfsl.kernels.memory import copy_record, prefetch, read_i64_little, read_u32
 
 # How soon a copy follows, in microseconds.
@@ -26,8 +26,10 @@ COMPARED_PAYLOAD_BYTES = 32
 COMPARED_SNAPPED_BYTES = 24  # few, since tags change how much a snap length leaves
 DOUBLING_MEMORY = 64  # packets, for which one mirrored copy makes others likely
 BUCKET_BITS = 15
-WAYS = 4
+WAYS = 4  # a bucket is a cache line
+TABLE_SIGHTINGS = WAYS << BUCKET_BITS
 LOOK_AHEAD = 16
+TERM_FACTORS = np.cumprod(np.full(9, GOLDEN_RATIO))
 
 SIGHTING = np.dtype(
     [
@@ -64,39 +66,32 @@ HABITS = np.dtype(
 )
 
 
-def new_sightings() -> Array:
-    """Return an empty table, with each bucket in one cache line."""
-    size = SIGHTING.itemsize * WAYS << BUCKET_BITS
-    room = np.zeros(size + 64, np.uint8)
-    start = -room.ctypes.data % 64
-    return room[start : start + size].view(SIGHTING)
-
-
 @kernel
 def describe(data: Bytes, headers: Record, packet: Record, candidate: Record) -> None:
     """Fill all of `candidate` but its source."""
-    content = mix(packet.capture, headers.size << 16 | headers.ip_id)
+    # Terms that do not wait for each other, as a chain of `mix` would.
+    content = _term(0, widen(packet.capture) << 46 ^ headers.size << 16 ^ headers.ip_id)
     for word in range(KEY_WORDS):
-        content = mix(content, headers.key[word])
+        content += _term(1 + word, headers.key[word])
     if headers.protocol == Protocol.TCP:
-        content = mix(content, _tcp_content(data, headers))
+        content += _tcp_content(data, headers)
         candidate.often_repeats = headers.size == 0 and not headers.tcp_flags & (SYN | FIN)
     else:
-        content = mix(content, _datagram_content(data, headers, widen(packet.captured)))
+        content += _datagram_content(data, headers, widen(packet.captured))
         is_bare = packet.captured < min(headers.size, COMPARED_SNAPPED_BYTES)
         candidate.often_repeats = is_bare or _is_multicast(headers.key)
     if headers.fragment != Fragment.WHOLE:
         content = mix(content, headers.fragment_id)
-    vantage = mix(headers.interface, headers.source_mac << 8 | headers.hop_limit)
-    vantage = mix(vantage, headers.destination_mac << 8 ^ headers.transport_at)
-    candidate.bucket = top_bits(content, BUCKET_BITS)
+    vantage = _term(0, headers.interface) + _term(1, headers.source_mac << 8 | headers.hop_limit)
+    vantage += _term(2, headers.destination_mac << 8 ^ headers.transport_at)
+    candidate.bucket = content >> 64 - BUCKET_BITS & (1 << BUCKET_BITS) - 1
     candidate.capture = packet.capture
     candidate.ip_id = headers.ip_id
     candidate.is_wifi_retry = headers.is_wifi_retry
     sighting = candidate.sighting
-    sighting.content = content
+    sighting.content = content >> 32 - BUCKET_BITS
     sighting.time = packet.time // 1000
-    sighting.vantage = vantage
+    sighting.vantage = vantage >> 48
     sighting.network = headers.network
     sighting.wifi_sequence = headers.wifi_sequence
     sighting.hop_limit = headers.hop_limit
@@ -104,14 +99,20 @@ def describe(data: Bytes, headers: Record, packet: Record, candidate: Record) ->
 
 
 @kernel
+def _term(place: int, value: int) -> int:
+    """Return a value's share of a hash that is a sum, and whose high bits are the best."""
+    return widen((unsigned(value) ^ unsigned(value) >> HALF) * TERM_FACTORS[place])
+
+
+@kernel
 def _tcp_content(data: Bytes, headers: Record) -> int:
     """The numbers stand for the payload. The checksum may be filled in between two sightings."""
-    content = mix(headers.sequence << 32 | headers.acknowledged, headers.tcp_flags)
-    content = mix(content, headers.window)
+    content = _term(6, headers.sequence << 32 | headers.acknowledged)
+    content += _term(7, headers.tcp_flags << 16 | headers.window)
     # Timestamps and selective acknowledgements. A router may rewrite the options of a SYN.
     has_options = headers.at - headers.transport_at >= 28 and headers.at <= len(data)
     if has_options and not headers.tcp_flags & SYN:
-        content = mix(content, read_i64_little(data, headers.at - 8))
+        content += _term(8, read_i64_little(data, headers.at - 8))
     return content
 
 

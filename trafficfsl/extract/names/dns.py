@@ -28,6 +28,7 @@ RING_BYTES = 8 << 20
 ANSWERS = np.dtype(
     [
         ("ring_at", "i8"),  # ever
+        ("has_names_by_mac", "u1", 8),  # for addresses of each IP version
         # For each way of each bucket, a hash of the client and the address, and the name's place.
         ("entries", "i8", 2 * WAYS << BUCKET_BITS),
         ("ring", "u1", RING_BYTES + MAX_NAME_BYTES + 1),  # each name after its length
@@ -73,6 +74,7 @@ def read_response(answers: Record, message: Bytes, flow: Record, asker: int, mac
             is_own_version = is_ipv4 == (version_of(flow.key) == 4)
             if is_own_version or mac != 0:
                 client = asker if is_own_version else asker_by_mac(flow, mac)
+                answers.has_names_by_mac[4 if is_ipv4 else 6] |= not is_own_version
                 _remember(answers, _tag_of(client, high, low), name_at)
                 answers.ring_at = name_at + 1 + widen(name[0])
         at += length
