@@ -218,6 +218,21 @@ def discovery(base: Model, draw: Draw) -> dict[str, list[float]]:
     }
 
 
+def marks(base: Model, draw: Draw) -> dict[str, list[float]]:
+    model = base.enroll(of_classes(draw.labelled(1), draw.some_apps(ENROLLED_APPS)), replace=True)
+    day = day_on_a_phone(draw.unlabelled(), draw.seed)
+    grouped = trafficfsl.discover(without_truth(day), model).with_columns(label=day["true_label"])
+    groups = grouped.drop_nulls("group").group_by("group")
+    found = groups.agg(pl.col("label").mode().first(), pl.col("known_as").first(), pl.len())
+    is_known = pl.col("label").is_in(model.classes)
+    is_right = pl.col("known_as").eq_missing(pl.when(is_known).then("label"))
+    share = (pl.col("len") * is_right).sum() / pl.col("len").sum()
+    return {
+        "Groups of enrolled apps": [found.filter(is_known).select(share).item()],
+        "Groups of unknown apps": [found.filter(~is_known).select(share).item()],
+    }
+
+
 def with_longer_requests(flows: pl.DataFrame) -> pl.DataFrame:
     """Stand in for an update that changes a header or the TLS library."""
     packets = flows.select("sizes", "directions").with_row_index().explode("sizes", "directions")
@@ -260,6 +275,7 @@ PARTS: dict[str, tuple[Callable[[Model, Draw], dict[str, list[float]]], tuple[st
     "hard-cases": (hard_cases, ("", "Before: named right", "false alarms", "After", "")),
     "nights": (nights, ("Nights", "All known: macro-F1", *RATES)),
     "discover": (discovery, ("", "Purity", "Grouped", "Groups", "Apps with a group")),
+    "marks": (marks, ("", "Marked right, by their flows")),
     "drift": (drift, ("", "as enrolled", "changed", "not seen", "Named right")),
 }
 

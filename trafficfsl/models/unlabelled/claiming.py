@@ -14,9 +14,10 @@ from trafficfsl.models.unlabelled.survey import Survey
 CANDIDATE_SHARE = 0.15  # the group may be the class's
 SUSPECT_SHARE = 0.04  # it is not safely another's
 LEAST_RECURRING = 1.5
-RIVAL_SHARE = 0.5  # of the claimant's, which no other class may have in the group
-# A class's candidates must hold this share of its labelled flows, and half a flow more.
-LEAST_SHARE_IN_ALL = 0.35
+RIVAL_STRENGTH = 0.5  # of the claimant's, which no other class may have in the group
+# Shares of its labelled flows that a class's candidates hold together, and half a flow more.
+SEEN_SHARE = 0.25  # the class is there
+CLAIMING_SHARE = 0.35  # surely enough to learn from them
 SURPLUS_FLOWS = 0.5
 LEAST_CONFIDENCE = 0.8
 COMPANY_SECONDS = 10  # an unknown flow this near to some of a class's may be that class's too
@@ -29,15 +30,21 @@ def groups_holding(survey: Survey, share: float) -> Array:
     return np.asarray(survey.landings >= least)
 
 
+def are_found(survey: Survey, is_counted: Array, share: float) -> Array:
+    """Tell for each class whether these (groups, classes) hold that share of its labelled flows."""
+    found = (survey.landings * is_counted).sum(axis=0)
+    return np.asarray(found >= share * survey.labelled.counts + SURPLUS_FLOWS)
+
+
 def claims(survey: Survey) -> Array:
     """Return the class of each group, or NO_GROUP."""
     counts = survey.labelled.counts
-    shares = survey.landings / counts
-    is_contender = shares > RIVAL_SHARE * shares.max(axis=1, keepdims=True)
+    # Neither three flows out of three nor a few out of many make a shared group a class's own.
+    strengths = survey.landings / np.sqrt(counts)
+    is_contender = strengths > RIVAL_STRENGTH * strengths.max(axis=1, keepdims=True)
     is_sole = is_contender & (is_contender.sum(axis=1, keepdims=True) == 1)
     is_claimed = groups_holding(survey, CANDIDATE_SHARE) & is_sole
-    found = (survey.landings * is_claimed).sum(axis=0)
-    is_claimed &= found >= LEAST_SHARE_IN_ALL * counts + SURPLUS_FLOWS
+    is_claimed &= are_found(survey, is_claimed, CLAIMING_SHARE)
     return np.where(is_claimed.any(axis=1), is_claimed.argmax(axis=1), NO_GROUP)
 
 

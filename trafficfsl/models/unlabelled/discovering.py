@@ -9,10 +9,9 @@ from trafficfsl import progress
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.requirements import common_settings
 from trafficfsl.models.enrolling import restricted_to
-from trafficfsl.models.scoring import judgement_of
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled import voting
-from trafficfsl.models.unlabelled.communities import NO_GROUP, by_size, membership
+from trafficfsl.models.unlabelled.communities import NO_GROUP, by_size
 from trafficfsl.models.unlabelled.encoding import (
     NAME_COLUMNS,
     Encoder,
@@ -21,6 +20,7 @@ from trafficfsl.models.unlabelled.encoding import (
     plain_encoder,
 )
 from trafficfsl.models.unlabelled.grouping import LEAST_FLOWS, find_groups
+from trafficfsl.models.unlabelled.marking import known_classes
 from trafficfsl.models.unlabelled.neighbours import NeighbourIndex
 from trafficfsl.models.unlabelled.timeline import (
     CONTEXT_COLUMNS,
@@ -34,8 +34,6 @@ from trafficfsl.threads import usable_cores
 MOST_SAMPLED = 100_000
 LEAST_CONFIDENCE = 0.9
 FLOWS_AT_ONCE = 8192
-JUDGED_FLOWS_A_GROUP = 200
-LEAST_NAMED_SHARE = 0.25  # of a group's flows, for the model to know the group as that class
 
 
 def with_groups(frame: pl.DataFrame, state: ModelState | None) -> pl.DataFrame:
@@ -51,7 +49,7 @@ def with_groups(frame: pl.DataFrame, state: ModelState | None) -> pl.DataFrame:
     grouped = frame.with_columns(group=numbers + 1)
     if state is None:
         return grouped
-    return grouped.with_columns(known_as=_known_classes(state, frame, groups).gather(numbers))
+    return grouped.with_columns(known_as=known_classes(state, frame, groups).gather(numbers))
 
 
 def _groups(frame: pl.DataFrame, encoder: Encoder) -> Array:
@@ -102,18 +100,3 @@ class _Sorter:
         neighbours = self._index.neighbours_of(vectors, timeline.moments, own_rows)
         ballots = voting.ballots(neighbours, len(self._index))
         return voting.assigned(voting.votes_for(ballots, self._voters), timeline)
-
-
-def _known_classes(state: ModelState, frame: pl.DataFrame, groups: Array) -> pl.Series:
-    """Return for each group the class that the model names it, or null."""
-    names = pl.Series(state.classes, dtype=pl.String)
-    if (groups == NO_GROUP).all():
-        return names.clear()
-    place = pl.int_range(pl.len()).shuffle(seed=0).over("group")
-    is_judged = (pl.col("group") != NO_GROUP) & (place < JUDGED_FLOWS_A_GROUP)
-    rows = np.flatnonzero(pl.DataFrame({"group": groups}).select(is_judged).to_series().to_numpy())
-    judgement = judgement_of(state, state.learner.reader.read(frame[rows]))
-    predictions = np.where(judgement.accepted, judgement.nearest, NO_GROUP)
-    named = (membership(groups[rows]).T @ membership(predictions, len(names))).toarray()
-    is_known = named.max(axis=1) >= LEAST_NAMED_SHARE * np.bincount(groups[rows])
-    return names.gather(named.argmax(axis=1)).set(pl.Series(~is_known), None)

@@ -17,8 +17,7 @@ from trafficfsl.models.unlabelled.survey import Survey, survey_columns, survey_o
 from trafficfsl.models.unlabelled.timeline import StreamSample, sampled_rows
 
 MOST_WATCHED = 50_000
-LEAST_SHARE_FOUND = 0.25  # of a class's labelled flows, in groups, for the class to be seen
-SURELY_SEEN = 0.4  # their mean similarity to the traffic, from which no group is needed
+SURELY_SEEN = 0.4  # from this mean similarity to the traffic, labelled flows need no group
 LEAST_LIKENESS = 0.75
 LIKENESS_SPREAD = 0.2  # for one flow; the mean of few flows must be that much lower to count
 
@@ -56,8 +55,7 @@ def drift_in(survey: Survey) -> pl.DataFrame:
     counts = labelled.counts
     recurrence = np.bincount(labelled.labels, survey.echoes.similarities[:, 0]) / counts
     candidates = survey.landings >= claiming.CANDIDATE_SHARE * counts
-    found = (survey.landings * candidates).sum(axis=0)
-    is_seen = found >= LEAST_SHARE_FOUND * counts + claiming.SURPLUS_FLOWS
+    is_seen = claiming.are_found(survey, candidates, claiming.SEEN_SHARE)
     is_seen |= recurrence >= SURELY_SEEN
 
     is_its = _flows_of_classes(survey, candidates)

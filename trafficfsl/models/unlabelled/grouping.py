@@ -7,6 +7,7 @@ groups use to the group around them.
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.unlabelled import communities, voting
@@ -25,6 +26,9 @@ COMPANIONS = 10  # on each side in time, to which a flow is linked
 BURST_SECONDS = 2.0  # after which a link is half as strong
 FADING_SECONDS = 10.0
 LONELY = 0.3  # a flow whose links add up to less is hardly linked at all
+WINDOW_SECONDS = 30
+INSEPARABLE = 0.55  # the correlation of two groups' activity, over such windows
+CHANCE_WINDOWS = 1.5  # that two groups may share by chance
 LEAST_FLOWS = 8
 MOST_GROUPS = 2000
 ROUNDS = 2
@@ -43,7 +47,7 @@ def find_groups(neighbours: Neighbours, timeline: Timeline) -> Assignment:
     groups = communities.joined_once(links, services, FIRST_GROUPS)
     for _ in range(ROUNDS):
         groups = _voted(ballots, groups, timeline).groups
-        groups = communities.joined(links, groups, GROUPS)
+        groups = _inseparable_joined(communities.joined(links, groups, GROUPS), timeline)
     return _voted(ballots, groups, timeline)
 
 
@@ -53,6 +57,22 @@ def _voted(ballots: sparse.csr_array, groups: Array, timeline: Timeline) -> Assi
     for _ in range(VOTES_A_ROUND):
         assignment = voting.assigned(voting.votes_for(ballots, assignment), timeline)
     return assignment
+
+
+def _inseparable_joined(groups: Array, timeline: Timeline) -> Array:
+    """Join groups that are active at the same times.
+
+    A busy app has so many services that each part of it has few of its links to any other part.
+    """
+    _, windows = np.unique(timeline.moments // WINDOW_SECONDS, return_inverse=True)
+    activity = (communities.membership(windows).T @ communities.membership(groups)).sqrt()
+    means = activity.mean(axis=0)
+    covariance = (activity.T @ activity).toarray() / activity.shape[0] - np.outer(means, means)
+    spreads = np.sqrt(covariance.diagonal().clip(min=1e-9))
+    shared = (activity.sign().T @ activity.sign()).toarray()
+    correlation = covariance / np.outer(spreads, spreads) * shared / (shared + CHANCE_WINDOWS)
+    _, numbers = csgraph.connected_components(correlation > INSEPARABLE, directed=False)
+    return communities.by_size(communities.relabelled(groups, numbers))
 
 
 def _both_ways(links: sparse.csr_array) -> sparse.csr_array:

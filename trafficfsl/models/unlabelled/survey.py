@@ -32,8 +32,17 @@ class Survey:
     flows: Flows
     timeline: Timeline
     index: NeighbourIndex
-    neighbours: Neighbours
-    grouping: Assignment
+    given_groups: Array | None
+
+    @functools.cached_property
+    def neighbours(self) -> Neighbours:
+        return self.index.own_neighbours()
+
+    @functools.cached_property
+    def grouping(self) -> Assignment:
+        if self.given_groups is None:
+            return find_groups(self.neighbours, self.timeline)
+        return Assignment(self.given_groups, np.ones(len(self.flows), np.float32))
 
     @functools.cached_property
     def judgement(self) -> Judgement:
@@ -46,10 +55,6 @@ class Survey:
         return sparse.csr_array(weights @ membership(self.grouping.groups))
 
     @functools.cached_property
-    def group_sizes(self) -> Array:
-        return np.asarray(self.members.sum(axis=0).clip(min=1e-6))
-
-    @functools.cached_property
     def labelled(self) -> Examples:
         """A sample of the flows that the user labelled."""
         contents = self.state.contents
@@ -59,33 +64,25 @@ class Survey:
     @functools.cached_property
     def echoes(self) -> Neighbours:
         """The neighbours in the traffic of each of `labelled`."""
-        return self.echoes_of(self.labelled.flows)
+        return self.index.neighbours_of(encoder_of(self.state.base).vectors(self.labelled.flows))
 
     @functools.cached_property
     def landings(self) -> Array:
         """(groups, classes): how many of a class's labelled flows recur in a group."""
         classes = membership(self.labelled.labels, self.labelled.class_count)
-        return np.asarray((self.groups_of(self.echoes).T @ classes).toarray())
-
-    def echoes_of(self, flows: Flows) -> Neighbours:
-        return self.index.neighbours_of(encoder_of(self.state.base).vectors(flows))
-
-    def groups_of(self, echoes: Neighbours) -> sparse.csr_array:
-        """Return the votes (flows, groups) for flows from elsewhere."""
-        return voting.votes_for(voting.ballots(echoes, len(self.flows)), self.grouping)
+        votes = voting.votes_for(voting.ballots(self.echoes, len(self.flows)), self.grouping)
+        return np.asarray((votes.T @ classes).toarray())
 
 
 def survey_columns(state: ModelState) -> set[str]:
     return {*state.learner.reader.columns, *CONTEXT_COLUMNS}
 
 
-def survey_of(state: ModelState, frame: pl.DataFrame) -> Survey:
-    """Names are read only if the model reads them, since it may learn from what is found."""
+def survey_of(state: ModelState, frame: pl.DataFrame, groups: Array | None = None) -> Survey:
+    """The flows' `groups` are found unless given. Names count only if the model reads them."""
     state = restricted_to(state, frame)
     rows, timeline = timeline_of(frame)
     frame = frame[rows]
     flows = state.learner.reader.read(frame)
     index = encoder_of(state.base).index(flows, timeline.moments)
-    neighbours = index.own_neighbours()
-    grouping = find_groups(neighbours, timeline)
-    return Survey(state, frame, flows, timeline, index, neighbours, grouping)
+    return Survey(state, frame, flows, timeline, index, None if groups is None else groups[rows])
