@@ -1,6 +1,5 @@
 """The page of `discover`: how large each group is, when it was active, and what it talks to."""
 
-import matplotlib.dates
 import numpy as np
 import polars as pl
 from matplotlib.colors import LogNorm
@@ -12,8 +11,10 @@ from trafficfsl.storage import Location
 
 MOST_DRAWN = 50
 TIME_BINS = 240
-SHORTEST_SPAN = np.timedelta64(1, "s")
-TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
+TIME_TICKS = 5
+LONGEST_PAUSE_SECONDS = 600  # captures may lie months apart
+TICK_FORMAT = "%Y-%m-%d\n%H:%M:%S"
+TIME_FORMAT = "%Y-%m-%d %H:%M"
 NEW_COLOUR = "tab:orange"
 KNOWN_COLOUR = "tab:blue"
 
@@ -91,27 +92,26 @@ def _sizes(groups: pl.DataFrame) -> Figure:
 
 def _activity(grouped: pl.DataFrame, groups: pl.DataFrame) -> Figure:
     flows = grouped.select("group", "start_time").drop_nulls()
-    flows = flows.join(groups.select("group").with_row_index("lane"), on="group")
-    times = flows["start_time"].to_numpy()
-    ends = matplotlib.dates.date2num([times.min(), times.max() + SHORTEST_SPAN])
+    flows = flows.join(groups.select("group").with_row_index("lane"), on="group").sort("start_time")
+    pauses = flows["start_time"].diff().dt.total_microseconds().fill_null(0).to_numpy() / 1e6
+    seconds = np.cumsum(pauses.clip(max=LONGEST_PAUSE_SECONDS))
+    span = max(seconds[-1], 1)
+    lanes = (-0.5, len(groups) - 0.5)
     counts, _, _ = np.histogram2d(
-        flows["lane"].to_numpy(),
-        matplotlib.dates.date2num(times),
-        bins=(len(groups), TIME_BINS),
-        range=((-0.5, len(groups) - 0.5), ends),
+        flows["lane"].to_numpy(), seconds, (len(groups), TIME_BINS), (lanes, (0, span))
     )
     figure, axes = charts.by_class(_titles(groups))
     image = axes.imshow(
         np.ma.masked_equal(counts, 0),
-        cmap="viridis_r",
+        cmap="winter_r",
         norm=LogNorm(1, max(counts.max(), 10)),
-        extent=(*ends, len(groups) - 0.5, -0.5),
+        extent=(0, span, *lanes[::-1]),
         aspect="auto",
         interpolation="none",
     )
-    locator = matplotlib.dates.AutoDateLocator()
-    axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(locator))
-    axes.set_xlabel("UTC")
+    ticked = np.unique(np.searchsorted(seconds, np.linspace(0, seconds[-1], TIME_TICKS)))
+    axes.set_xticks(seconds[ticked], flows["start_time"][ticked].dt.to_string(TICK_FORMAT).to_list())
+    is_shortened = pauses.max() > LONGEST_PAUSE_SECONDS
+    axes.set_xlabel("UTC, with long pauses shortened" if is_shortened else "UTC")
     figure.colorbar(image, label="Flows started", format="%d", shrink=0.7)
     return figure

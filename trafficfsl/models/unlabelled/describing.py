@@ -8,6 +8,7 @@ from trafficfsl.table.schema import SCHEMA
 
 MOST_LISTED = 4
 LEAST_LISTED_SHARE = 0.03  # of a group's flows
+LEAST_FILLED_SHARE = 0.1
 PROTOCOL_NAMES = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "icmpv6"}
 DESCRIBED = ("client_ip", "server_ip", "server_port", "protocol", "start_time")
 
@@ -49,10 +50,11 @@ def _service() -> pl.Expr:
 
 
 def _commonest(column: str) -> pl.Expr:
-    """The commonest value is listed however rare it is."""
+    """The commonest value is listed however rare it is, unless few flows have any."""
     values = pl.col(column).cast(pl.String).drop_nulls().sort()
     counts = values.unique_counts()
     is_common = (counts >= LEAST_LISTED_SHARE * pl.len()) | (counts == counts.max())
+    is_common &= counts.sum() >= LEAST_FILLED_SHARE * pl.len()
     distinct = values.unique(maintain_order=True).filter(is_common)
     ranked = distinct.sort_by(counts.filter(is_common), descending=True, maintain_order=True)
     return ranked.head(MOST_LISTED)
