@@ -184,12 +184,13 @@ def nights(base: Model, draw: Draw) -> dict[str, list[float]]:
 
 
 def grouping_figures(groups: pl.Series, truth: pl.Series) -> list[float]:
-    """Return purity, the share grouped, the groups, and the apps that have a group of their own."""
+    """Return purity, the share grouped, the groups, their apps, and the most of one app."""
     flows = pl.DataFrame({"group": groups, "app": truth}).drop_nulls()
     counts = flows.group_by("group", "app").len().sort("len", descending=True)
     leading = counts.unique("group", keep="first")
     purity = leading["len"].sum() / len(flows)
-    return [purity, len(flows) / len(groups), len(leading), leading["app"].n_unique()]
+    by_app = leading["app"].unique_counts()
+    return [purity, len(flows) / len(groups), len(leading), len(by_app), by_app.max()]
 
 
 def k_means(base: Model, flows: pl.DataFrame, count: int, share: float) -> pl.Series:
@@ -274,7 +275,7 @@ PARTS: dict[str, tuple[Callable[[Model, Draw], dict[str, list[float]]], tuple[st
     "ideas": (ideas, ("", *RATES)),
     "hard-cases": (hard_cases, ("", "Before: named right", "false alarms", "After", "")),
     "nights": (nights, ("Nights", "All known: macro-F1", *RATES)),
-    "discover": (discovery, ("", "Purity", "Grouped", "Groups", "Apps with a group")),
+    "discover": (discovery, ("", "Purity", "Grouped", "Groups", "Apps with one", "Most an app")),
     "marks": (marks, ("", "Marked right, by their flows")),
     "drift": (drift, ("", "as enrolled", "changed", "not seen", "Named right")),
 }

@@ -13,6 +13,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled import claiming
 from trafficfsl.models.unlabelled.communities import membership
+from trafficfsl.models.unlabelled.neighbours import OCCASION_SECONDS
 from trafficfsl.models.unlabelled.survey import Survey, survey_columns, survey_of
 from trafficfsl.models.unlabelled.timeline import StreamSample, sampled_rows
 
@@ -60,7 +61,7 @@ def drift_in(survey: Survey) -> pl.DataFrame:
 
     is_its = _flows_of_classes(survey, candidates)
     flow_counts = is_its.sum(axis=0)
-    cohesion = survey.neighbours.similarities[:, 0] @ is_its / flow_counts.clip(min=1)
+    cohesion = _closeness_to_other_occasions(survey) @ is_its / flow_counts.clip(min=1)
     likeness = (recurrence / cohesion.clip(min=1e-6)).clip(max=1)
     has_changed = likeness + LIKENESS_SPREAD / np.sqrt(counts) < LEAST_LIKENESS
     statuses = np.where(has_changed, Status.CHANGED.value, Status.AS_ENROLLED.value)
@@ -72,6 +73,13 @@ def drift_in(survey: Survey) -> pl.DataFrame:
             "flows": np.where(is_seen, flow_counts, 0),
         }
     )
+
+
+def _closeness_to_other_occasions(survey: Survey) -> Array:
+    """An enrolled flow has no neighbour from its own occasion either."""
+    moments = survey.timeline.moments
+    is_apart = np.abs(moments[survey.neighbours.rows] - moments[:, None]) >= OCCASION_SECONDS
+    return np.asarray((survey.neighbours.similarities * is_apart).max(axis=1))
 
 
 def _flows_of_classes(survey: Survey, candidates: Array) -> Array:

@@ -25,7 +25,7 @@ MOST_BUCKET_BITS = 22
 SLOT_SHIFT = 16  # a flow is compared through a table that the top bits of its keys index
 # Flows of one occasion are alike whatever they are, so those of other occasions say more.
 OCCASION_SECONDS = 40
-SAME_OCCASION_DISCOUNT = 0.6
+SAME_OCCASION_DISCOUNT = 0.85
 NO_MOMENT = -(1 << 40)  # of a flow that is from other traffic than the indexed flows
 
 
