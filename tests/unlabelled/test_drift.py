@@ -1,4 +1,3 @@
-import polars as pl
 import pytest
 
 import trafficfsl
@@ -21,7 +20,6 @@ def test_it_tells_the_same_from_the_changed_and_the_absent(model, traffic):
     assert found["status"].to_list() == ["as enrolled", "changed", "not seen"]
     assert found["likeness"][0] > 0.85
     assert found["likeness"][2] is None
-    assert found["flows"].to_list() == pytest.approx([96, 96, 0], abs=15)
 
 
 def test_one_launch_is_enough_to_see_a_class(model):
@@ -42,4 +40,5 @@ def test_a_stream_is_held_in_bounded_memory_however_it_is_cut(model, traffic, mo
     for piece in traffic.sample(fraction=1, shuffle=True, seed=0).iter_slices(50):
         in_pieces.add(piece)
     assert in_pieces.result().equals(whole.result())
-    assert 0 < whole.result().select(pl.col("flows").sum()).item() <= 150
+    assert len(drift.drift_sample(traffic)) == 150
+    assert whole.result()["likeness"].count() > 0

@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from trafficfsl.models.methods.fingerprint.vectors import Vectors
-from trafficfsl.models.unlabelled import communities, neighbours
+from trafficfsl.models.unlabelled import communities, neighbours, voting
 from trafficfsl.models.unlabelled.communities import Cohesion
 
 FLOWS = 200
@@ -45,6 +45,11 @@ def test_flows_of_one_occasion_count_less(tokens):
     found = index_of(tokens, np.zeros(FLOWS, np.int64)).own_neighbours()
     discounted = cosines(tokens).max(axis=1) * neighbours.SAME_OCCASION_DISCOUNT
     assert found.similarities[:, 0] == pytest.approx(discounted, abs=1e-5)
+
+
+def test_an_empty_place_among_the_neighbours_casts_no_vote():
+    found = neighbours.Neighbours(np.array([[0, 0], [3, 0]]), np.array([[0, 0], [0.9, 0]]))
+    assert voting.ballots(found, voter_count=4).indices.tolist() == [3]
 
 
 @pytest.mark.parametrize(("least_share", "kept_apart"), [(0.05, True), (0.0, False)])

@@ -43,7 +43,7 @@ def command(
     if as_json:
         print(classes.write_json())
         return
-    shown = classes.sort("flows", descending=True, maintain_order=True).head(ROWS_SHOWN)
+    shown = classes.sort("likeness", nulls_last=True, maintain_order=True).head(ROWS_SHOWN)
     table(shown.columns, shown.rows())
     if len(classes) > ROWS_SHOWN:
         say(f"And {len(classes) - ROWS_SHOWN:,} more, which --json lists.")

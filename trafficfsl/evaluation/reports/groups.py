@@ -110,7 +110,9 @@ def _activity(grouped: pl.DataFrame, groups: pl.DataFrame) -> Figure:
         interpolation="none",
     )
     ticked = np.unique(np.searchsorted(seconds, np.linspace(0, seconds[-1], TIME_TICKS)))
-    axes.set_xticks(seconds[ticked], flows["start_time"][ticked].dt.to_string(TICK_FORMAT).to_list())
+    axes.set_xticks(
+        seconds[ticked], flows["start_time"][ticked].dt.to_string(TICK_FORMAT).to_list()
+    )
     is_shortened = pauses.max() > LONGEST_PAUSE_SECONDS
     axes.set_xlabel("UTC, with long pauses shortened" if is_shortened else "UTC")
     figure.colorbar(image, label="Flows started", format="%d", shrink=0.7)

@@ -51,7 +51,7 @@ def drift_sample(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def drift_in(survey: Survey) -> pl.DataFrame:
-    """Return a row for each class: its `status`, its `likeness`, and the `flows` taken for its."""
+    """Return a row for each class: its `status`, and if it was seen its `likeness`."""
     labelled = survey.labelled
     counts = labelled.counts
     recurrence = np.bincount(labelled.labels, survey.echoes.similarities[:, 0]) / counts
@@ -60,8 +60,7 @@ def drift_in(survey: Survey) -> pl.DataFrame:
     is_seen |= recurrence >= SURELY_SEEN
 
     is_its = _flows_of_classes(survey, candidates)
-    flow_counts = is_its.sum(axis=0)
-    cohesion = _closeness_to_other_occasions(survey) @ is_its / flow_counts.clip(min=1)
+    cohesion = _closeness_to_other_occasions(survey) @ is_its / is_its.sum(axis=0).clip(min=1)
     likeness = (recurrence / cohesion.clip(min=1e-6)).clip(max=1)
     has_changed = likeness + LIKENESS_SPREAD / np.sqrt(counts) < LEAST_LIKENESS
     statuses = np.where(has_changed, Status.CHANGED.value, Status.AS_ENROLLED.value)
@@ -70,7 +69,6 @@ def drift_in(survey: Survey) -> pl.DataFrame:
             "class": survey.state.classes,
             "status": np.where(is_seen, statuses, Status.NOT_SEEN.value),
             "likeness": pl.Series(np.where(is_seen, likeness, np.nan), nan_to_null=True),
-            "flows": np.where(is_seen, flow_counts, 0),
         }
     )
 

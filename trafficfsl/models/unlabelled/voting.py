@@ -33,9 +33,9 @@ def ballots(neighbours: Neighbours, voter_count: int) -> sparse.csr_array:
     weights = (neighbours.similarities / closest) ** VOTE_SHARPNESS
     trust = 1 / (1 + (HALF_TRUSTED / closest) ** VOTE_SHARPNESS)
     weights *= trust / weights.sum(axis=1, keepdims=True).clip(min=1e-9)
-    offsets = np.arange(0, weights.size + 1, weights.shape[1])
-    # Copied, since SciPy sorts the entries of a row in place.
-    entries = (weights.ravel(), neighbours.rows.flatten(), offsets)
+    is_filled = neighbours.similarities > 0  # SciPy would read the row of an empty place unchecked
+    offsets = np.concatenate([[0], np.cumsum(is_filled.sum(axis=1))])
+    entries = (weights[is_filled], neighbours.rows[is_filled], offsets)
     return sparse.csr_array(entries, (len(weights), voter_count))
 
 
