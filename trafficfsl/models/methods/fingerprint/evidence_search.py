@@ -1,11 +1,12 @@
 """Finds the enrolled flow of a class that a flow matches best."""
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from trafficfsl.kernels import Array, Floats, Int32s, entry, widen
+from trafficfsl.kernels import Array, Floats, Int32s, Record, entry, kernel, unsigned, widen
+from trafficfsl.kernels.memory import prefetch
 from trafficfsl.models.methods.fingerprint.evidence_index import (
     LEAST_LENGTH,
     LENGTH_POWER,
@@ -14,7 +15,15 @@ from trafficfsl.models.methods.fingerprint.evidence_index import (
     STEPS,
     FlowIndex,
 )
-from trafficfsl.models.methods.fingerprint.hashing import Tokens
+from trafficfsl.models.methods.fingerprint.hashing import TokenArray, Tokens
+
+
+LOOKUP = np.dtype([("key", "u4"), ("weight", "f4"), ("start", "u4"), ("end", "u4")])
+
+
+class Work(NamedTuple):
+    lookups: Annotated[Array, LOOKUP]  # a flow's tokens that have weight
+    overlaps: Floats  # with each member of the class; all 0 between flows
 
 
 class Matches(NamedTuple):
@@ -33,7 +42,9 @@ def closest_matches(
     )
     shift = 32 - int(math.log2(len(index.ranges) - 1))
     overlaps = np.zeros(MOST_MEMBERS, np.float32)
-    _search(tokens, weight_by_cell, index, shift, labels.astype(np.int32), overlaps, matches)
+    lookups = np.empty(np.diff(tokens.offsets).max(initial=0), LOOKUP)
+    work = Work(lookups, overlaps)
+    _search(tokens, weight_by_cell, index, shift, labels.astype(np.int32), work, matches)
     return matches
 
 
@@ -44,37 +55,82 @@ def _search(
     index: FlowIndex,
     shift: int,
     labels: Int32s,
-    overlaps: Floats,
+    work: Work,
     out: Matches,
 ) -> int:
     for flow, label in enumerate(labels):
+        own_tokens = tokens.items[tokens.offsets[flow] : tokens.offsets[flow + 1]]
+        count = _gather(own_tokens, weight_by_cell, index, shift, work)
         total = 0.0
         length = LEAST_LENGTH
-        for token in tokens.items[tokens.offsets[flow] : tokens.offsets[flow + 1]]:
-            weight = weight_by_cell[token.cell]
-            if weight == 0:
-                continue
-            largest_share = 1.0
-            key_range = widen(token.key) >> shift
-            for at in range(index.ranges[key_range], index.ranges[key_range + 1]):
-                posting = index.postings[at]
-                if posting.key != token.key:
-                    continue
-                if posting.label == label:
-                    overlaps[posting.member] += weight * index.values[at] / STEPS
-                elif posting.label == SHARED:
-                    largest_share = index.values[at] / STEPS
-            total += weight * largest_share
-            length += weight * largest_share**LENGTH_POWER
-        first = index.first_members[label]
-        best = 0.0
+        for lookup in work.lookups[:count]:
+            largest_share = _add_overlaps(lookup, index, label, work.overlaps)
+            total += lookup.weight * largest_share
+            length += lookup.weight * largest_share**LENGTH_POWER
+        scales = index.scales[index.first_members[label] : index.first_members[label + 1]]
+        best = np.float32(0)
         out.closest[flow] = -1
-        for member in range(index.first_members[label + 1] - first):
-            overlap = overlaps[member] * index.scales[first + member]
-            overlaps[member] = 0
+        for member, scale in enumerate(scales):
+            overlap = work.overlaps[unsigned(member)] * scale
             if overlap > best:
                 best = overlap
                 out.closest[flow] = member
-        out.match[flow] = min(best / math.sqrt(length), 1.0)
+        work.overlaps[: len(scales)] = 0
+        out.match[flow] = min(best / STEPS / math.sqrt(length), 1.0)
         out.weight[flow] = total
     return 0
+
+
+@kernel
+def _gather(
+    tokens: TokenArray, weight_by_cell: Floats, index: FlowIndex, shift: int, work: Work
+) -> int:
+    """Find all of a flow's ranges before reading any, so that their cache misses overlap."""
+    count = 0
+    for token in tokens:
+        lookup = work.lookups[unsigned(count)]
+        lookup.key = token.key
+        lookup.weight = weight_by_cell[unsigned(token.cell)]
+        count += lookup.weight > 0
+    for lookup in work.lookups[:count]:
+        key_range = widen(lookup.key) >> shift
+        lookup.start = index.ranges[unsigned(key_range)]
+        lookup.end = index.ranges[unsigned(key_range + 1)]
+        if lookup.start < lookup.end:
+            prefetch(index.postings[lookup.start])
+    return count
+
+
+@kernel
+def _add_overlaps(lookup: Record, index: FlowIndex, label: int, overlaps: Floats) -> float:
+    """Credit the members of the class that have the token, and return its largest share."""
+    key = lookup.key
+    weight = lookup.weight
+    end = widen(lookup.end)
+    at = _first_from(key, label, index, widen(lookup.start), end)
+    while at < end:
+        posting = index.postings[unsigned(at)]
+        if posting.key != key:
+            return 1.0
+        if posting.label != label:
+            break
+        overlaps[posting.member] += weight * np.float32(index.values[unsigned(at)])
+        at += 1
+    at = _first_from(key, SHARED, index, at, end)
+    if at < end and index.postings[unsigned(at)].key == key:
+        return float(index.values[unsigned(at)] / STEPS)
+    return 1.0
+
+
+@kernel
+def _first_from(key: int, label: int, index: FlowIndex, start: int, end: int) -> int:
+    """Bisect for the first posting that is not before this key and label."""
+    wanted = widen(key) << 16 | widen(label)
+    while start < end:
+        middle = (start + end) >> 1
+        posting = index.postings[unsigned(middle)]
+        if (widen(posting.key) << 16 | widen(posting.label)) < wanted:
+            start = middle + 1
+        else:
+            end = middle
+    return start
