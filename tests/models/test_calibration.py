@@ -59,7 +59,7 @@ def test_without_a_prior_or_negatives_nothing_is_named(parts):
 
 
 @pytest.mark.parametrize("prior", [PRIOR, None], ids=["prior", "none"])
-@pytest.mark.parametrize("mean", [0.01, 0.2])
+@pytest.mark.parametrize("mean", [0.01, 0.09])
 @pytest.mark.parametrize("role", [Role.BACKGROUND, Role.OTHER_CLASS])
 def test_many_negatives_set_every_level(role, mean, prior):
     calibration = calibrated(held(role, exponential(mean, 20_000), sources=500), prior=prior)
@@ -96,6 +96,14 @@ def test_base_classes_count_as_far_as_they_are_of_the_same_kind(unaided_mean, lo
     base = held(Role.BASE_CLASS, exponential(0.01, 3000), sources=24)
     unaided = held(Role.BASE_UNAIDED, exponential(unaided_mean, 3000), sources=24)
     assert low < calibrated(base, unaided).curve[USUAL] < high
+
+
+def test_other_classes_may_raise_the_prior_but_a_background_that_holds_a_class_may_not():
+    evidence = exponential(0.2, 5000)
+    others = calibrated(held(Role.OTHER_CLASS, evidence, sources=100))
+    background = calibrated(held(Role.BACKGROUND, evidence, sources=100))
+    assert others.curve[USUAL] == pytest.approx(2 * PRIOR_THRESHOLD, rel=0.1)
+    assert background.curve[USUAL] == PRIOR_THRESHOLD
 
 
 def test_twin_classes_do_not_silence_the_others():

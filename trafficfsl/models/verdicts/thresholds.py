@@ -6,7 +6,7 @@ high. Few negatives, or many from few sources, show little.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,6 +43,10 @@ class Negatives:
     # Chosen to stand for the unknown, so that even a few sources are a fair sample.
     are_chosen: bool = False
     likeness: float = 1.0  # from 0 to 1: how far they are of the enrolled traffic's kind
+
+    @property
+    def is_background(self) -> bool:
+        return self.are_chosen and self.likeness > 0
 
     @property
     def source_count(self) -> int:
@@ -83,14 +87,16 @@ def threshold_curve(samples: Sequence[Negatives], prior: Array | None) -> Array 
     curve = np.max([np.min(enough, axis=0), *tolerated], axis=0)
     if prior is not None:
         curve = np.minimum(curve, prior)
-    has_background = any(sample.are_chosen and sample.likeness > 0 for sample in samples)
+    has_background = any(sample.is_background for sample in samples)
     for sample in samples:
         needed = _needed(sample)
-        # A background stands for the unknown better than other classes do.
-        if sample.are_chosen or not has_background:
-            curve = np.maximum(curve, needed)
-        elif prior is not None:
-            curve = np.where(needed > prior, np.maximum(curve, needed), curve)
+        if prior is not None and sample.is_background:
+            # One that passes the prior, though the head has learned from it, holds a class.
+            needed = np.minimum(needed, prior)
+        elif has_background and not sample.are_chosen:
+            # A background stands for the unknown better than other classes do.
+            needed = curve if prior is None else np.where(needed > prior, needed, curve)
+        curve = np.maximum(curve, needed)
     return np.maximum.accumulate(curve)
 
 
@@ -123,12 +129,8 @@ def _without_twins(sample: Negatives, threshold: float) -> Negatives:
     No threshold would tell them apart, and one that tried would silence every other class.
     """
     is_stranger = sample.medians() <= threshold
-    return Negatives(
-        sample.evidence[is_stranger],
-        sample.sources[is_stranger],
-        sample.flows_a_source,
-        sample.are_chosen,
-        sample.likeness,
+    return replace(
+        sample, evidence=sample.evidence[is_stranger], sources=sample.sources[is_stranger]
     )
 
 

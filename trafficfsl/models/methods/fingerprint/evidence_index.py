@@ -22,7 +22,7 @@ LEAST_SHARE = 1 / 3  # a token counts for a class only as far as its share is ab
 # A shared token adds so little to a flow's length that what sets the flow apart decides its match.
 LENGTH_POWER = 3
 LEAST_LENGTH = 0.5
-LARGE_CLASS = 200  # flows; a larger class's count for no less
+LARGE_CLASS = 256  # indexed flows
 
 
 class FlowIndex(NamedTuple):
@@ -106,10 +106,15 @@ def _is_last(values: Array) -> Array:
 
 
 def _worths(labels: Array, class_count: int) -> Array:
-    """Return what a flow of each label counts for in a claim: more, in a small class."""
-    sizes = np.bincount(labels, minlength=class_count).clip(1, LARGE_CLASS)
+    """Return what a flow of each label counts for in a claim.
+
+    Small classes are evened out with each other. Against a large class, as against the background,
+    one flow stays one flow: a few flows cannot tell that an ad server is their own.
+    """
+    sizes = np.bincount(labels, minlength=class_count).clip(min=1)
+    small = np.flatnonzero(sizes[:class_count] < LARGE_CLASS)
     worths = np.ones(len(sizes), np.float32)
-    worths[:class_count] = sizes[:class_count].max() / sizes[:class_count]
+    worths[small] = sizes[small].max(initial=1) / sizes[small]
     return worths
 
 

@@ -17,7 +17,9 @@ from trafficfsl.models.methods.fingerprint.evidence_index import (
 )
 from trafficfsl.models.methods.fingerprint.hashing import TokenArray, Tokens
 
-
+# By a stored share. Looking them up is faster than a division and a power.
+SHARE_OF = np.arange(STEPS + 1) / STEPS
+LENGTH_OF = SHARE_OF**LENGTH_POWER
 LOOKUP = np.dtype([("key", "u4"), ("weight", "f4"), ("start", "u4"), ("end", "u4")])
 
 
@@ -65,8 +67,8 @@ def _search(
         length = LEAST_LENGTH
         for lookup in work.lookups[:count]:
             largest_share = _add_overlaps(lookup, index, label, work.overlaps)
-            total += lookup.weight * largest_share
-            length += lookup.weight * largest_share**LENGTH_POWER
+            total += lookup.weight * SHARE_OF[largest_share]
+            length += lookup.weight * LENGTH_OF[largest_share]
         scales = index.scales[index.first_members[label] : index.first_members[label + 1]]
         best = np.float32(0)
         out.closest[flow] = -1
@@ -91,7 +93,7 @@ def _gather(
         lookup = work.lookups[unsigned(count)]
         lookup.key = token.key
         lookup.weight = weight_by_cell[unsigned(token.cell)]
-        count += lookup.weight > 0
+        count += widen(lookup.weight > 0)
     for lookup in work.lookups[:count]:
         key_range = widen(lookup.key) >> shift
         lookup.start = index.ranges[unsigned(key_range)]
@@ -102,8 +104,8 @@ def _gather(
 
 
 @kernel
-def _add_overlaps(lookup: Record, index: FlowIndex, label: int, overlaps: Floats) -> float:
-    """Credit the members of the class that have the token, and return its largest share."""
+def _add_overlaps(lookup: Record, index: FlowIndex, label: int, overlaps: Floats) -> int:
+    """Credit the members of the class that have the token, and return its stored largest share."""
     key = lookup.key
     weight = lookup.weight
     end = widen(lookup.end)
@@ -111,15 +113,15 @@ def _add_overlaps(lookup: Record, index: FlowIndex, label: int, overlaps: Floats
     while at < end:
         posting = index.postings[unsigned(at)]
         if posting.key != key:
-            return 1.0
+            return STEPS
         if posting.label != label:
             break
         overlaps[posting.member] += weight * np.float32(index.values[unsigned(at)])
         at += 1
     at = _first_from(key, SHARED, index, at, end)
     if at < end and index.postings[unsigned(at)].key == key:
-        return float(index.values[unsigned(at)] / STEPS)
-    return 1.0
+        return widen(index.values[unsigned(at)])
+    return STEPS
 
 
 @kernel
