@@ -32,6 +32,7 @@ LAYERS = {
         {"enrolling"},
         {"training", "admitting"},
         {"calibrating"},
+        {"small_classes"},
         {"holding_out"},
         {"folds", "made_up"},
         {"state"},

@@ -178,3 +178,13 @@ def test_four_phone_apps_are_told_from_other_phones_traffic(shared):
     model = trafficfsl.fit(apps.filter(is_enrolled))
     assert named_right(model.predict(apps.filter(~is_enrolled))) > 0.65
     assert named(model.predict([captures / "phone-other", captures / "replay"])) < 0.03
+
+
+def test_a_small_class_beside_large_ones_has_a_threshold_of_its_own():
+    apps = synthetic.applications(classes=8, flows=260)
+    small = of(apps, "app05").head(6)
+    model = trafficfsl.fit(pl.concat([apps.filter(pl.col("label") < "app05"), small]))
+    assert model.state.calibration.class_gains[:5].tolist() == [1] * 5
+    assert named_right(model.predict(of(apps, "app05").tail(200))) > 0.5
+    assert named(model.predict(of(apps, "app06", "app07"))) < 0.03
+    assert "For the classes with few flows" in str(model.expectation)

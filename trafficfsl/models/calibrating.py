@@ -8,6 +8,7 @@ from trafficfsl.models.contents import Contents
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.flows import Tensors
 from trafficfsl.models.holding_out import held_out_scores
+from trafficfsl.models.small_classes import with_small_classes
 from trafficfsl.models.state import Base
 from trafficfsl.models.verdicts.calibration import Calibration, Prior
 from trafficfsl.models.verdicts.held_out import HeldOutScores
@@ -31,7 +32,15 @@ def calibrate(base: Base, contents: Contents, head: Tensors) -> Findings:
     calibration = calibration_from(held, prior, len(contents.classes))
     twins = base_twins(held, calibration.measure[0])
     names = {contents.retired[label - 1]: contents.classes[own] for label, own in twins.items()}
-    return Findings(calibration, names)
+    return Findings(with_small_classes(calibration, base.learner, contents.examples, prior), names)
+
+
+def extended(
+    calibration: Calibration, base: Base, contents: Contents, head: Tensors
+) -> Calibration:
+    """Keep what was measured for a large model, to which a few flows were added."""
+    kept = calibration.for_classes(len(contents.classes))
+    return with_small_classes(kept, base.learner, contents.examples, prior_of(base.learner, head))
 
 
 def restored(arrays: Tensors, learner: Learner, head: Tensors, class_count: int) -> Calibration:

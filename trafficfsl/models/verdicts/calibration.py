@@ -24,6 +24,7 @@ class Prior(NamedTuple):
     sharpness: float
     curves: Array  # (measures, levels), for evidence that runs from 0 to about 1
     measures: tuple[int, ...] = (0,)  # those that suit the head, the likeliest first
+    uneven: tuple[int, ...] = ()  # those that run higher for a class with more flows
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,10 @@ class Calibration:
     sharpness: Array  # one factor, on the logits
     measure: Array  # one number: which of the method's measures of evidence is used
     curve: Array  # a threshold for each of LEVELS; empty where nothing could be measured
+    class_gains: Array  # a factor on the evidence for each class; see `small_classes`
     class_extras: Array  # the evidence that each class asks for beyond the curve
     known_named: Array  # the share named right at each level; empty without held-out flows
+    small_named: Array  # the same for small classes, as a model of their own
     flow_counts: Array  # of each role, as they were held out
     source_counts: Array  # likewise: classes, but captures for known flows and the background
 
@@ -41,7 +44,7 @@ class Calibration:
         if len(self.curve) == 0:
             return np.ones(len(nearest))
         extras = self.class_extras[nearest]
-        evidence = measures[:, self.measure[0]] - extras
+        evidence = measures[:, self.measure[0]] * self.class_gains[nearest] - extras
         # Where a class's flows lie close together, so do the unknown flows just short of them.
         width = max(self.curve[USUAL] - self.curve[MEDIAN], LEAST_WIDTH)
         shortfall = (self.curve[USUAL] - evidence).clip(min=0)
@@ -61,7 +64,10 @@ class Calibration:
     def for_classes(self, class_count: int) -> "Calibration":
         """Return this calibration for a model to which a few flows were added."""
         added = np.zeros(class_count - len(self.class_extras))
-        return replace(self, class_extras=np.concatenate([self.class_extras, added]))
+        extras = np.concatenate([self.class_extras, added])
+        return replace(
+            self, class_gains=np.ones(class_count), class_extras=extras, small_named=np.empty(0)
+        )
 
     def to_arrays(self) -> Tensors:
         return dict(vars(self))
@@ -77,8 +83,10 @@ class Calibration:
             sharpness=checked(arrays, "sharpness", np.float64, (1,)),
             measure=checked(arrays, "measure", np.int64, (1,), most=measure_count - 1),
             curve=curve,
+            class_gains=checked(arrays, "class_gains", np.float64, (class_count,), least=1),
             class_extras=checked(arrays, "class_extras", np.float64, (class_count,), most=largest),
             known_named=checked(arrays, "known_named", np.float64, (0, len(LEVELS)), most=1),
+            small_named=checked(arrays, "small_named", np.float64, (0, len(LEVELS)), most=1),
             flow_counts=checked(arrays, "flow_counts", np.int64, (len(Role),)),
             source_counts=checked(arrays, "source_counts", np.int64, (len(Role),)),
         )

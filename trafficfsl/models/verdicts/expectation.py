@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trafficfsl.kernels import Array
 from trafficfsl.models.verdicts.calibration import Calibration
 from trafficfsl.models.verdicts.held_out import Role
 from trafficfsl.models.verdicts.thresholds import LEVELS
@@ -20,6 +21,7 @@ class Expectation:
     false_alarms: float
     can_name: bool
     known_named: float | None  # named right, as a mean over classes; None if none was held out
+    small_named: float | None  # the same for classes of a few flows, beside much larger ones
     known_flows: int  # that were held out to estimate it
     is_across_captures: bool  # otherwise the estimate is likely to be too high
     background_flows: int  # held out as negatives, like the next two
@@ -38,6 +40,8 @@ class Expectation:
             f"Expect about {self.known_named:.0%} of known flows to be named right, "
             f"going by {self.known_flows:,} held-out flows."
         )
+        if self.small_named is not None:
+            sentence += f" For the classes with few flows, expect about {self.small_named:.0%}."
         if self.is_across_captures:
             return sentence
         return f"{sentence} That is rough, since there was no second capture to hold out."
@@ -56,18 +60,20 @@ class Expectation:
         return f"{bound} get a name, going by {basis}. With --background, more can be named."
 
 
+def _at(shares: Array, false_alarms: float) -> float | None:
+    if len(shares) == 0:
+        return None
+    return float(np.interp(-np.log(false_alarms), -np.log(LEVELS), shares))
+
+
 def expectation_of(calibration: Calibration, false_alarms: float) -> Expectation:
-    known_named = None
-    if len(calibration.known_named):
-        known_named = float(
-            np.interp(-np.log(false_alarms), -np.log(LEVELS), calibration.known_named)
-        )
     flow_counts = calibration.flow_counts.tolist()
     class_count = len(calibration.class_extras)
     return Expectation(
         false_alarms=false_alarms,
         can_name=len(calibration.curve) > 0,
-        known_named=known_named,
+        known_named=_at(calibration.known_named, false_alarms),
+        small_named=_at(calibration.small_named, false_alarms / 2),
         known_flows=flow_counts[Role.KNOWN],
         is_across_captures=bool(calibration.source_counts[Role.KNOWN] > class_count),
         background_flows=flow_counts[Role.BACKGROUND],

@@ -42,8 +42,10 @@ def calibration_from(held: HeldOutScores, prior: Prior | None, class_count: int)
         sharpness=np.array([fit_sharpness(known.gaps, known.nearest == known.labels, expected)]),
         measure=np.zeros(1, np.int64),
         curve=np.empty(0),
+        class_gains=np.ones(class_count),
         class_extras=np.zeros(class_count),
         known_named=np.empty(0),
+        small_named=np.empty(0),
         flow_counts=np.bincount(held.roles, minlength=len(Role)).astype(np.int64),
         source_counts=np.array([len(np.unique(_sources(held, role))) for role in Role], np.int64),
     )

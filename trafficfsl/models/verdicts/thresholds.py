@@ -17,6 +17,7 @@ LEVELS = np.array([1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 1e-3, 1e-4,
 MEDIAN = 1
 COMMON = 3
 USUAL = 5
+HALF_USUAL = 6
 RARE = 9
 
 LEAST_NEGATIVES = 5

@@ -54,6 +54,7 @@ PRIOR = Prior(
             [0, 0.25, 0.48, 0.62, 0.75, 0.86, 0.93, 1.00, 1.10, 1.20, 1.50, 2.0],
         ]
     ),
+    uneven=(MATCH,),  # the head lifts the scores of small classes by itself
 )
 
 
