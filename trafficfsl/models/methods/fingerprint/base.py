@@ -87,8 +87,6 @@ class BaseWeights(NamedTuple):
 
     def familiarity(self, features: Array, is_known: Array) -> float:
         """Return from 1 to 0 how much flows resemble the base's, by the features `is_known`."""
-        if not self.is_trained:
-            return 0.0
         typical = self.typical_deviations[is_known].sum()
         distances = self._deviations(features)[:, is_known].sum(axis=1) / max(typical, 1e-6)
         return float(np.interp(np.median(distances), [FAMILIAR, FOREIGN], [1, 0]))
@@ -118,5 +116,6 @@ def upgraded_weights(old: Tensors) -> Tensors:
     for name in ("by_cell", "by_commonness"):
         table = getattr(base, name).reshape(len(Kind), -1)
         table[: Kind.BURST_ROUGH] = old[name].reshape(Kind.BURST_ROUGH, -1)
-        table[Kind.BURST_ROUGH] = table[Kind.BURST_ROUGH_AT]  # the kind that is most like it
+        # The newer kinds take the weights of a coarse one.
+        table[Kind.BURST_ROUGH :] = table[Kind.BURST_ROUGH_AT]
     return base._asdict()

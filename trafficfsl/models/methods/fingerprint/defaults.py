@@ -6,7 +6,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE, Kind
 from trafficfsl.models.methods.fingerprint.vectors import RARITY_BINS, SPREAD_BINS
 
-RIDGE = 0.2
+RIDGE = 0.1
 SCORE_UNIT = 0.15  # scores below this are noise; above it, their ratios count
 
 COARSE = (

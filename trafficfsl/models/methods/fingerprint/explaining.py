@@ -11,8 +11,8 @@ from trafficfsl.models.methods.fingerprint.head import Head
 from trafficfsl.models.methods.fingerprint.neighbours import NEIGHBOURS, NeighbourIndex
 from trafficfsl.models.methods.fingerprint.ranking import insert_ranked
 from trafficfsl.models.methods.fingerprint.slicing import in_threads, slices_of
-from trafficfsl.models.methods.fingerprint.vectors import Vectors, sizes_in, weigh
-from trafficfsl.models.methods.fingerprint.weight_table import add_gains
+from trafficfsl.models.methods.fingerprint.vectors import Vectors, weigh_with_sizes
+from trafficfsl.models.methods.fingerprint.weight_table import gains_of
 
 SIZES = 5
 SEARCHED_A_CLASS = 2000
@@ -50,10 +50,8 @@ def explain(head: Head, enrolled: Examples, flows: Flows, chosen: Array) -> Expl
         index = NeighbourIndex(head.space.vectors(enrolled.flows.take(members)))
         asked = np.flatnonzero(chosen == label)
         for rows in (asked[part] for part in slices_of(len(asked))):
-            parts = head.space.parts(flows.take(rows))
-            vectors = weigh(parts)
+            vectors, sizes = weigh_with_sizes(head.space.parts(flows.take(rows)))
             found.nearest_rows[rows] = np.append(members, -1)[index.nearest(vectors)]
-            sizes = sizes_in(parts, vectors)
             found.deciding_sizes[rows] = _deciding_sizes(head, vectors, sizes, chosen[rows])
 
     in_threads(explain_class, np.unique(chosen).tolist())
@@ -62,9 +60,7 @@ def explain(head: Head, enrolled: Examples, flows: Flows, chosen: Array) -> Expl
 
 def _deciding_sizes(head: Head, vectors: Vectors, sizes: Array, labels: Array) -> Array:
     """Return the signed sizes whose tokens add most to each flow's score for its class."""
-    gains = np.zeros(len(sizes), np.float32)
-    add_gains(vectors, head.fitted, labels, gains)
-    add_gains(vectors, head.correction, labels, gains)
+    gains = gains_of(vectors, head.tables, labels)
     tally = Tally(
         sizes=np.zeros(TALLY_SLOTS, np.int32),
         gains=np.zeros(TALLY_SLOTS, np.float32),

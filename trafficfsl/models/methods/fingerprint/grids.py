@@ -12,8 +12,11 @@ from trafficfsl.kernels import Array, Floats, Int32s, entry, unsigned
 from trafficfsl.models.methods.fingerprint.hashing import Tokens, key_of, room_for_tokens
 
 KIND = 200  # of the keys
+MOST_GRIDS = 256
 AXES = 3  # of a grid
 BOX_WIDTH = 2.0  # in standard deviations
+FLOWS_A_WIDE_BOX = 5
+FINEST_BOX = 1 / 64
 LEAST_VARIANCE = 1e-3
 LEAST_MERIT = 0.05
 FARTHEST_BOX = 1000.0  # keeps a box's number in an integer, whatever a feature holds
@@ -45,7 +48,12 @@ def merit_of(features: Array, labels: Array) -> Array:
     return np.asarray((total / within.clip(min=1e-12) - 1).clip(min=0) + LEAST_MERIT)
 
 
-def draw_grids(features: Array, merit: Array, count: int, seed: int) -> Grids:
+def finest_box(flows_a_class: float) -> float:
+    """Return the narrowest box beside the widest. More flows can fill finer ones."""
+    return float(np.clip((FLOWS_A_WIDE_BOX / max(flows_a_class, 1)) ** 1.5, FINEST_BOX, 1))
+
+
+def draw_grids(features: Array, merit: Array, count: int, finest: float, seed: int) -> Grids:
     """Lay grids over (flows, 128), giving each feature that varies axes in proportion to merit."""
     variance = features.var(axis=0, dtype=np.float64)
     chances = np.cumsum(merit * (variance > 1e-6))
@@ -55,7 +63,8 @@ def draw_grids(features: Array, merit: Array, count: int, seed: int) -> Grids:
     axes = count * AXES
     evenly = (random.permutation(axes) + 0.5) / axes
     chosen = np.searchsorted(chances, evenly * chances[-1])
-    scales = 1 / (BOX_WIDTH * np.sqrt(variance[chosen] + LEAST_VARIANCE))
+    widths = BOX_WIDTH * finest ** np.linspace(0, 1, count).repeat(AXES)
+    scales = 1 / (widths * np.sqrt(variance[chosen] + LEAST_VARIANCE))
     offsets = random.random(axes) - features.mean(axis=0, dtype=np.float64)[chosen] * scales
     return Grids(chosen.astype(np.int32), scales.astype(np.float32), offsets.astype(np.float32))
 

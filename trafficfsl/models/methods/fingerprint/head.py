@@ -2,7 +2,6 @@
 
 import dataclasses
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,16 +22,14 @@ from trafficfsl.models.methods.fingerprint.vectors import Vectors
 from trafficfsl.models.methods.fingerprint.weight_table import (
     MAX_CLASSES,
     WeightTable,
-    add_scores,
-    check_table,
+    scores_of,
     table_of,
-    width_for,
 )
 
 BACKGROUND_WEIGHT = 1.0
 LEAST_ROW_WEIGHT = 1e-6
 # Scores of classes below LARGE_CLASS flows are lifted, so that larger ones do not drown them.
-LARGE_CLASS = 200
+LARGE_CLASS = 1000
 LIFT = 0.33
 
 # Up to this many flows a new fit takes under a second, and no enrolment is made a correction.
@@ -80,17 +77,22 @@ class Head:
     @staticmethod
     def check(tensors: Tensors, reader: FlowReader, class_count: int) -> None:
         Space.check(tensors, reader)
-        check_table(tensors, "fitted", class_count)
-        check_table(tensors, "correction", class_count)
+        WeightTable.check(tensors, "fitted", class_count)
+        WeightTable.check(tensors, "correction", class_count)
         checked(tensors, "ridge", np.float32, (1,), least=1e-4)
         checked(tensors, "reliance", np.float32, (len(Aspect),), most=1)
         checked(tensors, "fitted_on", np.int64, (2,), most=2**32)
         checked(tensors, "class_factors", np.float32, (class_count,), most=LARGE_CLASS)
 
+    @property
+    def tables(self) -> list[WeightTable]:
+        return [self.fitted, self.correction]
+
     def scores(self, vectors: Vectors) -> Array:
         """Return (flows, classes): about 1 for a class's own flows, and 0 for flows unlike them."""
-        tables = (self.fitted, self.correction)
-        return np.asarray(_scores(vectors, tables, len(self.class_factors)) * self.class_factors)
+        return np.asarray(
+            scores_of(vectors, self.tables, len(self.class_factors)) * self.class_factors
+        )
 
 
 def fit_head(examples: Examples, reader: FlowReader, base: BaseWeights, seed: int) -> Head:
@@ -134,11 +136,11 @@ def corrected_head(head: Head, examples: Examples) -> Head | None:
     ridges = head.ridge / weights
 
     as_one_class = solve(Rows(vectors.take, np.zeros(len(new), np.int32), ridges[new]), 1)
-    likeness = _scores(vectors, [as_one_class], 1)[len(new) :, 0]
+    likeness = scores_of(vectors, [as_one_class], 1)[len(new) :, 0]
     rivals = len(new) + np.argsort(-likeness)[: RIVALS + 2 * len(new)]
     chosen = np.concatenate([new, rivals])
     vectors = vectors.take(chosen)
-    given = _scores(vectors, [head.fitted], examples.class_count)
+    given = scores_of(vectors, [head.fitted], examples.class_count)
     # What a rival lacks of its targets was weighed in the whole fit, and must not count again.
     is_own = labels[rivals, None] == np.arange(examples.class_count)
     old = given[len(new) :]
@@ -179,13 +181,6 @@ def _reference(examples: Examples, fitted: int) -> Examples:
     rows = np.flatnonzero(np.random.default_rng(0).random(fitted) < chances)
     sample = examples.take(rows)
     return dataclasses.replace(sample, weights=sample.weights / chances[rows])
-
-
-def _scores(vectors: Vectors, tables: Sequence[WeightTable], class_count: int) -> Array:
-    scores = np.zeros((len(vectors.offsets) - 1, width_for(class_count)), np.float32)
-    for table in tables:
-        add_scores(vectors, table, scores)
-    return scores[:, :class_count]
 
 
 def _digest(examples: Examples, count: int) -> int:

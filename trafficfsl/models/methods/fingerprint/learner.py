@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from trafficfsl import progress
 from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
@@ -21,7 +22,7 @@ from trafficfsl.models.methods.fingerprint.counting import Census
 from trafficfsl.models.methods.fingerprint.explaining import explain
 from trafficfsl.models.methods.fingerprint.head import Head, corrected_head, fit_head
 from trafficfsl.models.methods.fingerprint.slicing import by_slice, in_threads, part_of, slices_of
-from trafficfsl.models.methods.fingerprint.space import features_of
+from trafficfsl.models.methods.fingerprint.space import series_features
 from trafficfsl.models.methods.fingerprint.tokens import tokenise
 from trafficfsl.models.methods.fingerprint.vectors import Part, Vectors, weigh
 from trafficfsl.models.options import Options
@@ -71,7 +72,7 @@ class Fingerprint(Learner):
         examples = examples.take(np.intersect1d(rows, sampled))
         census = Census(tokenise(examples.flows), examples.labels, examples.class_count)
         base = BaseWeights.untrained()._replace(commonness=census.table())
-        base = base.used_to(features_of(examples.flows, self.reader))
+        base = base.used_to(series_features(examples.flows, self.reader))
         classes = np.flatnonzero(examples.counts >= LEAST_FLOWS_A_CLASS)
         if len(examples) >= LEAST_FLOWS_TO_LEARN and len(classes) >= LEAST_CLASSES_TO_LEARN:
             from trafficfsl.models.methods.fingerprint.training import learn  # imports torch
@@ -122,7 +123,7 @@ class Fingerprint(Learner):
             part = part_of(flows, rows)
             parts = own.space.parts(part)
             scores = own.scores(weigh(parts))
-            np.arcsinh(scores / np.float32(defaults.SCORE_UNIT), out=logits[rows])
+            logits[rows] = _logits(scores)
             return evidence.evidence_of(parts[0].tokens, part.names, head, scores)
 
         measures, closest = zip(*in_threads(score_slice, slices_of(len(flows))))
@@ -135,6 +136,18 @@ class Fingerprint(Learner):
         self, head: Tensors, enrolled: Examples, flows: Flows, chosen: Array
     ) -> tuple[Array, Array]:
         return explain(self._head(head), enrolled, flows, chosen)
+
+    def episode_logits(self, flows: Flows, support: Array, queries: Array, ways: int) -> Array:
+        """Fit each episode's head as ever, but spare it the evidence."""
+        labels = np.arange(ways).repeat(support.shape[1] // ways)
+        found = []
+        with _one_blas_thread(), progress.stage("Episodes", len(support)) as advance:
+            for enrolled, asked in zip(support, queries):
+                examples = Examples(flows.take(enrolled), labels, labels, ways)
+                head = fit_head(examples, self.reader, self.base, self.options.seed)
+                found.append(_logits(head.scores(head.space.vectors(flows.take(asked)))))
+                advance(1)
+        return np.stack(found)
 
     def facts(self, head: Tensors) -> dict[str, str]:
         listed = [f"{name} {share:.0%}" for name, share in self.reliance(head).items()]
@@ -158,6 +171,10 @@ class Fingerprint(Learner):
 
     def _head(self, tensors: Tensors) -> Head:
         return Head.of(tensors, self.reader, self.base)
+
+
+def _logits(scores: Array) -> Array:
+    return np.asarray(np.arcsinh(scores / np.float32(defaults.SCORE_UNIT)))
 
 
 @functools.cache

@@ -16,6 +16,7 @@ PRIOR_STRENGTH = 4.0
 NOISE = 0.1  # the prior size of what no aspect explains, beside shares that add up to 1
 LEAST_NOISE = 0.03
 LEAST_SPREAD = 0.02
+CAPTURE_EFFECT = 0.1
 
 
 class Likeness(NamedTuple):
@@ -41,17 +42,18 @@ def choose_shares(grams: Array, labels: Array, captures: Array, prior: Array) ->
     aspects = len(prior)
     identity = np.eye(len(labels))
     same_class = labels[:, None] == labels
-    terms = np.concatenate([grams, [identity, _same_capture(same_class, captures)]])
-    expected = np.concatenate([prior, [NOISE, NOISE]])
+    terms = np.concatenate([grams, [identity]]).reshape(aspects + 1, -1)
+    expected = np.append(prior, NOISE)
+    # The 1 is an intercept, which takes up the direction that centring has emptied.
+    fixed = LEAST_NOISE * identity + CAPTURE_EFFECT * _same_capture(same_class, captures) + 1
     targets = likeness_of(same_class[None].astype(float)).grams[0]
     sizes = expected.copy()
     # MacKay's update: grow each term until it explains no more of the labels than it should.
     for _ in range(ROUNDS):
         total = sizes[:aspects].sum()
-        # The 1 is an intercept, which takes up the direction that centring has emptied.
-        inverse = np.linalg.inv(np.tensordot(sizes, terms, 1) + LEAST_NOISE * identity + 1)
-        explained = (classes - 1) * sizes * np.tensordot(terms, inverse @ targets @ inverse)
-        freedom = (classes - 1) * sizes * np.tensordot(terms, inverse)
+        inverse = np.linalg.inv((sizes @ terms).reshape(fixed.shape) + fixed)
+        explained = (classes - 1) * sizes * (terms @ (inverse @ targets @ inverse).ravel())
+        freedom = (classes - 1) * sizes * (terms @ inverse.ravel())
         excess = np.sqrt(sizes / total / expected)
         gain = (explained + PRIOR_STRENGTH / excess) / (freedom + PRIOR_STRENGTH * excess)
         sizes *= gain**STEP
@@ -65,4 +67,4 @@ def _same_capture(same_class: Array, captures: Array) -> Array:
     """
     same = same_class & (captures[:, None] == captures)
     has_others = same.sum(axis=1) < same_class.sum(axis=1)
-    return np.asarray(same & has_others[:, None] | np.eye(len(captures), dtype=bool), float)
+    return np.asarray(same & has_others[:, None] & (same.sum(axis=1) > 1)[:, None], float)

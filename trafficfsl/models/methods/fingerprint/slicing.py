@@ -4,9 +4,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import numpy as np
-
-from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.threads import usable_cores
 
@@ -45,16 +42,3 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
 
 def by_slice(work: Callable[[Flows], Result], flows: Flows) -> list[Result]:
     return in_threads(lambda rows: work(part_of(flows, rows)), slices_of(len(flows)))
-
-
-def digests_of(flows: Flows) -> Array:
-    """Return a number for each flow's content: an order that owes nothing to how flows came."""
-
-    def digests(part: Flows) -> Array:
-        mixed = part.sizes.astype(np.uint64) << np.uint64(32) | part.gaps.view(np.uint32)
-        mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
-        mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0x94D049BB133111EB)
-        totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
-        return np.diff(totals[part.offsets])
-
-    return np.concatenate(by_slice(digests, flows))

@@ -7,7 +7,7 @@ et al., ICML 2008), whose time and memory are linear in the flows.
 A token that gets no weight is treated as its row's own, which is the same as more ridge there.
 """
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from trafficfsl.models.methods.fingerprint.columns import (
     Vocabulary,
     vocabulary_of,
 )
+from trafficfsl.models.methods.fingerprint.lanes import LANE_COUNT, Lanes, zero_lanes
 from trafficfsl.models.methods.fingerprint.slicing import in_threads
 from trafficfsl.models.methods.fingerprint.weight_table import (
     LARGEST_WEIGHT,
@@ -31,9 +32,6 @@ from trafficfsl.models.methods.fingerprint.weight_table import (
     table_of,
 )
 
-BLOCK = 16  # classes solved together: one cache line for each token
-LANES = np.dtype([("lane", "f4", BLOCK)])
-Lanes = Annotated[Array, LANES]
 SUMS = 4  # a score is added up in as many parts, so that no addition waits for the last
 NO_CLASS = -1  # the label of background
 
@@ -47,7 +45,7 @@ WEIGHTS_A_FLOW = 20
 TOLERANCE = 0.002  # in scores
 # A round is one pass over all rows, and some over those that have not settled.
 PARTIAL_PASSES = 3
-WORK = 2e9  # items times blocks times rounds
+WORK = 2e8  # items times blocks times rounds
 LEAST_ROUNDS = 2
 MOST_ROUNDS = 200
 
@@ -81,7 +79,7 @@ class Scratch(NamedTuple):
 
 
 def solve(rows: Rows, class_count: int) -> WeightTable:
-    firsts = range(0, class_count, BLOCK)
+    firsts = range(0, class_count, LANE_COUNT)
     vocabularies = _vocabularies(rows, firsts)
     columns = Columns(vocabularies[:1] if vocabularies[0] is vocabularies[-1] else vocabularies)
     matrix = columns.matrix(rows.vectors_of, len(rows.labels))
@@ -91,13 +89,13 @@ def solve(rows: Rows, class_count: int) -> WeightTable:
     most = max(LEAST_WEIGHTS, WEIGHTS_A_FLOW * len(rows.labels)) // class_count
 
     def solve_block(first: int) -> Array:
-        width = min(BLOCK, class_count - first)
-        vocabulary = vocabularies[first // BLOCK]
+        width = min(LANE_COUNT, class_count - first)
+        vocabulary = vocabularies[first // LANE_COUNT]
         own_columns = columns.of(vocabulary.keys)
         kept = np.argsort(own_columns)[np.count_nonzero(own_columns < 0) :]
         places = np.zeros(columns.count, np.int32)
         places[own_columns[kept]] = np.arange(1, len(kept) + 1)
-        given = np.zeros(1 if rows.given is None else len(rows.labels), LANES)
+        given = zero_lanes(1 if rows.given is None else len(rows.labels))
         if rows.given is not None:
             given["lane"][:, :width] = rows.given[:, first : first + width]
         block = Block(
@@ -106,8 +104,8 @@ def solve(rows: Rows, class_count: int) -> WeightTable:
             ridges=rows.ridges.astype(np.float32),
             places=places,
             given=given,
-            duals=np.zeros(len(rows.labels), LANES),
-            weights=_aligned_lanes(len(kept) + 1),
+            duals=zero_lanes(len(rows.labels)),
+            weights=zero_lanes(len(kept) + 1),
         )
         _descend(block, longest, rounds)
         weights = block.weights["lane"][1:, :width]
@@ -126,17 +124,10 @@ def _vocabularies(rows: Rows, firsts: range) -> list[Vocabulary]:
     is_small = np.bincount(labels[is_enrolled])[labels] <= SMALL_CLASS
 
     def of_block(first: int) -> Vocabulary:
-        own = np.flatnonzero((labels >= first) & (labels < first + BLOCK))
+        own = np.flatnonzero((labels >= first) & (labels < first + LANE_COUNT))
         return vocabulary_of(rows.vectors_of, own, is_small)
 
     return in_threads(of_block, firsts)
-
-
-def _aligned_lanes(count: int) -> Array:
-    """Return zeros, each within one cache line."""
-    memory = np.zeros((count + 1) * LANES.itemsize, np.uint8)
-    start = -memory.ctypes.data % LANES.itemsize
-    return memory[start : start + count * LANES.itemsize].view(LANES)
 
 
 def _descend(block: Block, longest: int, rounds: int) -> None:
@@ -144,7 +135,7 @@ def _descend(block: Block, longest: int, rounds: int) -> None:
     scratch = Scratch(
         np.empty(longest + SUMS, np.int32),
         np.empty(longest + SUMS, np.float32),
-        _aligned_lanes(SUMS),
+        zero_lanes(SUMS),
     )
     for _ in range(rounds):
         order = np.arange(len(block.labels))
@@ -212,7 +203,7 @@ def _step(block: Block, row: int, squares: float, scores: Floats) -> bool:
     curvature = np.float32(squares + ridge)
     duals = block.duals[row].lane
     largest = np.float32(0)
-    for lane in range(BLOCK):
+    for lane in range(LANE_COUNT):
         is_own = block.labels[row] == lane
         slope = np.float32(is_own) - scores[lane] - ridge * duals[lane]
         step = slope / curvature
@@ -221,7 +212,7 @@ def _step(block: Block, row: int, squares: float, scores: Floats) -> bool:
         largest = max(largest, abs(scores[lane]))
     if largest * curvature <= TOLERANCE:
         return False
-    for lane in range(BLOCK):
+    for lane in range(LANE_COUNT):
         duals[lane] += scores[lane]
     return True
 

@@ -18,7 +18,7 @@ from trafficfsl.models.methods.fingerprint.aspects import BAGS, Aspect
 from trafficfsl.models.methods.fingerprint.bags import WEIGHT_BY_COUNT, bag_of
 from trafficfsl.models.methods.fingerprint.base import BaseWeights
 from trafficfsl.models.methods.fingerprint.counting import BACKGROUND_BITS
-from trafficfsl.models.methods.fingerprint.grids import AXES, Grids, boxes_of, no_grids
+from trafficfsl.models.methods.fingerprint.grids import AXES, MOST_GRIDS, Grids, boxes_of, no_grids
 from trafficfsl.models.methods.fingerprint.hashing import TOKEN, Tokens
 from trafficfsl.models.methods.fingerprint.slicing import by_slice
 from trafficfsl.models.methods.fingerprint.tokens import tokenise
@@ -30,7 +30,6 @@ from trafficfsl.models.methods.fingerprint.vectors import (
     weigh,
 )
 
-MOST_GRIDS = 256
 # Many apps share a TLS library, and a firm's domain serves several of its apps.
 WEIGHT_BY_NAME = np.zeros(len(Name), np.float32)
 WEIGHT_BY_NAME[[Name.SERVER, Name.DNS]] = 1
@@ -46,7 +45,8 @@ class Space:
     # Of a vector's squared length, by aspect; 0 for one that is not read.
     shares: Array = field(default_factory=lambda: np.ones(len(Aspect), np.float32))
     grids: Grids = field(default_factory=no_grids)
-    whole_flows: bool = False  # the statistics are the stored ones, not those of the series
+    whole_flows: bool = False  # even a flow that fills its series is judged by its stored views
+    faint: int = 0  # as in `TokenWeights`
     # By key, in the background; of length 1 if there is too little of it.
     rarity: Array = field(default_factory=lambda: np.zeros(1, np.uint8))
 
@@ -55,6 +55,7 @@ class Space:
             "familiarity": np.array([self.familiarity], np.float32),
             "shares": self.shares,
             "whole_flows": np.array([self.whole_flows], np.uint8),
+            "faint": np.array([self.faint], np.uint8),
             "rarity": self.rarity,
             **{f"grid_{name}": values for name, values in self.grids._asdict().items()},
         }
@@ -68,6 +69,7 @@ class Space:
             shares=head["shares"],
             grids=Grids(*(head[f"grid_{name}"] for name in Grids._fields)),
             whole_flows=bool(head["whole_flows"][0]),
+            faint=int(head["faint"][0]),
             rarity=head["rarity"],
         )
 
@@ -76,6 +78,7 @@ class Space:
         checked(head, "familiarity", np.float32, (1,), most=1)
         checked(head, "shares", np.float32, (len(Aspect),), most=1)
         checked(head, "whole_flows", np.uint8, (1,), most=STORED_VIEWS in reader.reads)
+        checked(head, "faint", np.uint8, (1,), most=100)
         checked(head, "rarity", np.uint8, (1, 1 << BACKGROUND_BITS), most=RARITY_BINS - 1)
         lengths = tuple(range(0, AXES * MOST_GRIDS + 1, AXES))
         axes = len(checked(head, "grid_features", np.int32, lengths, 0, scaling.FEATURE_COUNT - 1))
@@ -84,7 +87,7 @@ class Space:
 
     @cached_property
     def _exchange_weights(self) -> TokenWeights:
-        weights = self.base.token_weights(self.familiarity)
+        weights = self.base.token_weights(self.familiarity)._replace(faint=self.faint)
         if len(self.rarity) == 1:
             return weights
         # A familiar base has counted much the same, and on more flows.
@@ -92,8 +95,14 @@ class Space:
         return weights._replace(by_rarity=by_rarity, rarity=self.rarity)
 
     def features(self, flows: Flows) -> Array:
-        """Return (flows, 128)."""
-        return features_of(flows, self.reader, self.whole_flows)
+        """Return (flows, 128), from the stored views where that makes no pipe wait."""
+        if STORED_VIEWS not in self.reader.reads:
+            return series_features(flows, self.reader)
+        features = scaling.compressed(flows.views).reshape(len(flows), scaling.FEATURE_COUNT)
+        if not self.whole_flows:
+            long = np.flatnonzero(fills_series(flows, self.reader))
+            features[long] = series_features(flows.take(long), self.reader)
+        return features
 
     def part(self, flows: Flows, aspect: Aspect) -> Part:
         share = float(self.shares[aspect])
@@ -115,14 +124,15 @@ class Space:
         return Vectors.join(by_slice(lambda part: weigh(self.parts(part)), flows))
 
 
-def features_of(flows: Flows, reader: FlowReader, whole_flows: bool = False) -> Array:
-    """Return the compressed views, (flows, 128): the stored ones, or those of the series."""
-    if whole_flows:
-        views = flows.views
-    else:
-        unknown = COLUMNS_FOR.keys() - reader.reads
-        views = series_views(flows.series, flows.protocols, unknown).transpose(1, 0, 2)
+def series_features(flows: Flows, reader: FlowReader) -> Array:
+    """Return the compressed views of the series, (flows, 128)."""
+    unknown = COLUMNS_FOR.keys() - reader.reads
+    views = series_views(flows.series, flows.protocols, unknown).transpose(1, 0, 2)
     return scaling.compressed(views).reshape(len(flows), scaling.FEATURE_COUNT)
+
+
+def fills_series(flows: Flows, reader: FlowReader) -> Array:
+    return np.diff(flows.offsets) >= reader.settings.packets
 
 
 def _names_part(names: Array, share: float) -> Part:

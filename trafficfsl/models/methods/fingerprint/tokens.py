@@ -34,9 +34,10 @@ PACKETS_READ = 128
 # Those whose position is worth a token.
 EARLY_MESSAGES = 10  # of each side
 EARLY_BURSTS = 12
+SMALLEST_SCALES = 4
 # The most that there can be.
 TOKENS_A_PACKET = 9
-TOKENS_A_FLOW = 3 * 2 * EARLY_MESSAGES + 13 * EARLY_BURSTS + 9
+TOKENS_A_FLOW = 3 * 2 * EARLY_MESSAGES + 13 * EARLY_BURSTS + 2 * SMALLEST_SCALES + 9
 
 
 class Kind(IntEnum):
@@ -60,6 +61,7 @@ class Kind(IntEnum):
     BURST_GAP_AT = 17
     TOTALS = 18
     BURST_ROUGH = 19  # wherever it comes
+    SMALLEST = 20  # a side's smallest message: mostly an alert or a keep-alive, so its framing
 
 
 # A token's weight depends on its cell: its kind, position, size and repeats, each binned.
@@ -168,6 +170,25 @@ def _add_messages(work: Record, out: TokenArray) -> None:
                 _add(work, out, Kind.REPLY, size, last_sent)
     _add_total(work, out, 1, sent + 1)
     _add_total(work, out, 2, received + 1)
+    _add_smallest(work, out)
+
+
+@kernel
+def _add_smallest(work: Record, out: TokenArray) -> None:
+    sent = 0
+    received = 0
+    for size in work.messages[: work.message_count]:
+        if size > 0:
+            sent = min(sent, size) if sent else size
+        else:
+            received = max(received, size) if received else size
+    for scale in range(SMALLEST_SCALES):
+        _describe(work, scale, sent)
+        _add_new(work, out, Kind.SMALLEST, log_steps(sent, 24) // (3 + 5 * scale), 2 * scale)
+        _describe(work, scale, received)
+        _add_new(
+            work, out, Kind.SMALLEST, log_steps(received, 24) // (3 + 5 * scale), 2 * scale + 1
+        )
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from trafficfsl.kernels import Array, Bytes, Floats, Int32s, Int64s, entry, unsigned, widen
+from trafficfsl.kernels import Array, Bytes, Floats, Int32s, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.models.data.flows import spans
 from trafficfsl.models.methods.fingerprint.hashing import Tokens
 from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE
@@ -52,6 +52,7 @@ class TokenWeights(NamedTuple):
     commonness: Bytes = np.zeros(1, np.uint8)  # by key, among the base classes
     by_rarity: Floats = np.ones(1, np.float32)
     rarity: Bytes = np.zeros(1, np.uint8)  # by key, in the background
+    faint: int = 0  # a token is left out if its squared weight is below this percentage of the mean
 
 
 class Part(NamedTuple):
@@ -63,25 +64,27 @@ class Part(NamedTuple):
 
 
 def weigh(parts: Sequence[Part]) -> Vectors:
-    """A flow that has no token in a part gives that part's share to the others."""
-    counts = np.stack([np.diff(part.tokens.offsets) for part in parts])
+    return weigh_with_sizes(parts)[0]
+
+
+def weigh_with_sizes(parts: Sequence[Part]) -> tuple[Vectors, Array]:
+    """Return the vectors, and the size that each of their items stands for.
+
+    A flow that has no token in a part gives that part's share to the others.
+    """
+    counts = [np.diff(part.tokens.offsets) for part in parts]
     shares = np.stack([(count > 0) * part.share for count, part in zip(counts, parts)])
     lengths = np.sqrt(shares / shares.sum(axis=0).clip(min=1e-30)).astype(np.float32)
-    offsets = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
-    vectors = Vectors(offsets, np.empty(offsets[-1], np.uint32), np.empty(offsets[-1], np.float32))
+    # Each flow gets room for all of its tokens, and the gaps that faint ones leave are then closed.
+    offsets = np.concatenate([[0], np.cumsum(sum(counts))])
+    room = offsets[-1]
+    vectors = Vectors(offsets, np.empty(room, np.uint32), np.empty(room, np.float32))
+    sizes = np.empty(room, np.int32)
     ends = offsets[:-1].copy()
     for part, length in zip(parts, lengths):
-        _append(part.tokens, part.weights, length, ends, vectors)
-    return vectors
-
-
-def sizes_in(parts: Sequence[Part], vectors: Vectors) -> Array:
-    """Return the size that each item of the parts' vectors stands for."""
-    sizes = np.empty(len(vectors.keys), np.int32)
-    ends = vectors.offsets[:-1].copy()
-    for part in parts:
-        _append_sizes(part.tokens, ends, sizes)
-    return sizes
+        _append(part.tokens, part.weights, length, ends, vectors, sizes)
+    end = _close_gaps(ends, vectors, sizes)
+    return Vectors(offsets, vectors.keys[:end], vectors.values[:end]), sizes[:end]
 
 
 def gram_of(vectors: Vectors) -> Array:
@@ -100,36 +103,54 @@ def gram_of(vectors: Vectors) -> Array:
 
 @entry
 def _append(
-    tokens: Tokens, weights: TokenWeights, lengths: Floats, ends: Int64s, out: Vectors
+    tokens: Tokens,
+    weights: TokenWeights,
+    lengths: Floats,
+    ends: Int64s,
+    out: Vectors,
+    sizes: Int32s,
 ) -> int:
     """Write each flow's tokens from its `ends` on, scaled to its `lengths`."""
     for flow in range(len(lengths)):
         own = tokens.items[tokens.offsets[flow] : tokens.offsets[flow + 1]]
-        keys = out.keys[ends[flow] : ends[flow] + len(own)]
-        values = out.values[ends[flow] : ends[flow] + len(own)]
+        end = ends[flow]
+        values = out.values[end : end + len(own)]
         squares = np.float32(1e-30)
         for index in range(len(own)):
-            key = widen(own[index].key)
-            cell = widen(own[index].cell)
-            commonness = widen(weights.commonness[unsigned(key * len(weights.commonness) >> 32)])
-            rarity = weights.rarity[unsigned(key * len(weights.rarity) >> 32)]
-            value = weights.by_cell[unsigned(cell)] * weights.by_rarity[rarity]
-            kind_row = cell // CELLS_A_KIND * COMMONNESS_BINS
-            value *= weights.by_commonness[unsigned(kind_row + commonness)]
-            keys[index] = key
-            values[index] = value
-            squares += value * value
+            values[index] = _weight_of(weights, widen(own[index].key), widen(own[index].cell))
+            squares += values[index] * values[index]
+        faint = np.float32(math.sqrt(weights.faint * squares / (100 * max(len(own), 1))))
         factor = np.float32(lengths[flow] / math.sqrt(squares))
-        for index in range(len(values)):
-            values[index] *= factor
-        ends[flow] += len(own)
+        for index in range(len(own)):
+            value = values[index]
+            out.keys[unsigned(end)] = own[index].key
+            out.values[unsigned(end)] = value * factor
+            sizes[unsigned(end)] = own[index]["size"]
+            end += widen(value >= faint)
+        ends[flow] = end
     return 0
+
+
+@kernel
+def _weight_of(weights: TokenWeights, key: int, cell: int) -> np.float32:
+    commonness = widen(weights.commonness[unsigned(key * len(weights.commonness) >> 32)])
+    rarity = weights.rarity[unsigned(key * len(weights.rarity) >> 32)]
+    by_commonness = weights.by_commonness[
+        unsigned(cell // CELLS_A_KIND * COMMONNESS_BINS + commonness)
+    ]
+    return np.float32(weights.by_cell[unsigned(cell)] * by_commonness * weights.by_rarity[rarity])
 
 
 @entry
-def _append_sizes(tokens: Tokens, ends: Int64s, sizes: Int32s) -> int:
+def _close_gaps(ends: Int64s, vectors: Vectors, sizes: Int32s) -> int:
+    end = 0
     for flow in range(len(ends)):
-        for token in tokens.items[tokens.offsets[flow] : tokens.offsets[flow + 1]]:
-            sizes[ends[flow]] = token["size"]
-            ends[flow] += 1
-    return 0
+        start = vectors.offsets[flow]
+        vectors.offsets[flow] = end
+        for at in range(start, ends[flow]):
+            vectors.keys[unsigned(end)] = vectors.keys[unsigned(at)]
+            vectors.values[unsigned(end)] = vectors.values[unsigned(at)]
+            sizes[unsigned(end)] = sizes[unsigned(at)]
+            end += 1
+    vectors.offsets[len(ends)] = end
+    return end

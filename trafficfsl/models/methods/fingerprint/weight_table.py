@@ -1,8 +1,7 @@
 """A head's weights, by token key and class, and the scores that they give.
 
-Each key has a row of 16-bit numbers. Most tokens speak for a few classes, and their row is pairs of
-a class and its weight. That of a common token is `width` long, a weight for every class, which
-takes a few vector operations however many classes there are.
+Most tokens speak for a few classes, and have a list of those. A common token has a full row
+instead, with a weight for every class, which takes one vector operation for each 16 of them.
 """
 
 from collections.abc import Sequence
@@ -11,151 +10,193 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from trafficfsl.kernels import Array, Floats, Int64s, entry, kernel, unsigned, widen
-from trafficfsl.kernels.memory import prefetch
+from trafficfsl.kernels.memory import add_scaled_shorts, prefetch
 from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.flows import Tensors
+from trafficfsl.models.methods.fingerprint.lanes import LANE_COUNT, Lanes, zero_lanes
 from trafficfsl.models.methods.fingerprint.vectors import Vectors
 
 WEIGHT = np.dtype([("value", "i2"), ("label", "u2"), ("key", "u4")])  # sorts as a 64-bit number
 WEIGHT_STEPS = 2048  # of `value` in a weight of 1
 LARGEST_WEIGHT = 2**15 - 1
 MAX_CLASSES = 65_535
-LANES = 16  # a full row is a multiple of this
 FULL_FROM = 8  # a row is full if it has a weight for one class in this many
 SLOTS_A_KEY = 1.5
 LAST_KEY = 2**32 - 1
 LOOK_AHEAD = 16
 
-# Keys rise with the slots, each at or after its home. Its row ends where the next one's starts,
-# and a free slot is a copy of the one after it. The last two have LAST_KEY, which ends any search.
-SLOT = np.dtype([("key", "u4"), ("start", "u4")])
-Slots = Annotated[Array, SLOT]
-Rows = Annotated[Array, np.dtype(np.int16)]
+# Keys rise with the slots, each at or after its home, and a free slot is a copy of the next. The
+# last has LAST_KEY, which ends any search. A `place` below 0 is ~ the first block of a full row.
+# Any other is that of a list, whose first pair has the number of the others as its label.
+SLOT = np.dtype([("key", "u4"), ("place", "i4")])
+PAIR = np.dtype([("value", "i2"), ("label", "u2")])
+BLOCK = np.dtype([("values", "i2", LANE_COUNT)])
 
 
 class WeightTable(NamedTuple):
-    slots: Slots
-    rows: Rows
+    slots: Annotated[Array, SLOT]
+    pairs: Annotated[Array, PAIR]
+    blocks: Annotated[Array, BLOCK]
     homes: int  # the slots over which keys are spread
-    width: int
+    blocks_a_row: int
 
     def tensors(self, name: str) -> Tensors:
         return {
             f"{name}_slots": self.slots.view(np.uint32),
-            f"{name}_rows": self.rows,
-            f"{name}_shape": np.array([self.homes, self.width], np.int64),
+            f"{name}_pairs": self.pairs.view(np.int16),
+            f"{name}_blocks": self.blocks.view(np.int16),
+            f"{name}_shape": np.array([self.homes, self.blocks_a_row], np.int64),
         }
 
     @staticmethod
     def of(head: Tensors, name: str) -> "WeightTable":
-        homes, width = head[f"{name}_shape"].tolist()
-        return WeightTable(head[f"{name}_slots"].view(SLOT), head[f"{name}_rows"], homes, width)
+        return WeightTable(
+            head[f"{name}_slots"].view(SLOT),
+            head[f"{name}_pairs"].view(PAIR),
+            head[f"{name}_blocks"].view(BLOCK),
+            *head[f"{name}_shape"].tolist(),
+        )
+
+    @staticmethod
+    def check(head: Tensors, name: str, class_count: int) -> None:
+        checked(head, f"{name}_shape", np.int64, (2,), least=1)
+        checked(head, f"{name}_slots", np.uint32, most=LAST_KEY)
+        checked(head, f"{name}_pairs", np.int16, least=-LARGEST_WEIGHT - 1)
+        checked(head, f"{name}_blocks", np.int16, least=-LARGEST_WEIGHT - 1)
+        table = WeightTable.of(head, name)
+        if not (
+            table.blocks_a_row <= _blocks_for(class_count)
+            and table.homes <= len(table.slots)
+            and table.slots["key"][-1] == LAST_KEY
+            and _has_sound_places(table)
+        ):
+            raise ValueError("its weights are out of range")
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(self.slots["key"][0] == LAST_KEY)
 
 
-def width_for(class_count: int) -> int:
-    return -(-class_count // LANES) * LANES
+class Found(NamedTuple):
+    """Room for one flow's tokens that have weights: the place of each, and its index."""
+
+    in_rows: Int64s
+    in_lists: Int64s
 
 
 def table_of(weights: Sequence[Array], class_count: int) -> WeightTable:
     """Lay out arrays of WEIGHT."""
-    numbers = np.concatenate([np.empty(0, np.uint64), *(w.view(np.uint64) for w in weights)])
+    numbers = np.concatenate([np.empty(0, np.uint64), *(part.view(np.uint64) for part in weights)])
     numbers.sort()
     ordered = numbers[: np.searchsorted(numbers, np.uint64(LAST_KEY << 32))].view(WEIGHT)
     is_first = np.ones(len(ordered), bool)
     is_first[1:] = ordered["key"][1:] != ordered["key"][:-1]
     firsts = np.flatnonzero(is_first)
-    keys = ordered["key"][firsts]
-    counts = np.diff(firsts, append=len(ordered))
-    width = width_for(class_count)
-    lengths = np.where(counts * FULL_FROM >= width, width, 2 * counts)
-    starts = np.concatenate([[0], np.cumsum(lengths)])
-    rows = np.zeros(starts[-1], np.int16)
-    _fill_rows(ordered, counts, starts, width, rows)
+    counts = np.append(np.diff(firsts, append=len(ordered)), 0)  # LAST_KEY has an empty list
+    keys = np.append(ordered["key"][firsts], np.uint32(LAST_KEY))
 
-    homes = int(SLOTS_A_KEY * len(keys)) + 1
+    blocks_a_row = _blocks_for(class_count)
+    is_full = counts * FULL_FROM >= blocks_a_row * LANE_COUNT
+    pair_counts = (counts + 1) * ~is_full
+    list_places = np.cumsum(pair_counts) - pair_counts
+    row_places = (np.cumsum(is_full) - 1) * blocks_a_row
+    filled = np.empty(len(keys), SLOT)
+    filled["key"] = keys
+    filled["place"] = np.where(is_full, ~row_places, list_places)
+
+    homes = int(SLOTS_A_KEY * len(keys))
     earlier = np.arange(len(keys))
-    places = np.maximum.accumulate((keys.astype(np.int64) * homes >> 32) - earlier) + earlier
-    end = max(places.max(initial=0) + 1, homes) + 1
-    filled = np.empty(len(keys) + 1, SLOT)
-    filled["key"] = np.append(keys, LAST_KEY)
-    filled["start"] = starts
-    slots = filled.repeat(np.diff(places, prepend=-1, append=end))
-    return WeightTable(slots, rows, homes, width)
+    slots = np.maximum.accumulate((keys.astype(np.int64) * homes >> 32) - earlier) + earlier
+    table = WeightTable(
+        slots=filled.repeat(np.diff(slots, prepend=-1)),
+        pairs=np.zeros(pair_counts.sum(), PAIR),
+        blocks=np.zeros(np.count_nonzero(is_full) * blocks_a_row, BLOCK),
+        homes=homes,
+        blocks_a_row=blocks_a_row,
+    )
+    _fill(ordered, counts, filled, table)
+    return table
 
 
-def check_table(head: Tensors, name: str, class_count: int) -> None:
-    checked(head, f"{name}_shape", np.int64, (2,), least=1)
-    checked(head, f"{name}_slots", np.uint32, most=LAST_KEY)
-    checked(head, f"{name}_rows", np.int16, least=-(2**15))
-    table = WeightTable.of(head, name)
-    if not (
-        table.width <= width_for(class_count)
-        and table.homes + 2 <= len(table.slots)
-        and table.slots["key"][-2] == LAST_KEY
-        and _has_sound_rows(table)
-    ):
-        raise ValueError("its weights are out of range")
+def scores_of(vectors: Vectors, tables: Sequence[WeightTable], class_count: int) -> Array:
+    """Return (flows, classes): the sum of what the tables give."""
+    count = len(vectors.offsets) - 1
+    stride = _blocks_for(class_count)
+    scores = zero_lanes(count * stride)
+    room = np.diff(vectors.offsets).max(initial=0) + 1
+    found = Found(np.empty(room, np.int64), np.empty(room, np.int64))
+    for table in tables:
+        if not table.is_empty:
+            _add_scores(vectors, table, found, scores, scores.view(np.float32), stride)
+    return scores.view(np.float32).reshape(count, stride * LANE_COUNT)[:, :class_count]
 
 
-def add_scores(vectors: Vectors, table: WeightTable, scores: Array) -> None:
-    """Add to (flows, at least the table's width)."""
-    if len(table.rows):
-        found = np.empty(np.diff(vectors.offsets).max(initial=0), np.int64)
-        _add_scores(vectors, table, found, scores.reshape(-1), scores.shape[1])
+def gains_of(vectors: Vectors, tables: Sequence[WeightTable], labels: Array) -> Array:
+    """Return what each item of the vectors gives to its flow's class in `labels`."""
+    gains = np.zeros(len(vectors.keys), np.float32)
+    for table in tables:
+        if not table.is_empty:
+            _add_gains(vectors, table, labels.astype(np.int64), gains)
+    return gains
 
 
-def add_gains(vectors: Vectors, table: WeightTable, labels: Array, gains: Array) -> None:
-    """Add to `gains` what each item of the vectors gives to its flow's class in `labels`."""
-    if len(table.rows):
-        _add_gains(vectors, table, labels.astype(np.int64), gains)
+def _blocks_for(class_count: int) -> int:
+    return -(-class_count // LANE_COUNT)
 
 
 @entry
-def _fill_rows(
-    weights: Annotated[Array, WEIGHT], counts: Int64s, starts: Int64s, width: int, rows: Rows
+def _fill(
+    weights: Annotated[Array, WEIGHT],
+    counts: Int64s,
+    filled: Annotated[Array, SLOT],
+    table: WeightTable,
 ) -> int:
     first = 0
     for number, count in enumerate(counts):
-        row = rows[starts[number] : starts[number + 1]]
+        place = widen(filled[number].place)
+        if place >= 0:
+            table.pairs[place].label = count
         for index in range(count):
             weight = weights[first + index]
-            if len(row) == width:
-                row[weight.label] = weight.value
+            label = widen(weight.label)
+            if place >= 0:
+                table.pairs[place + 1 + index].label = label
+                table.pairs[place + 1 + index].value = weight.value
             else:
-                row[2 * index] = widen(weight.label) - 2**15  # to fit a signed number
-                row[2 * index + 1] = weight.value
+                block = table.blocks[~place + label // LANE_COUNT]
+                block["values"][label % LANE_COUNT] = weight.value
         first += count
     return 0
 
 
-@kernel
-def _label_at(row: Rows, pair: int) -> int:
-    return widen(row[unsigned(2 * pair)]) + 2**15
-
-
 @entry
-def _has_sound_rows(table: WeightTable) -> int:
-    for slot in range(len(table.slots) - 1):
-        start = _start(table, slot)
-        end = _start(table, slot + 1)
-        if not start <= end <= len(table.rows):
+def _has_sound_places(table: WeightTable) -> int:
+    for slot in table.slots:
+        place = widen(slot.place)
+        if place < 0:
+            if ~place + table.blocks_a_row > len(table.blocks):
+                return 0
+            continue
+        if place >= len(table.pairs) or _end_of_list(table, place) > len(table.pairs):
             return 0
-        if end - start != table.width:
-            for pair in range((end - start) // 2):
-                if _label_at(table.rows[start:end], pair) >= table.width:
-                    return 0
+        for pair in table.pairs[place + 1 : _end_of_list(table, place)]:
+            if pair.label >= table.blocks_a_row * LANE_COUNT:
+                return 0
     return 1
 
 
 @kernel
-def _home(table: WeightTable, key: int) -> int:
-    return widen(key) * table.homes >> 32
+def _end_of_list(table: WeightTable, place: int) -> int:
+    return place + 1 + widen(table.pairs[unsigned(place)].label)
 
 
 @kernel
-def _slot_of(table: WeightTable, key: int) -> int:
-    """Return the first slot whose key is at least this one."""
-    slot = _home(table, key)
+def _slot_of(table: WeightTable, vectors: Vectors, at: int) -> int:
+    """Return the first slot whose key is at least that of the item `at`."""
+    coming = vectors.keys[unsigned(min(at + LOOK_AHEAD, len(vectors.keys) - 1))]
+    prefetch(table.slots[unsigned(widen(coming) * table.homes >> 32)])
+    key = vectors.keys[unsigned(at)]
+    slot = widen(key) * table.homes >> 32
     # Steps without a branch, which the processor could not predict, end most searches.
     for _ in range(3):
         slot += widen(table.slots[unsigned(slot)].key < key)
@@ -165,60 +206,64 @@ def _slot_of(table: WeightTable, key: int) -> int:
 
 
 @kernel
-def _start(table: WeightTable, slot: int) -> int:
-    return widen(table.slots[unsigned(slot)].start)
+def _find(table: WeightTable, vectors: Vectors, flow: int, found: Found) -> tuple[int, int]:
+    """Sort a flow's tokens into those with full rows and those with lists, and count them."""
+    rows = 0
+    lists = 0
+    for at in range(vectors.offsets[flow], vectors.offsets[flow + 1]):
+        slot = table.slots[unsigned(_slot_of(table, vectors, at))]
+        place = widen(slot.place)
+        has_weights = widen(slot.key == vectors.keys[unsigned(at)])
+        found.in_rows[unsigned(rows)] = ~place << 32 | at
+        found.in_lists[unsigned(lists)] = place << 32 | at
+        rows += has_weights * widen(place < 0)
+        lists += has_weights * widen(place >= 0)
+    return rows, lists
 
 
 @entry
 def _add_scores(
-    vectors: Vectors, table: WeightTable, found: Int64s, scores: Floats, stride: int
+    vectors: Vectors, table: WeightTable, found: Found, lanes: Lanes, scores: Floats, stride: int
 ) -> int:
-    """`found` is room for the slots of one flow's tokens."""
-    last = len(vectors.keys) - 1
+    """`lanes` and `scores` are one array. A flow has `stride` of the first."""
     for flow in range(len(vectors.offsets) - 1):
-        own = scores[flow * stride : (flow + 1) * stride]
-        # First all searches, and then all rows: the processor overlaps their waits for memory.
-        count = 0
-        for at in range(vectors.offsets[flow], vectors.offsets[flow + 1]):
-            coming = vectors.keys[unsigned(min(at + LOOK_AHEAD, last))]
-            prefetch(table.slots[unsigned(_home(table, coming))])
-            key = vectors.keys[unsigned(at)]
-            slot = _slot_of(table, key)
-            found[unsigned(count)] = slot << 32 | at
-            count += widen(table.slots[unsigned(slot)].key == key)
-        for match in found[:count]:
-            value = vectors.values[unsigned(match & LAST_KEY)] / np.float32(WEIGHT_STEPS)
-            slot = match >> 32
-            row = table.rows[_start(table, slot) : _start(table, slot + 1)]
-            if len(row) == table.width:
-                for label in range(len(row)):
-                    own[label] += value * np.float32(row[label])
-            else:
-                for pair in range(len(row) // 2):
-                    weight = np.float32(row[unsigned(2 * pair + 1)])
-                    own[unsigned(_label_at(row, pair))] += value * weight
+        rows, lists = _find(table, vectors, flow, found)
+        for match in found.in_lists[:lists]:
+            prefetch(table.pairs[unsigned(match >> 32)])
+        for match in found.in_rows[:rows]:
+            prefetch(table.blocks[unsigned(match >> 32)])
+        for match in found.in_rows[:rows]:
+            value = vectors.values[unsigned(match & LAST_KEY)] * np.float32(1 / WEIGHT_STEPS)
+            for block in range(table.blocks_a_row):
+                weights = table.blocks[unsigned((match >> 32) + block)]
+                add_scaled_shorts(weights, value, lanes[unsigned(flow * stride + block)])
+        first = flow * stride * LANE_COUNT
+        for match in found.in_lists[:lists]:
+            value = vectors.values[unsigned(match & LAST_KEY)] * np.float32(1 / WEIGHT_STEPS)
+            for at in range((match >> 32) + 1, _end_of_list(table, match >> 32)):
+                pair = table.pairs[unsigned(at)]
+                scores[unsigned(first + widen(pair.label))] += value * np.float32(pair.value)
     return 0
 
 
 @entry
 def _add_gains(vectors: Vectors, table: WeightTable, labels: Int64s, gains: Floats) -> int:
-    last = len(vectors.keys) - 1
     for flow, label in enumerate(labels):
+        if label >= table.blocks_a_row * LANE_COUNT:
+            continue
         for at in range(vectors.offsets[flow], vectors.offsets[flow + 1]):
-            prefetch(table.slots[_home(table, vectors.keys[min(at + LOOK_AHEAD, last)])])
-            slot = _slot_of(table, vectors.keys[at])
-            if table.slots[slot].key == vectors.keys[at] and label < table.width:
-                row = table.rows[_start(table, slot) : _start(table, slot + 1)]
-                weight = _weight_in(row, table.width, label)
+            slot = table.slots[_slot_of(table, vectors, at)]
+            if slot.key == vectors.keys[at]:
+                weight = _weight_at(table, widen(slot.place), label)
                 gains[at] += vectors.values[at] * weight / WEIGHT_STEPS
     return 0
 
 
 @kernel
-def _weight_in(row: Rows, width: int, label: int) -> int:
-    if len(row) == width:
-        return widen(row[label])
-    for pair in range(len(row) // 2):
-        if _label_at(row, pair) == label:
-            return widen(row[2 * pair + 1])
+def _weight_at(table: WeightTable, place: int, label: int) -> int:
+    if place < 0:
+        return widen(table.blocks[~place + label // LANE_COUNT]["values"][label % LANE_COUNT])
+    for pair in table.pairs[place + 1 : _end_of_list(table, place)]:
+        if pair.label == label:
+            return widen(pair.value)
     return 0
