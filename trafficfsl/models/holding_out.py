@@ -15,7 +15,7 @@ from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.folds import FOLDS, NO_FOLD, class_folds, flow_folds
-from trafficfsl.models.made_up import made_up_flows
+from trafficfsl.models.made_up import made_up_examples
 from trafficfsl.models.verdicts.held_out import HeldOutScores, Role, logit_gaps
 
 ENOUGH_KNOWN = 500  # flows; after that, folds leave out only what stands for the unknown
@@ -58,7 +58,7 @@ def held_out_scores(
         if not any(map(len, fold.held_out.values())):
             continue
         if not parts:
-            fold.held_out[Role.MADE_UP] = _made_up(learner, examples)
+            fold.held_out[Role.MADE_UP] = made_up_examples(learner.reader, examples.flows)
         parts += _scored(learner, fold)
         known_count += len(fold.held_out[Role.KNOWN])
         fitted_count += len(fold.fitted)
@@ -125,12 +125,6 @@ def _with_background(fold: Fold, background: Dealt, number: int) -> Fold:
     }
     fitted = dataclasses.replace(fold.fitted, background=rest if len(rest) else None)
     return Fold(fitted, fold.held_out | held_out)
-
-
-def _made_up(learner: Learner, examples: Examples) -> Examples:
-    flows = made_up_flows(learner.reader, examples.flows)
-    numbers = np.arange(len(flows))
-    return Examples(flows, numbers, numbers, len(flows))
 
 
 def _scored(learner: Learner, fold: Fold) -> list[HeldOutScores]:

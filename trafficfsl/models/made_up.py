@@ -1,8 +1,8 @@
 """Made-up flows, which are certainly of no enrolled class.
 
 A model's other classes and background show what it makes of traffic like theirs. These show what
-it makes of flows of any shape, where a linear head may be surest of all, and of TLS, which most
-unknown traffic is.
+it makes of short exchanges and of flows of any shape, where a linear head may be surest of all, and
+of TLS, which most unknown traffic is.
 """
 
 import dataclasses
@@ -13,11 +13,14 @@ import numpy as np
 from trafficfsl.features.series import series_views
 from trafficfsl.features.summary import TCP, UDP
 from trafficfsl.kernels import Array
+from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.table.schema import VIEW_WIDTH
 
-FLOWS_A_KIND = 200
+FLOWS_A_KIND = 150
+MOST_SHORT_PACKETS = 4
+LARGEST_SHORT_PAYLOAD = 600
 MOST_PACKETS = 100
 SMALLEST_PAYLOAD = 16
 FULL_SEGMENTS = (1400, 1448, 1460)
@@ -31,8 +34,11 @@ FINISHED = 51  # the server's last flight in TLS 1.2, which a session ticket mak
 CLOSE_NOTIFIES = (31, 24)
 
 
-def made_up_flows(reader: FlowReader, like: Flows) -> Flows:
-    """Return the same flows each time, as `reader` would have read them beside those."""
+def made_up_examples(reader: FlowReader, like: Flows) -> Examples:
+    """Return the same flows each time, as `reader` would have read them beside those.
+
+    Their labels are their kinds, and each is a capture of its own.
+    """
     flows = _plain_flows()
     views = flows.views
     if like.views.shape[1]:
@@ -43,15 +49,18 @@ def made_up_flows(reader: FlowReader, like: Flows) -> Flows:
         views=views,
         names=np.zeros((len(flows), like.names.shape[1]), np.uint32),
     )
-    return reader.cut_down(flows)
+    numbers = np.arange(len(flows))
+    return Examples(
+        reader.cut_down(flows), numbers // FLOWS_A_KIND, numbers, len(flows) // FLOWS_A_KIND
+    )
 
 
 @functools.cache
 def _plain_flows() -> Flows:
     random = np.random.default_rng(0)
-    series = [make(random) for make in (_any_shape, _tls) for _ in range(FLOWS_A_KIND)]
+    series = [make(random) for make in (_short, _any_shape, _tls) for _ in range(FLOWS_A_KIND)]
     gaps = [_gaps(random, len(sizes)) for sizes in series]
-    protocols = [random.choice([TCP, UDP], FLOWS_A_KIND), np.full(FLOWS_A_KIND, TCP)]
+    protocols = [random.choice([TCP, UDP], 2 * FLOWS_A_KIND), np.full(FLOWS_A_KIND, TCP)]
     return Flows(
         offsets=np.cumsum([0, *map(len, series)]),
         sizes=np.concatenate(series).astype(np.int32),
@@ -75,6 +84,13 @@ def _around(usual: float, count: int, random: np.random.Generator) -> Array:
 def _gaps(random: np.random.Generator, count: int) -> Array:
     usual = _log_uniform(random, SHORTEST_GAP, LONGEST_GAP)
     return np.append(0, _around(usual, count - 1, random))
+
+
+def _short(random: np.random.Generator) -> Array:
+    count = random.integers(MOST_SHORT_PACKETS) + 1
+    sizes = [_log_uniform(random, SMALLEST_PAYLOAD, LARGEST_SHORT_PAYLOAD) for _ in range(count)]
+    is_answered = random.random() < 0.5
+    return np.asarray(sizes) * np.resize([1, -1] if is_answered else [1], count)
 
 
 def _any_shape(random: np.random.Generator) -> Array:

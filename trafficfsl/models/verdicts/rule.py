@@ -83,7 +83,10 @@ def _negatives(held: HeldOutScores, measure: int, prior_curve: Array | None) -> 
         of(Role.OTHER_CLASS, FLOWS_A_CLASS),
         replace(of(Role.BACKGROUND, FLOWS_A_CAPTURE), are_chosen=True),
         replace(of(Role.BASE_CLASS, FLOWS_A_BASE_CLASS), likeness=likeness),
-        replace(of(Role.MADE_UP, 1.0), are_chosen=True, likeness=0.0),
+        *(
+            Negatives(evidence, np.arange(len(evidence)), 1.0, are_chosen=True, likeness=0.0)
+            for _, evidence in held.of(Role.MADE_UP).by_label(measure)
+        ),
     ]
 
 
