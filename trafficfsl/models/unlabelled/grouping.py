@@ -38,6 +38,8 @@ VOTES_A_ROUND = 2
 def find_groups(neighbours: Neighbours, timeline: Timeline) -> Assignment:
     """Return the group of each flow of a timeline, given its neighbours among the same flows."""
     count = len(neighbours.rows)
+    if count < LEAST_FLOWS:
+        return Assignment(np.full(count, communities.NO_GROUP), np.zeros(count, np.float32))
     closest = Neighbours(*(values[:, :SERVICE_NEIGHBOURS] for values in neighbours))
     likeness = _both_ways(voting.ballots(closest, count))
     services = communities.joined_once(likeness, np.arange(count), SERVICES)
