@@ -1,7 +1,8 @@
-"""trafficfsl beside FlowPrint (van Ede et al., NDSS 2020), which needs tshark.
+"""trafficfsl beside FlowPrint (van Ede et al., NDSS 2020), on the same flows.
 
-Two captures of each app are enrolled; the others, and captures of other apps, are the test. Each
-tool reads the captures itself, so their flows differ a little.
+Two captures of each app are enrolled; the others, and captures of other apps, are the test.
+Both get the flow table's TCP and UDP flows; FlowPrint has the server name in place of a
+certificate.
 """
 
 import argparse
@@ -9,66 +10,84 @@ import collections
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from flowprint.flowprint import FlowPrint
-from flowprint.preprocessor import Preprocessor
+from flowprint.flows import Flow
 from recipe import print_table
 
 import trafficfsl
 
 ENROLLED_CAPTURES = 2
+TCP_AND_UDP = (6, 17)
 Names = list[str | None]  # one for each flow of a capture
 
 
 class TheirTool:
-    def __init__(self, paths: list[Path]) -> None:
-        self._flows = {path: Preprocessor().process([str(path)], [""])[0] for path in paths}
+    def fit(self, flows: pl.DataFrame) -> None:
+        self._model = FlowPrint().fit(self._converted(flows), flows["label"].to_list())
 
-    def fit(self, paths: list[Path]) -> None:
-        flows = [flow for path in paths for flow in self._flows[path]]
-        labels = [path.parent.name for path in paths for _ in self._flows[path]]
-        self._model = FlowPrint().fit(flows, labels)
-
-    def names(self, path: Path) -> Names:
-        fingerprints = self._model.fingerprint(self._flows[path])
+    def names(self, flows: pl.DataFrame) -> Names:
+        fingerprints = self._model.fingerprint(self._converted(flows))
         is_known = self._model.detect(fingerprints) == 1
         nearest = self._model.recognize(fingerprints)
         return [name if known else None for name, known in zip(nearest, is_known)]
 
-    def apps(self, path: Path) -> set[str]:
-        """Return the app that most of the named flows have."""
-        counts = collections.Counter(filter(None, self.names(path)))
-        return {name for name, _ in counts.most_common(1)}
+    def apps(self, flows: pl.DataFrame) -> set[str]:
+        """Return what most flows are called, unless that is nothing."""
+        ((name, _),) = collections.Counter(self.names(flows)).most_common(1)
+        return {name} - {None}
+
+    def _converted(self, flows: pl.DataFrame) -> np.ndarray:
+        converted = np.empty(len(flows), object)
+        for number, row in enumerate(flows.iter_rows(named=True)):
+            flow = converted[number] = Flow()
+            flow.src = row["client_ip"]
+            flow.sport = row["client_port"]
+            flow.dst = row["server_ip"]
+            flow.dport = row["server_port"]
+            flow.certificate = row["server_name"]
+            flow.lengths = np.multiply(row["sizes"], row["directions"]).tolist()
+            flow.timestamps = (row["start_time"].timestamp() + np.cumsum(row["gaps"])).tolist()
+        return converted
 
 
 class OurTool:
-    def __init__(self, paths: list[Path], **options: bool) -> None:
+    def __init__(self, **options: bool) -> None:
         self._options = options
-        self._flows = {
-            path: trafficfsl.extract_flows(path, label=path.parent.name) for path in paths
-        }
 
-    def fit(self, paths: list[Path]) -> None:
-        self._model = trafficfsl.fit([self._flows[path] for path in paths], **self._options)
+    def fit(self, flows: pl.DataFrame) -> None:
+        self._model = trafficfsl.fit(flows, **self._options)
 
-    def names(self, path: Path) -> Names:
-        return self._model.predict(self._flows[path], context=True)["prediction"].to_list()
+    def names(self, flows: pl.DataFrame) -> Names:
+        return self._model.predict(flows, context=True)["prediction"].to_list()
 
-    def apps(self, path: Path) -> set[str]:
-        return {*self._model.predict(self._flows[path], by="client")["prediction"].drop_nulls()}
+    def apps(self, flows: pl.DataFrame) -> set[str]:
+        return {*self._model.predict(flows, by="client")["prediction"].drop_nulls()}
 
 
-def measured(tool: TheirTool | OurTool, apps: list[list[Path]], others: list[Path]) -> list[float]:
+def usable_flows(folder: Path) -> pl.DataFrame:
+    flows = trafficfsl.extract_flows(folder)
+    return flows.filter(pl.col("protocol").is_in(TCP_AND_UDP), pl.col("sizes").list.len() > 0)
+
+
+def measured(tool: TheirTool | OurTool, apps: pl.DataFrame, others: pl.DataFrame) -> list[float]:
+    """Return the means over five choices of the enrolled captures."""
+    unknown = others.partition_by("capture")
     rows = []
-    for turn in range(len(apps[0])):
-        turned = [own[turn:] + own[:turn] for own in apps]
-        tool.fit([path for own in turned for path in own[:ENROLLED_CAPTURES]])
-        tested = [path for own in turned for path in own[ENROLLED_CAPTURES:]]
+    for turn in range(5):
+        place = (pl.col("capture").rank("dense") + turn) % pl.col("capture").n_unique()
+        is_enrolled = place.over("label") < ENROLLED_CAPTURES
+        tool.fit(apps.filter(is_enrolled))
+        known = [
+            (flows["label"][0], flows)
+            for flows in apps.filter(~is_enrolled).partition_by("capture")
+        ]
         rows.append(
             [
-                np.mean([name == path.parent.name for path in tested for name in tool.names(path)]),
-                np.mean([name is not None for path in others for name in tool.names(path)]),
-                np.mean([tool.apps(path) == {path.parent.name} for path in tested]),
-                np.mean([bool(tool.apps(path)) for path in others]),
+                np.mean([name == app for app, flows in known for name in tool.names(flows)]),
+                np.mean([name is not None for flows in unknown for name in tool.names(flows)]),
+                np.mean([tool.apps(flows) == {app} for app, flows in known]),
+                np.mean([bool(tool.apps(flows)) for flows in unknown]),
             ]
         )
     return np.mean(rows, axis=0).tolist()
@@ -79,23 +98,19 @@ if __name__ == "__main__":
     parser.add_argument("apps", type=Path, help="a folder of captures for each app")
     parser.add_argument("others", type=Path, help="a folder of captures of other apps")
     given = parser.parse_args()
-    apps = [sorted(folder.iterdir()) for folder in sorted(given.apps.iterdir())]
-    others = sorted(given.others.iterdir())
-    paths = [*(path for own in apps for path in own), *others]
+    traffic = usable_flows(given.apps), usable_flows(given.others)
     tools = {
-        "FlowPrint": TheirTool(paths),
-        "trafficfsl": OurTool(paths),
-        "trafficfsl --read-names": OurTool(paths, read_names=True),
+        "FlowPrint": TheirTool(),
+        "trafficfsl": OurTool(),
+        "trafficfsl --read-names": OurTool(read_names=True),
     }
     header = [
         "",
-        "known flows named right",
+        "known flows right",
         "unknown flows named",
-        "captures: their app alone",
-        "unknown captures named",
+        "captures right",
+        "unknown ones named",
     ]
     print_table(
-        "Four phone apps",
-        header,
-        ([name, *measured(tool, apps, others)] for name, tool in tools.items()),
+        "Phone apps", header, ([name, *measured(tool, *traffic)] for name, tool in tools.items())
     )

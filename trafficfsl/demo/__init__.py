@@ -26,17 +26,17 @@ def recording(program: str, number: int) -> Path:
 
 # Three machines, which each run several programs.
 MORNING = (
-    Replay(10, recording("ssh", 3), start=0, pace=12),
+    Replay(10, recording("ssh", 3), start=0, pace=9),
     Replay(10, recording("git", 3), start=50),
     Replay(10, recording("postgresql", 3), start=120, pace=9),
     Replay(10, recording("git", 4), start=215),
     Replay(10, recording("rsync", 3), start=280, pace=9),
     Replay(11, recording("https", 3), start=20, pace=7),
-    Replay(11, recording("quic", 3), start=55, pace=13),
+    Replay(11, recording("quic", 3), start=55, pace=9),
     Replay(11, recording("http2", 3), start=170, pace=8),
     Replay(11, recording("quic", 4), start=290),
-    Replay(12, recording("redis", 3), start=10, pace=10),
-    Replay(12, recording("mqtt", 3), start=100, pace=15),
+    Replay(12, recording("redis", 3), start=10, pace=9),
+    Replay(12, recording("mqtt", 3), start=100, pace=9),
     Replay(12, recording("sftp", 3), start=240, pace=8),
 )
 # Ten machines, which each run one.

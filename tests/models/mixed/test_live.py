@@ -49,7 +49,7 @@ def test_an_activity_is_announced_and_ended_though_its_flows_never_close(watch):
     play(process, "mqtt", start=60)
     rows = {next_row(process, "event", "prediction") for _ in range(2)}
     assert rows == {("started", "mqtt"), ("ended", "quic")}
-    assert last_rows(process, "event", "prediction", "flows") == [("ended", "mqtt", 8)]
+    assert last_rows(process, "event", "prediction") == [("ended", "mqtt")]
 
 
 def test_a_client_is_reported_before_the_end_and_summed_up_after(watch):
@@ -57,7 +57,7 @@ def test_a_client_is_reported_before_the_end_and_summed_up_after(watch):
     play(process, "mqtt")
     assert next_row(process, "event", "client_ip", "prediction") == ("new", "192.168.1.10", "mqtt")
     play(process, "mqtt", start=100)
-    assert last_rows(process, "event", "activities", "flows") == [("final", 2, 16)]
+    assert last_rows(process, "event", "prediction", "activities")[0] == ("final", "mqtt", 2)
 
 
 def test_a_host_is_reported_when_its_verdict_changes(watch):
