@@ -14,7 +14,7 @@ from trafficfsl.models.verdicts.naming import Naming
 from trafficfsl.models.verdicts.notes import as_time
 from trafficfsl.models.verdicts.profiles import Profiles, sparse
 from trafficfsl.models.verdicts.sharpness import softmax
-from trafficfsl.models.verdicts.spool import Spool
+from trafficfsl.models.verdicts.spool import Spool, in_blocks
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -26,6 +26,7 @@ SHARPNESS = 12.0  # fitted on sites that have twins
 SERVING_BONUS = 1.5
 TIE_BREAKER = 0.02  # of a class's coverage
 NOBODY = -1
+FLOWS_AT_ONCE = 131_072
 LEAST_UPDATE_SECONDS = 0.5
 UPDATE_TIME_SHARE = 0.25  # of the time, at most, goes into a live inventory's verdicts
 
@@ -50,7 +51,7 @@ class Inventory:
         """Return the inventory as it stands, with a `machine` that stays the same."""
         endpoints = self._machines.local_endpoints()
         hosts = _described(endpoints)
-        for flows in self._waiting:
+        for flows in in_blocks(self._waiting, FLOWS_AT_ONCE):
             self._count(flows, endpoints["endpoint"])
         self._waiting = Spool()
 

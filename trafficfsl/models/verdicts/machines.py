@@ -104,13 +104,16 @@ def _is_group_mac(column: str) -> pl.Expr:
 
 def _links_of(ends: pl.DataFrame) -> pl.DataFrame:
     """Return the pairs of networks that talk to each other."""
-    pairs = ends.select("client_ip", "server_ip").drop_nulls("client_ip").unique()
+    pairs = ends.select("client_ip", "server_ip").drop_nulls("client_ip")
     # Where only clients are known, each talks to itself, which makes it local.
     pairs = pairs.with_columns(pl.col("server_ip").fill_null(pl.col("client_ip")))
-    known = described(pl.concat([pairs["client_ip"], pairs["server_ip"]]).unique())
+    addresses = pl.concat([pairs["client_ip"], pairs["server_ip"]])
+    distinct = addresses.unique()
+    places = addresses.cast(pl.Enum(distinct)).to_physical()
+    known = described(distinct).drop("address")[places]
     return (
-        pairs.join(known, left_on="client_ip", right_on="address")
-        .join(known, left_on="server_ip", right_on="address", suffix="_of_server")
+        known.head(len(pairs))
+        .hstack(known.tail(len(pairs)).select(pl.all().name.suffix("_of_server")))
         .filter(pl.col("is_link_group_of_server") | ~pl.col("is_group_of_server"))
         .select(
             client_network="network",

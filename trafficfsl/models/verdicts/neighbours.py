@@ -72,7 +72,8 @@ class InContext:
 
     def add(self, predictions: pl.DataFrame, notes: pl.DataFrame) -> None:
         self._predictions.add(predictions)
-        self._notes.add(notes.with_columns(pl.col("row") + self._row_count))
+        row = pl.col("row") + self._row_count
+        self._notes.add(notes.select(*CLIENT_ORDER, row, "nearest", "probabilities"))
         self._row_count += len(predictions)
 
     def rows(self) -> Iterator[pl.DataFrame]:

@@ -59,7 +59,7 @@ class Spool:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
             for rows in run.iter_slices(len(run) // block_count + 1):
-                content = rows.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getbuffer()
+                content = rows.write_ipc(None).getbuffer()
                 first_key = tuple(rows[name][0] for name in self._sort_by)
                 self._blocks.append(Block(first_key, self._file.tell(), len(content)))
                 self._file.write(content)
