@@ -148,7 +148,7 @@ def _add_drift(page: Page, drift: pl.DataFrame) -> None:
     if len(changed := drift.filter(is_changed)):
         page.add("p", f"Enrol these again: {', '.join(changed['class'])}.")
     page.add("p", "A class that is not seen did not run, or has changed beyond recognition.")
-    rows = drift.sort(~is_changed, pl.col("flows") == 0, "class").select(
+    rows = drift.sort(~is_changed, pl.col("likeness").is_null(), "class").select(
         "class", "status", "likeness"
     )
     page.table(["Class", "Status", "Likeness, up to 1"], rows.iter_rows())

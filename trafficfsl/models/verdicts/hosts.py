@@ -13,7 +13,6 @@ from trafficfsl.models.verdicts.machines import ENDS, Machines
 from trafficfsl.models.verdicts.naming import Naming
 from trafficfsl.models.verdicts.notes import as_time
 from trafficfsl.models.verdicts.profiles import Profiles, sparse
-from trafficfsl.models.verdicts.sharpness import softmax
 from trafficfsl.models.verdicts.spool import Spool, in_blocks
 
 if TYPE_CHECKING:
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 # Measured on machines that were never enrolled: about 2% reach a likeness of 0.35, and the share
 # falls exponentially.
 CHANCE_DECAY = 11.2
-SHARPNESS = 12.0  # fitted on sites that have twins
 SERVING_BONUS = 1.5
 TIE_BREAKER = 0.02  # of a class's coverage
 NOBODY = -1
@@ -64,14 +62,11 @@ class Inventory:
         ).rename({"endpoint": "host"})
         contacts = contacts.with_row_index("contact").filter(pl.col("host") != NOBODY)
         own = self._without_peers_traffic(contacts, hosts["served_share"].to_numpy())
-        likeness = self._profiles.likeness(self._summed(own, "host", len(hosts)))
-        best = likeness.max(axis=1)
-        hosts = hosts.with_columns(
-            nearest=pl.Series(likeness.argmax(axis=1)).set(pl.Series(best == 0), None),
-            confidence=softmax(likeness * SHARPNESS).max(axis=1),
-            chance=np.exp(-CHANCE_DECAY * best),
+        matches = self._profiles.matches(self._summed(own, "host", len(hosts)))
+        hosts = hosts.hstack(matches).with_columns(
+            pl.when(pl.col("likeness") > 0).then(pl.col("nearest", "confidence")),
+            chance=(-CHANCE_DECAY * pl.col("likeness")).exp(),
         )
-        hosts = hosts.with_columns(pl.when(pl.col("nearest").is_not_null()).then("confidence"))
         facts = ("machine", "host", "addresses", "mac", "first_seen", "last_seen", "flows")
         return hosts.select(*facts, *self._naming.columns)
 
@@ -110,15 +105,18 @@ class Inventory:
         alone = contacts.filter(~is_shared)
         pairs = contacts.filter(is_shared).select("host", "peer").unique()
         shared = contacts.join(pairs.with_row_index("pair"), on=["host", "peer"])
+        if pairs.is_empty():
+            return alone
         hosts = pairs["host"].to_numpy()
         peers = pairs["peer"].to_numpy()
 
-        classes = self._profiles.likeness(self._summed(shared, "pair", len(pairs))).argmax(axis=1)
+        matches = self._profiles.matches(self._summed(shared, "pair", len(pairs)))
+        classes = matches["nearest"].to_numpy()
+        coverage = self._profiles.class_coverage(self._summed(alone, "host", host_count))
         peer_counts = np.bincount(hosts, minlength=host_count).clip(min=1)
         tie_breakers = TIE_BREAKER * (1 + SERVING_BONUS * served_share) / peer_counts
-        claims = self._profiles.class_coverage(self._summed(alone, "host", host_count))
-        claims += tie_breakers[:, None]
-        is_own = claims[hosts, classes] >= claims[peers, classes]
+        own_claims = coverage[hosts, classes] + tie_breakers[hosts]
+        is_own = own_claims >= coverage[peers, classes] + tie_breakers[peers]
         return pl.concat([alone, shared.filter(is_own[shared["pair"].to_numpy()]).drop("pair")])
 
 

@@ -20,6 +20,7 @@ from trafficfsl.features.frames import flat_values, list_lengths
 from trafficfsl.features.series import Series
 from trafficfsl.kernels import Array, Int32s, Int64s, entry, widen
 from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.verdicts.sharpness import softmax
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -32,6 +33,8 @@ BACKGROUND_WORTH = 2  # in classes: how common a step is if the background has i
 PRIOR_WEIGHT = 1.0  # added to each side's total, so that two flows cannot match perfectly
 SUPPORT_WEIGHT = 0.5
 FULL_SUPPORT = 100  # whole numbers add up to the same in any order
+SHARPNESS = 12.0  # fitted on sites that have twins
+LIKENESSES_AT_ONCE = 1 << 20
 STEP_MODULUS = 2**31 - 1
 STEP_MULTIPLIER = 1_000_003
 OWNER_BITS = 32
@@ -114,17 +117,31 @@ class Profiles:
             (owner_count, len(self.rarity)),
         )
 
-    def class_coverage(self, counts: "csr_array") -> Array:
+    def class_coverage(self, counts: "csr_array") -> "csr_array":
         """Return (owners, classes): the share of the class's steps that the owner has."""
-        return np.asarray((counts.sign() @ self.class_shares).toarray())
+        return counts.sign() @ self.class_shares
 
-    def likeness(self, counts: "csr_array") -> Array:
+    def matches(self, counts: "csr_array") -> pl.DataFrame:
+        """Return each owner's `nearest` class, with its `likeness` and `confidence`."""
+        found = []
+        step = LIKENESSES_AT_ONCE // self.class_shares.shape[1]
+        for first in range(0, max(counts.shape[0], 1), step):
+            likeness = self._likeness(counts[first : first + step])
+            columns = {
+                "nearest": likeness.argmax(axis=1),
+                "likeness": likeness.max(axis=1),
+                "confidence": softmax(likeness * SHARPNESS).max(axis=1),
+            }
+            found.append(pl.DataFrame(columns))
+        return pl.concat(found)
+
+    def _likeness(self, counts: "csr_array") -> Array:
         """Return (owners, classes): how far each side covers the other, and the flows agree."""
         weights = counts.sqrt()
         weights.data *= self.rarity[weights.indices]
         covered = (weights @ self.class_shares.sign()).toarray()
         own_coverage = covered / (weights.sum(axis=1)[:, None] + PRIOR_WEIGHT)
-        mutual_coverage = np.sqrt(own_coverage * self.class_coverage(counts))
+        mutual_coverage = np.sqrt(own_coverage * self.class_coverage(counts).toarray())
         support = counts[:, self._first_support_column :].toarray()
         mean_support = support[:, :-1] / (support[:, -1:] + FULL_SUPPORT)
         return np.asarray(mutual_coverage + SUPPORT_WEIGHT * mean_support)
