@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import trafficfsl
 from tests.support import s3
 from tests.support.captures import many_flows
 from tests.support.commands import run, start
+from trafficfsl import storage
 from trafficfsl.demo import SAMPLE
 
 pytestmark = pytest.mark.xdist_group("s3")
@@ -16,7 +18,8 @@ pytestmark = pytest.mark.xdist_group("s3")
 
 class Bucket:
     def __init__(self, port, store):
-        self.port, self.store = port, store
+        self.port = port
+        self.store = store
 
     def __truediv__(self, path):
         return s3.uri(f"bucket/{path}", self.port)
@@ -77,6 +80,16 @@ def test_a_listing_of_several_pages_into_parts_with_two_runs_at_once(bucket):
     assert json.loads(run(*arguments).stdout)["files"]["unchanged"] == 1050
     flows = trafficfsl.read_flows(bucket / "parts/")
     assert len(flows) == flows["client_ip"].n_unique() == 1050
+
+
+def test_an_output_that_the_store_will_not_move_is_copied(bucket, monkeypatch):
+    monkeypatch.setattr(storage, "COPY_BYTES", 1 << 20)
+    target = storage.locate(bucket / "copied")
+    refusing = s3.Refusing(target.filesystem, move=OSError("larger than 5 GB"))
+    with storage.whole_or_nothing(target._replace(filesystem=refusing)) as file:
+        file.write(content := os.urandom(3 << 20))
+    assert bucket.get("copied") == content
+    assert not any("copied." in name for name in storage.locate(bucket / "").names())
 
 
 def test_a_connection_lost_in_mid_read_loses_nothing(bucket):

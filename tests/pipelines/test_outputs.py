@@ -1,6 +1,7 @@
 """An output appears whole, is never lost, and replaces only its own kind."""
 
 import csv
+import json
 import multiprocessing
 import os
 from datetime import timedelta
@@ -12,7 +13,8 @@ from pyarrow import fs
 import trafficfsl
 from tests.support.captures import START, many_flows
 from tests.support.commands import run
-from trafficfsl.api.prediction_files import as_csv
+from tests.support.s3 import Refusing
+from trafficfsl.api.prediction_files import as_csv, as_json_lines
 from trafficfsl.demo import SAMPLE
 from trafficfsl.extract import output
 from trafficfsl.storage import Location, whole_or_nothing
@@ -20,21 +22,8 @@ from trafficfsl.storage import Location, whole_or_nothing
 CAPTURE = SAMPLE / "ssh/ssh-1.pcap.gz"
 
 
-class Store:
-    """A store, kept in a folder, that refuses some operations."""
-
-    type_name = "store"
-
-    def __init__(self, **refusals):
-        self.refusals = refusals
-
-    def __getattr__(self, operation):
-        if operation in self.refusals:
-            raise self.refusals[operation]
-        return getattr(fs.LocalFileSystem(), operation)
-
-    def at(self, path):
-        return Location(self, str(path), f"store://{path.name}")
+def in_a_store(path, **refusals):
+    return Location(Refusing(fs.LocalFileSystem(), **refusals), str(path), f"store://{path.name}")
 
 
 TOO_LARGE = {"move": OSError("larger than the maximum size for a copy source")}
@@ -49,16 +38,18 @@ def contents(folder):
 @pytest.mark.parametrize("refusals", [TOO_LARGE, NO_RENAME, NO_DELETE])
 def test_a_store_that_cannot_move_gets_the_output(tmp_path, refusals):
     (tmp_path / "out").write_bytes(b"earlier")
-    with whole_or_nothing(Store(**refusals).at(tmp_path / "out")) as file:
+    with whole_or_nothing(in_a_store(tmp_path / "out", **refusals)) as file:
         file.write(b"finished")
     assert contents(tmp_path) == {"out": b"finished"}
 
 
 def test_an_output_that_cannot_be_copied_either_is_kept_and_named(tmp_path):
-    store = Store(open_input_file=PermissionError("access denied"), **NO_DELETE)
+    target = in_a_store(
+        tmp_path / "out", open_input_file=PermissionError("access denied"), **NO_DELETE
+    )
     with (
         pytest.raises(trafficfsl.TrafficError, match="is whole in") as error,
-        whole_or_nothing(store.at(tmp_path / "out")) as file,
+        whole_or_nothing(target) as file,
     ):
         file.write(b"finished")
     ((name, content),) = contents(tmp_path).items()
@@ -67,7 +58,7 @@ def test_an_output_that_cannot_be_copied_either_is_kept_and_named(tmp_path):
 
 def test_a_role_that_may_not_delete_keeps_a_folder_of_parts(tmp_path, monkeypatch):
     (parts := tmp_path / "parts").mkdir()
-    monkeypatch.setattr(output, "locate", lambda _: Store(**NO_DELETE).at(parts))
+    monkeypatch.setattr(output, "locate", lambda _: in_a_store(parts, **NO_DELETE))
     for flows in (5, 9):
         (tmp_path / "a.pcap").write_bytes(many_flows(flows, START))
         run("extract", tmp_path / "a.pcap", "parts/")
@@ -111,6 +102,12 @@ def test_columns_of_any_type_reach_a_csv_file_as_harmless_text():
         ["'=sum", "pair", "record", "span"],
         ["'=1+1", "1 | 2", "{'a': [1]}", "0:01:30"],
     ]
+
+
+def test_bytes_are_written_in_hex():
+    frame = pl.DataFrame({"raw": [b"\xff"], "deep": [{"all": [b"\x01"]}]})
+    assert json.loads(as_json_lines(frame)) == {"raw": "ff", "deep": {"all": ["01"]}}
+    assert as_csv(frame.select("raw"), with_header=False) == '"ff"\n'
 
 
 def test_flows_replace_no_other_table(tmp_path):

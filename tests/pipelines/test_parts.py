@@ -38,7 +38,8 @@ IN_SMALL_TASKS = (
 
 class Spool:
     def __init__(self, folder):
-        self.source, self.parts = folder / "in", folder / "parts"
+        self.source = folder / "in"
+        self.parts = folder / "parts"
         self.source.mkdir()
 
     def put(self, name, content):
@@ -254,6 +255,14 @@ def test_the_digests_are_those_that_folders_have_stored():
     source = Source("", "", content=pcap([b"abc", udp(b"x"), udp()]))
     marks = bytes.fromhex("b93d4ddb864974e7 7cfdd774 ef79e978")
     assert content_of(source) == (3, 6521986430316149231, START + 20_000_000, marks)
+
+
+def test_a_run_imports_no_library_of_frames(spool):
+    spool.put("a.pcap", many_flows(80))
+    command = [sys.executable, "-X", "importtime", "-m", "trafficfsl", "extract"]
+    done = subprocess.run([*command, spool.source, f"{spool.parts}/"], capture_output=True)
+    assert done.returncode == 0 and b"pyarrow" in done.stderr
+    assert b" polars" not in done.stderr and b" pandas" not in done.stderr
 
 
 def test_a_newer_folder_is_refused(spool, monkeypatch):

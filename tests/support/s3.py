@@ -1,4 +1,4 @@
-"""A real S3 server on loopback (SeaweedFS), and a relay that can break a connection to it."""
+"""A real S3 server on loopback (SeaweedFS), and ways to make a store fail."""
 
 import contextlib
 import json
@@ -11,7 +11,9 @@ from pyarrow import fs
 
 from tests.support.commands import wait_until
 
-HOST, ACCESS_KEY, SECRET_KEY = "127.0.0.1", "madeupaccesskey", "madeupsecretkey"
+HOST = "127.0.0.1"
+ACCESS_KEY = "madeupaccesskey"
+SECRET_KEY = "madeupsecretkey"
 
 
 def uri(path, port, secret=SECRET_KEY):
@@ -75,6 +77,21 @@ def server(weed, folder):
         process.wait()
 
 
+class Refusing:
+    """A filesystem that passes for an object store, and raises an error for some operations."""
+
+    type_name = "store"
+
+    def __init__(self, filesystem, **refusals):
+        self._filesystem = filesystem
+        self._refusals = refusals
+
+    def __getattr__(self, operation):
+        if operation in self._refusals:
+            raise self._refusals[operation]
+        return getattr(self._filesystem, operation)
+
+
 class Relay(socketserver.ThreadingTCPServer):
     """Passes connections on, but drops the first `breaks` of them that carry a megabyte back."""
 
@@ -82,7 +99,9 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def __init__(self, port, breaks):
         super().__init__((HOST, 0), None)
-        self.target, self.breaks, self.port = port, breaks, self.server_address[1]
+        self.target = port
+        self.breaks = breaks
+        self.port = self.server_address[1]
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def finish_request(self, client, _):

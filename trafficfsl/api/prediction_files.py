@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
 import polars.selectors as columns
@@ -74,12 +75,31 @@ def alike(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def as_json_lines(frame: pl.DataFrame) -> str:
-    return TERMINAL_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", frame.write_ndjson())
+    text = _with_bytes_in_hex(frame).write_ndjson()
+    return TERMINAL_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def _with_bytes_in_hex(frame: pl.DataFrame) -> pl.DataFrame:
+    """A user's own columns may be of any type, and neither JSON nor CSV has bytes."""
+    return frame.with_columns(_in_hex(pl.nth(at), kind) for at, kind in enumerate(frame.dtypes))
+
+
+def _in_hex(values: pl.Expr, kind: Any) -> pl.Expr:
+    if kind == pl.Binary:
+        return values.bin.encode("hex")
+    if isinstance(kind, pl.Array):
+        return _in_hex(values.arr.to_list(), pl.List(kind.inner))
+    if isinstance(kind, pl.List):
+        return values.list.eval(_in_hex(pl.element(), kind.inner))
+    if isinstance(kind, pl.Struct):
+        fields = (_in_hex(pl.field(field.name), field.dtype) for field in kind.fields)
+        return values.struct.with_fields(fields)
+    return values
 
 
 def as_csv(frame: pl.DataFrame, with_header: bool) -> str:
     """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
-    flat = pl.DataFrame([_flattened(column) for column in frame])
+    flat = pl.DataFrame([_flattened(column) for column in _with_bytes_in_hex(frame)])
     safe = flat.with_columns(columns.string().str.replace(FORMULA_START, "'$1"))
     safe = safe.rename(lambda name: re.sub(FORMULA_START, r"'\1", name))
     # Quoted, so that a spreadsheet that splits at semicolons finds no cell inside a text.
@@ -87,13 +107,13 @@ def as_csv(frame: pl.DataFrame, with_header: bool) -> str:
 
 
 def _flattened(column: pl.Series) -> pl.Series:
-    """Make text of what CSV has no form for. A user's own columns may be of any type."""
+    """Make text of what CSV has no form for."""
     kind = column.dtype
     if isinstance(kind, pl.Categorical | pl.Enum):
         return column.cast(pl.String)
-    if isinstance(kind, pl.List | pl.Array) and not kind.inner.is_nested():
+    if isinstance(kind, pl.List) and not kind.inner.is_nested():
         return column.cast(pl.List(pl.String)).list.join(" | ")
-    if kind.is_nested() or kind in (pl.Duration, pl.Binary):
+    if kind.is_nested() or kind == pl.Duration:
         texts = [None if value is None else str(value) for value in column.to_list()]
         return pl.Series(column.name, texts, pl.String)
     return column

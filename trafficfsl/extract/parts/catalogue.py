@@ -88,11 +88,13 @@ class Catalogue:
             presumed = [other for other in presumed if other.piece.content.frames in seams]
         return certain + presumed
 
-    def certainly_holding(self, content: CaptureContent) -> list[Holding]:
-        """Return the pieces that hold all of these frames, beyond doubt."""
+    def others_holding(self, piece: StoredPiece) -> list[Holding]:
+        """Return the other pieces that have all of this one's frames, beyond doubt."""
         return [
-            holding
-            for holding in self._by_content.near(content)
-            if holding.piece.content.frames >= content.frames
-            and self.comparer.sameness(content, holding.piece.content) == Sameness.CERTAIN
+            other
+            for other in self._by_content.near(piece.content)
+            if other.piece is not piece
+            and other.piece.skipped <= piece.skipped
+            and other.piece.content.frames >= piece.content.frames
+            and self.comparer.sameness(piece.content, other.piece.content) == Sameness.CERTAIN
         ]

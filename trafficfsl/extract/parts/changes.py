@@ -38,10 +38,8 @@ def drop_copies(ledger: Ledger) -> None:
         return capture.frames, ledger.part_of[capture], capture.name
 
     def is_held_elsewhere(piece: StoredPiece, capture: StoredCapture) -> bool:
-        return any(
-            other.piece.skipped <= piece.skipped and rank(other.capture) > rank(capture)
-            for other in ledger.catalogue.certainly_holding(piece.content)
-        )
+        others = ledger.catalogue.others_holding(piece)
+        return any(rank(other.capture) > rank(capture) for other in others)
 
     for capture in list(ledger.part_of):
         if capture.pieces and all(is_held_elsewhere(piece, capture) for piece in capture.pieces):

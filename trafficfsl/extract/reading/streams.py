@@ -71,7 +71,8 @@ def open_plain(source: Source, on_read: Callable[[int], None]) -> Iterator[ReadI
             return count
 
         raw = _Peekable(counted)
-        plain = _Peekable(decompressing(raw.peek(MAGIC_BYTES), raw.read_into))
+        read_plain = decompressing(raw.peek(MAGIC_BYTES), raw.read_into)
+        plain = raw if read_plain == raw.read_into else _Peekable(read_plain)
         if advice := foreign.advice(source.below, plain.peek):
             raise OSError(advice)
         yield plain.read_into

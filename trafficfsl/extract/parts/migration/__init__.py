@@ -12,7 +12,6 @@ from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.parts.footer import FolderSettings, Footer, StoredCapture, StoredPiece
 from trafficfsl.extract.parts.input_files import InputFile
 from trafficfsl.extract.parts.migration.recognising import Json, recognise
-from trafficfsl.extract.parts.migration.rules import description_of
 from trafficfsl.extract.parts.part_files import ledger_in
 from trafficfsl.extract.plan import Plan
 from trafficfsl.table.parquet import batches_in
@@ -71,8 +70,12 @@ def _settings(old: FolderSettings, plan: Plan) -> FolderSettings:
         duplicates=plan.settings.duplicates,
         tunnel_ports=plan.settings.tunnel_ports,
     )
-    has_same_rules = plan.labelling.rules and old.labels == description_of(plan.labelling.rules)
-    labels = str(plan.labelling) if has_same_rules else old.labels
+    labels = old.labels
+    if rules := plan.labelling.rules:
+        from trafficfsl.extract.parts.migration.rules import description_of  # imports Polars
+
+        if labels == description_of(rules):
+            labels = str(plan.labelling)
     return FolderSettings(settings.to_json(), labels, old.join)
 
 
