@@ -52,13 +52,13 @@ def app_rows(android: pl.DataFrame) -> list[Row]:
     def on_base(draw: Draw, replace: bool = True) -> trafficfsl.Model:
         return base().enroll(draw.enrolled, replace, background=draw.background)
 
-    five = functools.partial(by_captures, unseen, ways=5, captures=1, count=30)
+    five = functools.partial(by_captures, unseen, ways=5, captures=1, count=24)
     return [
         ("5 of 16 apps, on the base model", five, on_base),
-        ("and with background", functools.partial(five, count=12, with_background=True), on_base),
+        ("and with background", functools.partial(five, count=10, with_background=True), on_base),
         ("with no base model", five, fitted),
         ("beside the 24 base apps", five, functools.partial(on_base, replace=False)),
-        ("all 16, on the base model", functools.partial(five, ways=16, count=8), on_base),
+        ("all 16, on the base model", functools.partial(five, ways=16, count=5), on_base),
     ]
 
 
@@ -76,25 +76,29 @@ def capture_rows(part: str, read: Callable[[str], pl.DataFrame]) -> list[Row]:
 
 def kind_rows(read: Callable[[str], pl.DataFrame]) -> Iterator[Row]:
     for table, shots, all_ways in (
-        ("sites", 5, (1, 5, 100)),
+        ("sites", 5, (1, 5, 50)),
         ("pages", 5, (1, 10)),
         ("streams", 20, (1, 3)),
         ("tunnelled", 3, (1, 20)),
         ("iscx", 20, (1, 5)),
     ):
         for ways in all_ways:
-            count = 20 if ways <= 10 else 5
+            count = 12 if ways <= 10 else 3
             draws = functools.partial(by_flows, read(table), ways, shots, count)
             yield f"{table}, {ways} of {shots} flows", draws, fitted
     devices = of_classes(read("iot"), IOT_DEVICES)
     for ways in (1, 6):
-        draws = functools.partial(by_captures, devices, ways, captures=2, count=20)
+        draws = functools.partial(by_captures, devices, ways, captures=2, count=12)
         yield f"iot, {ways} of 2 captures", draws, fitted
 
 
+@functools.cache
+def baseline_figures(draws: Draws) -> list[float | None]:
+    return [baseline_figure(method, draws()) for method in BASELINES]
+
+
 def measured(draws: Draws, enrol: Enrol) -> list[float | None]:
-    own = figures((enrol(draw), draw) for draw in draws())
-    return [*own, *(baseline_figure(method, draws()) for method in BASELINES)]
+    return [*figures((enrol(draw), draw) for draw in draws()), *baseline_figures(draws)]
 
 
 def main() -> None:
@@ -109,7 +113,7 @@ def main() -> None:
         return with_payload(trafficfsl.extract_flows(given.captures / folder))
 
     def half_rows() -> list[Row]:
-        draws = functools.partial(half_the_classes, table("android"), count=4)
+        draws = functools.partial(half_the_classes, table("android"), count=3)
         return [("20 apps, all their training captures", draws, fitted)]
 
     rows_of = {

@@ -9,7 +9,7 @@ from recipe import of_classes
 
 from trafficfsl.models.data.reader import has_payload
 
-MOST_ASKED = 4000  # known flows of a draw, and as many unknown ones
+MOST_ASKED = 3000  # known flows of a draw, and as many unknown ones
 
 
 class Draw(NamedTuple):

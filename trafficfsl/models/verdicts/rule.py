@@ -20,18 +20,19 @@ from trafficfsl.models.verdicts.thresholds import (
 # See `Negatives.flows_a_source`.
 FLOWS_A_CLASS = 3.0
 FLOWS_A_CAPTURE = 25.0
-FLOWS_A_BASE_CLASS = 25.0
+FLOWS_A_BASE_CLASS = 1.0  # one application in twenty is a sibling of an enrolled one
 # Base classes are of the enrolled traffic's kind if, unaided, they reach this share of the prior.
 LIKE_KIND = 0.5
 
 # Shares of the known flows, by which a later measure of evidence takes the place of the first.
 CLEARLY_MORE = 0.1
 NEARLY_ALL = 0.95
+MOST = 0.8  # in place of that, where there are negatives to check the measure on
 FAIR_QUANTILE = 0.9  # of the negatives; a measure is not judged at a lower threshold
 
 # A class that is alone turns away this share of its own flows, and less with each other source.
 OWN_TURNED_AWAY = 0.4
-OWN_ALLOWANCE = 0.85
+OWN_ALLOWANCE = 0.95
 LEAST_OWN_FLOWS = 3
 
 
@@ -109,7 +110,7 @@ def _naming_most(
     for candidate in candidates[1:]:
         is_clearly_better = len(negatives) > 0 and named(candidate) >= named(best) + CLEARLY_MORE
         high = -np.inf if prior is None else prior.curves[candidate.measure[0], COMMON]
-        if is_clearly_better or named(candidate, high) >= NEARLY_ALL:
+        if is_clearly_better or named(candidate, high) >= (MOST if len(negatives) else NEARLY_ALL):
             best = candidate
     return best
 

@@ -43,6 +43,9 @@ NAME_MATCH = 0.7  # a name alone, against sizes that are all equal: applications
 # One packet weighs 4, and a DNS exchange 8, or half of that if two classes have it.
 ENOUGH_WEIGHT = 6.0
 SHORTNESS_POWER = 3
+# Devices of all makers send equal DHCP and NTP exchanges, so a short flow's match has a ceiling.
+LOWEST_CEILING = 0.3
+CEILING_BY_WEIGHT = 0.025
 
 # For each of `thresholds.LEVELS`, what unknown flows reached: the match beside five enrolled phone
 # apps, and the lead beside one enrolled stream, page or site. Other traffic reached less.
@@ -50,7 +53,7 @@ PRIOR = Prior(
     sharpness=4.0,
     curves=np.array(
         [
-            [0, 0.05, 0.10, 0.15, 0.21, 0.30, 0.42, 0.55, 0.74, 0.86, 1.10, 1.5],
+            [0, 0.05, 0.10, 0.15, 0.22, 0.32, 0.43, 0.55, 0.74, 0.86, 1.10, 1.5],
             [0, 0.25, 0.48, 0.62, 0.75, 0.86, 0.93, 1.00, 1.10, 1.20, 1.50, 2.0],
         ]
     ),
@@ -83,7 +86,8 @@ def evidence_of(tokens: Tokens, names: Array, head: Tensors, scores: Array) -> t
     labels, top, lead = _best_classes(scores)
     by_sizes = closest_matches(tokens, WEIGHT_BY_SIZE_CELL, FlowIndex.of(head, SIZES), labels)
     substance = _substance(by_sizes)
-    match = (by_sizes.match + LEAST_MATCH) * substance
+    ceiling = LOWEST_CEILING + CEILING_BY_WEIGHT * by_sizes.weight
+    match = np.minimum((by_sizes.match + LEAST_MATCH) * substance, ceiling)
     closest = by_sizes.closest
     if names.shape[1]:
         index = FlowIndex.of(head, NAMES)
