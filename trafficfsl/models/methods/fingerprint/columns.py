@@ -21,7 +21,8 @@ VALUES = (0.5 ** (np.arange(1 << VALUE_BITS) / STEPS_A_DOUBLING)).astype(np.floa
 MOST_COLUMNS = 1 << (32 - VALUE_BITS)
 LOOK_AHEAD = 16
 
-Items = Annotated[Array, np.dtype(np.uint32)]
+ITEM = np.dtype([("packed", "u4")])
+Items = Annotated[Array, ITEM]
 VectorsOf = Callable[[Array], Vectors]  # of the rows with these numbers
 SLOT = np.dtype([("key", "u4"), ("number", "u4")])  # its column plus 1, or 0 for a free slot
 Slots = Annotated[Array, SLOT]
@@ -70,7 +71,7 @@ class Columns:
             lambda rows: self._pack(vectors_of(rows)), _in_parts(np.arange(row_count))
         )
         offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
-        items = np.empty(offsets[-1], np.uint32)
+        items = np.empty(offsets[-1], ITEM)
         end = len(items)
         while parts:  # each is freed as it is copied, so that there are never two of the whole
             last = parts.pop().items
@@ -80,7 +81,7 @@ class Columns:
 
     def _pack(self, vectors: Vectors) -> Matrix:
         steps = np.log2(vectors.values.clip(min=VALUES[-1])) * np.float32(-STEPS_A_DOUBLING)
-        matrix = Matrix(np.zeros_like(vectors.offsets), np.empty(len(steps) + 1, np.uint32))
+        matrix = Matrix(np.zeros_like(vectors.offsets), np.empty(len(steps) + 1, ITEM))
         _pack(vectors.offsets, self.of(vectors.keys), (steps + 0.5).astype(np.int32), matrix)
         return matrix._replace(items=matrix.items[: matrix.offsets[-1]].copy())
 
@@ -124,7 +125,7 @@ def _pack(offsets: Int64s, columns: Int32s, steps: Int32s, out: Matrix) -> int:
     for row in range(len(offsets) - 1):
         for at in range(offsets[row], offsets[row + 1]):
             column = widen(columns[at])
-            out.items[end] = max(column, 0) << VALUE_BITS | widen(steps[at])
+            out.items[end].packed = max(column, 0) << VALUE_BITS | widen(steps[at])
             end += widen(column >= 0)
         out.offsets[row + 1] = end
     return 0

@@ -33,6 +33,7 @@ from trafficfsl.models.methods.fingerprint.weight_table import (
 )
 
 SUMS = 4  # a score is added up in as many parts, so that no addition waits for the last
+ITEMS_A_LINE = 16
 NO_CLASS = -1  # the label of background
 
 # Up to this many flows, every token has a weight for every class. Past it, a block has weights
@@ -45,8 +46,9 @@ WEIGHTS_A_FLOW = 20
 TOLERANCE = 0.002  # in scores
 # A round is one pass over all rows, and some over those that have not settled.
 PARTIAL_PASSES = 3
+EARLY_OTHERS = 2  # for each of a block's own rows, in a first round on a sample
 WORK = 2e8  # items times blocks times rounds
-LEAST_ROUNDS = 2
+LEAST_ROUNDS = 1
 MOST_ROUNDS = 200
 
 
@@ -137,30 +139,49 @@ def _descend(block: Block, longest: int, rounds: int) -> None:
         np.empty(longest + SUMS, np.float32),
         zero_lanes(SUMS),
     )
+    # Most rows of other classes have no say once a few like them have had theirs.
+    is_own = (block.labels >= 0) & (block.labels < LANE_COUNT)
+    is_early = is_own | (random.random(len(is_own)) < EARLY_OTHERS * is_own.mean())
+    _round(block, np.flatnonzero(is_early), random, scratch)
     for _ in range(rounds):
-        order = np.arange(len(block.labels))
-        for number in range(1 + PARTIAL_PASSES):
-            random.shuffle(order)
-            order = order[: _one_pass(block, order, scratch)]
-            if number == 0 and len(order) == 0:
-                return
+        if not _round(block, np.arange(len(block.labels)), random, scratch):
+            break
+
+
+def _round(block: Block, order: Array, random: np.random.Generator, scratch: Scratch) -> bool:
+    """Pass over the rows, and again over those that moved. Return whether any did."""
+    moved = len(order)
+    for number in range(1 + PARTIAL_PASSES):
+        random.shuffle(order[:moved])
+        moved = _one_pass(block, order[:moved], scratch)
+        if moved == 0:
+            return number > 0
+    return True
 
 
 @entry
 def _one_pass(block: Block, order: Int64s, scratch: Scratch) -> int:
     """Visit the rows in `order`. Move those that had not settled to its front, and count them."""
     unsettled = 0
-    for row in order:
+    for index, row in enumerate(order):
+        _fetch(block, order[min(index + 1, len(order) - 1)])
         count, squares = _gather(block, row, scratch)
         _score(block, row, count, scratch)
         steps = scratch.sums[0]
         if _step(block, row, squares, steps.lane):
-            for index in range(count):
-                weights = block.weights[unsigned(scratch.places[index])]
-                add_scaled(steps, scratch.values[index], weights)
+            for at in range(count):
+                add_scaled(steps, scratch.values[at], block.weights[unsigned(scratch.places[at])])
             order[unsettled] = row
             unsettled += 1
     return unsettled
+
+
+@kernel
+def _fetch(block: Block, row: int) -> None:
+    """Rows come in random order, so the processor cannot foresee the next."""
+    prefetch(block.duals[row])
+    for at in range(block.offsets[row], block.offsets[row + 1], ITEMS_A_LINE):
+        prefetch(block.items[unsigned(at)])
 
 
 @kernel
@@ -169,8 +190,8 @@ def _gather(block: Block, row: int, scratch: Scratch) -> tuple[int, float]:
     count = 0
     squares = np.float32(0)
     for item in block.items[block.offsets[row] : block.offsets[row + 1]]:
-        place = block.places[unsigned(widen(item) >> VALUE_BITS)]
-        value = VALUES[unsigned(widen(item) & (len(VALUES) - 1))]
+        place = block.places[unsigned(widen(item.packed) >> VALUE_BITS)]
+        value = VALUES[unsigned(widen(item.packed) & (len(VALUES) - 1))]
         prefetch(block.weights[unsigned(place)])
         scratch.places[unsigned(count)] = place
         scratch.values[unsigned(count)] = value
