@@ -187,12 +187,15 @@ def _fetch(block: Block, row: int) -> None:
 @kernel
 def _gather(block: Block, row: int, scratch: Scratch) -> tuple[int, float]:
     """List the row's items that have a weight. Return their count, and their squared length."""
+    items = block.items[block.offsets[row] : block.offsets[row + 1]]
+    # Two loops, so that no look-up waits for the one before it to be counted.
+    for index in range(len(items)):
+        scratch.places[index] = block.places[unsigned(widen(items[index].packed) >> VALUE_BITS)]
     count = 0
     squares = np.float32(0)
-    for item in block.items[block.offsets[row] : block.offsets[row + 1]]:
-        place = block.places[unsigned(widen(item.packed) >> VALUE_BITS)]
-        value = VALUES[unsigned(widen(item.packed) & (len(VALUES) - 1))]
-        prefetch(block.weights[unsigned(place)])
+    for index in range(len(items)):
+        place = scratch.places[index]
+        value = VALUES[unsigned(widen(items[index].packed) & (len(VALUES) - 1))]
         scratch.places[unsigned(count)] = place
         scratch.values[unsigned(count)] = value
         squares += value * value * np.float32(place != 0)
