@@ -194,6 +194,21 @@ def test_another_label_is_for_other_captures_only(tmp_path):
         result = run("extract", tv, f"{camera.parts}/", "--label", "camera", status=1)
         assert "with the label tv, not camera" in result.stderr
         assert camera.labels() == {"tv": flows}
+    rotated = tv.rename(tmp_path / "cap.pcap.1")
+    run("extract", rotated, f"{camera.parts}/", "--label", "camera", status=1)
+    run("extract", rotated, f"{camera.parts}/", "--label", "tv")
+    rotated.rename(camera.source / "cap.pcap")
+    camera.update("--label", "camera")
+    assert camera.labels() == {"camera": 9}
+
+
+def test_a_file_name_gives_a_new_label_unless_it_has_only_rotated(spool, tmp_path):
+    spool.parts = tmp_path / "by-name"
+    spool.update("--labels", "filename")
+    spool.move("a.pcap", "a.pcap-20240301")
+    spool.move("b.pcap", "tv.pcap")
+    spool.update("--labels", "filename")
+    assert spool.labels() == {"a": 50, "tv": 60}
 
 
 def test_a_copy_in_another_class_is_stored_once_and_told_of(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.plan import Plan, table_metadata
-from trafficfsl.extract.reading.sources import Labels, Source
+from trafficfsl.extract.reading.sources import Labels
 from trafficfsl.extract.report import Report
 from trafficfsl.table.settings import FORMAT_VERSION, Settings
 
@@ -20,9 +20,9 @@ def short_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
 
 
-def place_of(source: Source) -> str:
-    """Stand in for a source's full path, which has no business in a table that is shared."""
-    return short_hash(os.fsencode(source.location.path if source.location else source.name))
+def stand_in(path: str) -> str:
+    """A full path has no business in a table that is shared."""
+    return short_hash(os.fsencode(path))
 
 
 class Sighting(NamedTuple):
@@ -32,7 +32,8 @@ class Sighting(NamedTuple):
     modified: int
     changed: int
     frames: int  # fewer than its piece's, if it is an unfinished copy
-    labelled_by: str | None  # the label that it first had there or, under rules, the name
+    home: str  # what it must leave to get another label: its folder or, if names count, its place
+    labelled_by: str | None  # the label that it first had in that home or, under rules, the name
 
 
 @dataclass(eq=False)
@@ -44,10 +45,14 @@ class StoredPiece:
     sightings: dict[str, Sighting] = field(default_factory=dict)  # by place
     migration_note: dict[str, Any] | None = None  # see `migration`
 
+    def sighting_in(self, home: str) -> Sighting | None:
+        return next((each for each in self.sightings.values() if each.home == home), None)
+
     def note(self, place: str, sighting: Sighting) -> bool:
         """Remember the file at a place, and tell whether that is news."""
-        if earlier := self.sightings.get(place):
-            sighting = sighting._replace(labelled_by=earlier.labelled_by)
+        earlier = self.sightings.get(place)
+        if at_home := self.sighting_in(sighting.home):
+            sighting = sighting._replace(labelled_by=at_home.labelled_by)
         if sighting != earlier:
             others = [item for item in self.sightings.items() if item[0] != place]
             self.sightings = dict([*others, (place, sighting)])

@@ -1,5 +1,6 @@
 """The files that a run was given, and what it has learned of them."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,11 +9,13 @@ from enum import Enum
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.parts.digesting import content_of
-from trafficfsl.extract.parts.footer import Sighting, place_of
+from trafficfsl.extract.parts.footer import Sighting, stand_in
 from trafficfsl.extract.reading.sources import COMPRESSION_SUFFIX, Labels, Source
 
 # From a capture's suffix on, or else a number and a compression; and what `free_name` adds.
-ROTATION = re.compile(rf"(?i)(\.(pcapng|pcap|cap|ntar)[^/]*|(\.\d+)?{COMPRESSION_SUFFIX}(#\d+)?)$")
+ROTATION = re.compile(
+    rf"(?i)(\.(pcapng|pcap|cap|ntar)(?![a-z])[^/]*|(\.\d+)?{COMPRESSION_SUFFIX}(#\d+)?)$"
+)
 
 
 @dataclass(eq=False)
@@ -20,7 +23,8 @@ class InputFile:
     source: Source
     labels: Labels
     place: str
-    labelled_by: str | None  # as in `Sighting`
+    home: str  # as in `Sighting`
+    labelled_by: str | None  # likewise
     is_read: bool = False  # by this run
     content: CaptureContent | None = None  # once it is read, if it is a capture
     has_failed: bool = False
@@ -29,15 +33,20 @@ class InputFile:
     @classmethod
     def of(cls, source: Source, labelling: Labelling) -> "InputFile":
         labels = labelling.of(source)
-        return cls(source, labels, place_of(source), source.name if labelling.rules else labels[0])
+        path = source.location.path if source.location else source.name
+        home = path if labelling.reads_file_names else os.path.dirname(path)
+        labelled_by = source.name if labelling.rules else labels[0]
+        return cls(source, labels, stand_in(path), stand_in(home), labelled_by)
 
     def sighting(self, frames: int) -> Sighting:
-        source = self.source
-        return Sighting(source.size, source.modified, source.changed, frames, self.labelled_by)
+        return Sighting(*self._size_and_times, frames, self.home, self.labelled_by)
+
+    @property
+    def _size_and_times(self) -> tuple[int, int, int]:
+        return self.source.size, self.source.modified, self.source.changed
 
     def is_as(self, sighting: Sighting) -> bool:
-        now = (self.source.size, self.source.modified, self.source.changed)
-        return now == (sighting.size, sighting.modified, sighting.changed)
+        return self._size_and_times == (sighting.size, sighting.modified, sighting.changed)
 
 
 def without_rotation(name: str) -> str:

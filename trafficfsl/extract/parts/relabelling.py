@@ -55,7 +55,7 @@ def follow_files(ledger: Ledger, files: Sequence[InputFile], plan: Plan, report:
                 )
         for piece, found in by_piece.items():
             if not movers:
-                _report_other_labels(capture, piece, found, report)
+                _report_other_labels(capture, piece, found, plan, report)
             _note_sightings(ledger, capture, piece, found)
     if relabelled:
         log.info(f"Captures that have moved, and are labelled anew: {relabelled:,}.")
@@ -89,23 +89,27 @@ def _is_labelled_alike(capture: StoredCapture, file: InputFile, plan: Plan) -> b
 
 
 def _was_labelled_otherwise(piece: StoredPiece, file: InputFile) -> bool:
-    """A file that has not moved, yet has another label, shows a slip in the call."""
-    sighting = piece.sightings.get(file.place)
+    """A file that has not left its home, yet has another label, shows a slip in the call."""
+    sighting = piece.sighting_in(file.home)
     return sighting is not None and sighting.labelled_by != file.labelled_by
 
 
 def _report_other_labels(
-    capture: StoredCapture, piece: StoredPiece, files: Sequence[InputFile], report: Report
+    capture: StoredCapture,
+    piece: StoredPiece,
+    files: Sequence[InputFile],
+    plan: Plan,
+    report: Report,
 ) -> None:
     speaking = _speaking(files)
     for file in speaking:
-        if file.labels == capture.labels:
+        if file.labels == capture.labels or _is_labelled_alike(capture, file, plan):
             continue
-        labels = f"with the label {capture.labels[0]}, not {file.labels[0]}"
+        labels = f"with the label {capture.labels[0] or 'null'}, not {file.labels[0] or 'null'}"
         if _was_labelled_otherwise(piece, file):
             report.failures[file.source.name] = (
                 f"{file.source} is in the folder {labels}. Use that label or, to change it, "
-                "move the file."
+                "move the file to another folder."
             )
         elif len(speaking) > 1:
             report.warnings.append(
