@@ -47,6 +47,7 @@ def evaluate_open_set(
             for shots in protocol.shots
         }
         for name, entrant in entrants.items():
+            emptied: Contents | None
             if isinstance(entrant, ModelState):
                 state = restricted_to(entrant, tested)
                 base = state.base

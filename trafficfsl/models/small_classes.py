@@ -52,7 +52,7 @@ def with_small_classes(
 
 
 def _small_against_large(examples: Examples, is_small: Array) -> Examples:
-    most = LARGE_FLOWS_KEPT // np.count_nonzero(~is_small) + 1
+    most = LARGE_FLOWS_KEPT // int(np.count_nonzero(~is_small)) + 1
     rows = examples.sample_rows(most, np.random.default_rng(0))
     large = examples.take(rows[~is_small[examples.labels[rows]]])
     earlier = examples.background or large.take(np.empty(0, np.intp))

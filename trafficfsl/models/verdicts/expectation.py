@@ -7,6 +7,7 @@ import numpy as np
 from trafficfsl.kernels import Array
 from trafficfsl.models.verdicts.calibration import Calibration
 from trafficfsl.models.verdicts.held_out import Role
+from trafficfsl.models.verdicts.negatives import LEAST_NEGATIVES
 from trafficfsl.models.verdicts.thresholds import LEVELS
 
 NOTHING_TO_MEASURE_ON = (
@@ -23,7 +24,7 @@ class Expectation:
     known_named: float | None  # named right, as a mean over classes; None if none was held out
     small_named: float | None  # the same for classes of a few flows, beside much larger ones
     known_flows: int  # that were held out to estimate it
-    is_across_captures: bool  # otherwise the estimate is likely to be too high
+    is_across_captures: bool  # otherwise the estimate may be far off
     background_flows: int  # held out as negatives, like the next two
     other_class_flows: int
     base_class_flows: int
@@ -35,7 +36,7 @@ class Expectation:
 
     def _known_sentence(self) -> str:
         if self.known_named is None:
-            return "How many known flows will be named cannot be estimated from one flow a class."
+            return "How many known flows will be named is not known: none could be held out."
         sentence = (
             f"Expect about {self.known_named:.0%} of known flows to be named right, "
             f"going by {self.known_flows:,} held-out flows."
@@ -52,9 +53,13 @@ class Expectation:
             "of classes left out in turn": self.other_class_flows,
             "of base classes": self.base_class_flows,
         }
-        measured = [f"{count:,} flows {origin}" for origin, count in counts.items() if count]
+        measured = [
+            f"{count:,} flows {origin}"
+            for origin, count in counts.items()
+            if count >= LEAST_NEGATIVES
+        ]
         bound = f"At most about {self.false_alarms * 100:.3g}% of unknown flows"
-        if self.background_flows:
+        if self.background_flows >= LEAST_NEGATIVES:
             return f"{bound} like the background get a name, going by {' and '.join(measured)}."
         basis = " and ".join(measured) or "the method's built-in threshold"
         return f"{bound} get a name, going by {basis}. With --background, more can be named."

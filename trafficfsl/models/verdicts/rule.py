@@ -7,20 +7,20 @@ import numpy as np
 from trafficfsl.kernels import Array
 from trafficfsl.models.verdicts.calibration import Calibration, Prior
 from trafficfsl.models.verdicts.held_out import HeldOutScores, Role
+from trafficfsl.models.verdicts.negatives import Negatives
 from trafficfsl.models.verdicts.sharpness import fit_sharpness
 from trafficfsl.models.verdicts.thresholds import (
     COMMON,
     LEVELS,
     RARE,
     USUAL,
-    Negatives,
     threshold_curve,
 )
 
 # See `Negatives.flows_a_source`.
 FLOWS_A_CLASS = 3.0
 FLOWS_A_CAPTURE = 25.0
-FLOWS_A_BASE_CLASS = 1.0  # one application in twenty is a sibling of an enrolled one
+FLOWS_A_BASE_CLASS = 1.0  # what passes is mostly the odd sibling of an enrolled class
 # Base classes are of the enrolled traffic's kind if, unaided, they reach this share of the prior.
 LIKE_KIND = 0.5
 

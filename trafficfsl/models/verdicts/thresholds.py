@@ -6,11 +6,12 @@ high. Few negatives, or many from few sources, show little.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.verdicts.negatives import LEAST_NEGATIVES, Negatives
 
 LEVELS = np.array([1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 1e-3, 1e-4, 1e-6])
 # Places in LEVELS.
@@ -20,10 +21,6 @@ USUAL = 5
 HALF_USUAL = 6
 RARE = 9
 
-LEAST_NEGATIVES = 5
-TAIL_SHARE = 0.1  # of the negatives, whose spread extends a curve past the highest of them
-LEAST_IN_TAIL = 4
-MOST_IN_TAIL = 50
 # With k classes as negatives, the curve rises only for what more than the level and SLACK / k² of
 # them show, and keeps DOUBT / k² of the prior when it falls.
 SLACK = 2.0
@@ -33,46 +30,9 @@ DEVIATIONS_IN_DOUBT = 3.0  # what takes the prior's place for a method that has 
 MOST_EXCESS = 4.0
 # Unknown flows of a kind reach about this many times the median evidence of that kind.
 TYPICAL_TO_THRESHOLD = 2.2
+TYPICAL_QUANTILE = 0.25  # of the sources' medians: low, so that twins do not set it
 LEAST_THRESHOLD = 1e-4
-
-
-@dataclass(frozen=True)
-class Negatives:
-    evidence: Array
-    sources: Array  # the class or capture of each flow; flows of one source are alike
-    flows_a_source: float  # at most so many independent flows is a source worth
-    # Chosen to stand for the unknown, so that even a few sources are a fair sample.
-    are_chosen: bool = False
-    likeness: float = 1.0  # from 0 to 1: how far they are of the enrolled traffic's kind
-
-    @property
-    def is_background(self) -> bool:
-        return self.are_chosen and self.likeness > 0
-
-    @property
-    def source_count(self) -> int:
-        return len(np.unique(self.sources))
-
-    @property
-    def worth(self) -> float:
-        """Return the number of independent flows that would tell as much."""
-        return 1 / (1 / len(self.evidence) + 1 / (self.flows_a_source * self.source_count))
-
-    def passed_by(self, shares: Array) -> Array:
-        """Return the evidence that these shares of further such flows would pass."""
-        falling = np.sort(self.evidence)[::-1]
-        count = len(falling)
-        in_tail = int(np.clip(TAIL_SHARE * count, LEAST_IN_TAIL, MOST_IN_TAIL))
-        spread = np.mean(falling[:in_tail] - falling[in_tail])
-        ranks = shares * (count + 1)
-        beyond_highest = -spread * np.log(ranks.clip(max=1))
-        return np.asarray(np.interp(ranks, np.arange(count) + 1, falling) + beyond_highest)
-
-    def medians(self) -> Array:
-        """Return for each flow the median evidence of its source."""
-        _, numbers, counts = np.unique(self.sources, return_inverse=True, return_counts=True)
-        ordered = self.evidence[np.lexsort((self.evidence, numbers))]
-        return np.asarray(ordered[np.cumsum(counts) - (counts + 1) // 2][numbers])
+TIE_BREAK = 1e-6
 
 
 def threshold_curve(samples: Sequence[Negatives], prior: Array | None) -> Array | None:
@@ -89,20 +49,13 @@ def threshold_curve(samples: Sequence[Negatives], prior: Array | None) -> Array 
     if prior is not None:
         curve = np.minimum(curve, prior)
     has_background = any(sample.is_background for sample in samples)
-    for sample in samples:
-        needed = _needed(sample)
-        if prior is not None and sample.is_background:
-            # One that passes the prior, though the head has learned from it, holds a class.
-            needed = np.minimum(needed, prior)
-        elif has_background and not sample.are_chosen:
-            # A background stands for the unknown better than other classes do.
-            needed = curve if prior is None else np.where(needed > prior, needed, curve)
-        curve = np.maximum(curve, needed)
-    return np.maximum.accumulate(curve)
+    needed = [_needed(sample, prior, has_background) for sample in samples]
+    return np.maximum.accumulate(np.max([curve, *needed], axis=0))
 
 
 def _enough(sample: Negatives, prior: Array | None) -> Array:
     """Return a curve that these negatives show to be high enough."""
+    # Near the level itself where the negatives are worth many flows, and far lower where not.
     curve = sample.passed_by(LEVELS**2 / (LEVELS + (1 - LEVELS) / sample.worth))
     doubt = 0.0 if sample.are_chosen else min(DOUBT / sample.source_count**2, 1.0)
     if prior is None:
@@ -111,15 +64,27 @@ def _enough(sample: Negatives, prior: Array | None) -> Array:
     return np.asarray(sample.likeness * lowered + (1 - sample.likeness) * prior)
 
 
-def _needed(sample: Negatives) -> Array:
+def _needed(sample: Negatives, prior: Array | None, has_background: bool) -> Array:
     """Return a curve that these negatives show to be needed."""
     slack = 0.0 if sample.are_chosen else SLACK / sample.source_count**2
-    return sample.passed_by(LEVELS + slack)
+    curve = sample.passed_by(LEVELS + slack)
+    highest = np.inf if prior is None else prior
+    if sample.is_background:
+        # A background that passes the prior, though the head has learned from it, holds a class.
+        return np.asarray(np.minimum(curve, highest))
+    if has_background and not sample.are_chosen:
+        # Below the prior, a background stands for the unknown better than other classes do.
+        return np.where(curve > highest, curve, -np.inf)
+    return curve
 
 
 def _raised_to_kind(prior: Array, samples: Sequence[Negatives]) -> Array:
     """Raise the prior where nearly all sources resemble each other, as pages of one site do."""
-    lows = [np.quantile(sample.medians(), 0.25) for sample in samples if len(sample.evidence)]
+    lows = [
+        np.quantile(sample.medians(), TYPICAL_QUANTILE)
+        for sample in samples
+        if len(sample.evidence)
+    ]
     shortfall = TYPICAL_TO_THRESHOLD * max(lows, default=0) - prior[USUAL]
     return prior + max(shortfall, 0)
 
@@ -138,5 +103,5 @@ def _without_twins(sample: Negatives, threshold: float) -> Negatives:
 def chances_on(curve: Array, evidence: Array) -> Array:
     """Return the share of unknown traffic that shows this much evidence."""
     # Evidence that only equals a level's threshold has not passed it.
-    steps = np.arange(len(curve)) * 1e-6 * np.abs(curve).clip(min=1e-3)
+    steps = np.arange(len(curve)) * TIE_BREAK * np.abs(curve).clip(min=LEAST_THRESHOLD)
     return np.asarray(np.exp(np.interp(evidence, curve + steps, np.log(LEVELS))))
