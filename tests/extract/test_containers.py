@@ -4,6 +4,7 @@ import importlib
 import lzma
 import os
 import struct
+import zlib
 
 import lz4.frame
 import pytest
@@ -43,6 +44,28 @@ def test_each_format_in_each_byte_order(extract, order, magic):
     (flow,) = extract(content)
     assert (flow["sizes"], flow["duration"]) == ([100, 1000], 0.07)
     assert flow["start_time"].timestamp() == START / 1e9
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(
+    ("magic", "extra"),
+    [(0xA1B2C3D4, 8), (0xA1B2C3D4, 4), (0xA1B2CD34, 12)],
+    ids=["Red Hat 6.1", "Nokia", "SuSE 6.3"],
+)
+@pytest.mark.parametrize("count", [2, 8])
+def test_vendors_longer_record_headers(extract, order, magic, extra, count):
+    content = pcap(PACKETS[:count], order=order, magic=magic, extra=extra)
+    assert extract(content) == extract(PACKETS[:count])
+
+
+def test_a_gzip_header_may_have_a_checksum_of_its_own(extract):
+    def member(content):
+        header = b"\x1f\x8b\x08\x0a" + bytes(6) + b"name\0"
+        checksum = struct.pack("<H", zlib.crc32(header) & 0xFFFF)
+        return header + checksum + gzip.compress(content)[10:]
+
+    content = pcap(PACKETS)
+    assert extract(member(content[:99]) + member(content[99:])) == extract(content)
 
 
 def test_sections_interfaces_and_clocks_can_be_mixed(extract):

@@ -13,6 +13,7 @@ from tests.support.captures import (
     udp,
 )
 from trafficfsl.extract.flows import state
+from trafficfsl.features.catalogue import FEATURE_NAMES
 
 SECOND = 1000 * MILLISECOND
 
@@ -146,3 +147,54 @@ def test_files_are_independent_unless_joined_and_labels_never_join(tmp_path):
     joined = trafficfsl.extract_flows(tmp_path, join=True)
     assert packet_counts(joined.to_dicts()) == [7, 1]
     assert joined["capture"].to_list() == ["x/b.pcap", "y/c.pcap"]
+
+
+@pytest.mark.parametrize("group", ["239.255.255.250", "255.255.255.255", "192.0.2.255", "ff02::c"])
+def test_a_group_address_is_never_the_client(extract, group):
+    sender = "2001:db8::1" if ":" in group else CLIENT
+    assert extract([udp(ports=(1900, 50000), ends=(sender, group))])[0]["client_ip"] == sender
+
+
+def keep_alive(connection, side=0):
+    connection.next[side] -= 1
+    return connection.send(side, "A", b"\0")
+
+
+def test_keep_alives_are_neither_data_nor_retransmissions(extract):
+    connection = Connection()
+    packets = [*connection.open(), connection.send(0, payload=100)]
+    for side in (0, 0, 1):
+        packets += [keep_alive(connection, side), connection.send(1 - side, "A")]
+    (flow,) = extract([*packets, connection.send(0, payload=1)])
+    retransmitted = FEATURE_NAMES["protocol_view"].index("retransmitted_share")
+    assert flow["sizes"] == [100, 1]
+    assert flow["protocol_view"][retransmitted] == 0
+
+
+@pytest.mark.parametrize("answer_first", [False, True])
+def test_a_capture_may_start_with_a_keep_alive(extract, answer_first):
+    connection = Connection()
+    packets = [connection.send(1, "A")] * answer_first + [keep_alive(connection) for _ in range(2)]
+    assert extract([*packets, connection.send(0, payload=7)])[0]["sizes"] == [7]
+
+
+def test_a_capture_may_start_with_one_real_byte(extract):
+    assert extract([Connection().send(0, payload=1)])[0]["sizes"] == [1]
+
+
+@pytest.mark.parametrize("flood", ["SYN", "answered SYN", "UDP"])
+def test_a_flood_evicts_its_own_flows(extract, monkeypatch, flood):
+    monkeypatch.setattr(state, "MAX_OPEN_FLOWS", 100)
+    syn, answer, _ = map(bytes, Connection().open())
+    spoofed = []
+    for number in range(2000):
+        address = (0x0A000000 + number).to_bytes(4)
+        first = bytes(udp()) if flood == "UDP" else syn
+        spoofed.append(first[:12] + address + first[16:])
+        if flood == "answered SYN":
+            spoofed.append(answer[:16] + address + answer[20:])
+    real = Connection().whole()
+    packets = [*real[:3], *spoofed, *real[3:]]
+    with pytest.warns(trafficfsl.TrafficWarning, match="evicted"):
+        flows = extract(packets, spaced(len(packets), step=1000))
+    assert packet_counts(flow for flow in flows if flow["client_ip"] == CLIENT) == [8]

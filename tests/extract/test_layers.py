@@ -1,4 +1,6 @@
 import ipaddress
+import random
+import struct
 
 import pytest
 from scapy.layers import inet, inet6
@@ -6,6 +8,7 @@ from scapy.layers.l2 import ARP, Dot1Q
 from scapy.layers.sctp import SCTP
 from scapy.layers.vxlan import VXLAN
 
+import trafficfsl
 from tests.support import framings
 from tests.support.captures import (
     CLIENT,
@@ -19,6 +22,7 @@ from tests.support.captures import (
     udp,
     without_link,
 )
+from trafficfsl.extract.layers.numbers import TUNNEL_PORTS
 from trafficfsl.extract.plan import plan_extraction
 
 BOTH_VERSIONS = pytest.mark.parametrize(
@@ -149,3 +153,67 @@ def test_every_frame_is_used_or_counted_under_a_reason(tmp_path):
         "used": 1,
         "skipped": dict.fromkeys(reasons, 1),
     }
+
+
+def test_teredo_is_opened(extract):
+    packets = Connection((CLIENT6, SERVER6)).whole()
+    assert extract(list(map(framings.teredo, packets))) == extract(packets)
+
+
+@pytest.mark.parametrize("given", ["geneve=7081", [" Geneve = 7081"], {"geneve": [7081, 7082]}])
+def test_a_tunnel_may_be_on_another_port(extract, given):
+    packet = framings.TUNNELS["Geneve"](udp())
+    packet[inet.UDP].dport = 7081
+    assert extract([packet])[0]["server_port"] == 7081
+    assert extract([packet], tunnel_ports=given)[0]["client_ip"] == CLIENT
+
+
+def test_a_port_may_be_taken_from_its_tunnel(extract):
+    (flow,) = extract([framings.TUNNELS["VXLAN"](udp())], tunnel_ports="none=4789")
+    assert flow["server_port"] == 4789
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("genve=1", "Did you mean 'geneve'"),
+        ("geneve", "NAME=PORT"),
+        ("geneve=65536", "NAME=PORT"),
+        (["geneve=9", "vxlan=9"], "both"),
+    ],
+)
+def test_a_wrong_tunnel_port_is_refused(extract, given, cause):
+    with pytest.raises(trafficfsl.UsageError, match=cause):
+        extract([udp()], tunnel_ports=given)
+
+
+@pytest.mark.parametrize("port", [port for ports in TUNNEL_PORTS.values() for port in ports])
+def test_encrypted_traffic_on_a_tunnels_port_is_one_flow(extract, port):
+    chance = random.Random(port)
+    headers = [bytes(udp(bytes(200), up, (port, 50000)))[:28] for up in (True, False)]
+    packets = [headers[number % 2] + chance.randbytes(200) for number in range(5000)]
+    assert len(extract(packets)) == 1
+
+
+def test_a_file_largely_of_an_unknown_ether_type_says_so(extract):
+    tagged = framings.tagged(0xABCD, bytes(4), udp(up=False))
+    with pytest.warns(
+        trafficfsl.TrafficWarning, match="3 of 9 frames .* EtherType, such as 0xabcd"
+    ):
+        extract(pcap([ether() / udp(), ether() / udp(), tagged] * 3, link_type=1))
+
+
+@pytest.mark.filterwarnings("error")
+def test_arp_and_a_stray_frame_need_no_warning(extract):
+    frames = [ether(type=0x806) / bytes(28)] * 9 + [ether(type=0xABCD) / bytes(28)]
+    assert extract(pcap(frames, link_type=1)) == []
+
+
+def test_encrypted_macsec_says_so(extract):
+    with pytest.warns(trafficfsl.TrafficWarning, match="1 MACsec frames are encrypted"):
+        extract(pcap([framings.tagged(0x88E5, b"\x0c" + bytes(5), udp())], link_type=1))
+
+
+def test_a_frame_that_radiotap_marks_as_damaged_is_skipped(extract):
+    frames = [struct.pack("<HHIB", 0, 9, 2, flags) + framings.wifi(udp()) for flags in (0, 0x40)]
+    assert extract(pcap(frames, link_type=127))[0]["sizes"] == [100]

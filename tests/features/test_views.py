@@ -169,7 +169,7 @@ def features_of(flow):
 def test_every_feature_agrees_with_a_plain_computation(extract, seed, protocol):
     ends = ("192.0.2.1", "198.51.100.2")[:: 1 if seed < 6 else -1]
     packets, times, seen = conversation(seed, protocol, ends)
-    (flow,) = extract(packets, times)
+    (flow,) = extract(packets, times, duplicates="keep")
     expected = {name: float(value) for name, value in by_hand(seen, protocol).items()}
     assert len(expected) == 128
     assert features_of(flow) == pytest.approx(expected, rel=1e-4, abs=1e-6)

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import trafficfsl
-from trafficfsl.features.series import Series, series_views
+from trafficfsl.features import catalogue, summary
+from trafficfsl.features.series import Series, _replay, series_views
+from trafficfsl.kernels import cache, identity
 
 PROGRAM = """
 import logging, sys, numpy as np
@@ -54,3 +56,30 @@ def test_an_array_of_the_wrong_type_never_reaches_machine_code():
         series_views(
             Series(np.array([0, 1]), np.array([1.5]), np.zeros(1, np.float32)), np.zeros(1), ()
         )
+
+
+def test_another_processor_gets_other_code(monkeypatch):
+    name, features = cache.processor()
+    key = cache.key_of(_replay.__wrapped__)
+    monkeypatch.setattr(cache, "processor", lambda: (f"{name}-2", features))
+    assert cache.key_of(_replay.__wrapped__) != key
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "is_used"),
+    [
+        (summary, "PAUSE_SECONDS", True),  # by a callee's callee
+        (catalogue, "FIRST_RUNS", True),  # as an attribute of its module
+        (summary, "TLS_DATA_START", False),  # only by kernels that this entry does not reach
+    ],
+)
+def test_an_entrys_key_follows_just_what_it_uses(monkeypatch, module, name, is_used):
+    def fresh_digest():
+        identity._describe_function.cache_clear()
+        digest = identity.digest_of.__wrapped__(_replay.__wrapped__)
+        identity._describe_function.cache_clear()
+        return digest
+
+    before = fresh_digest()
+    monkeypatch.setattr(module, name, 2)
+    assert (fresh_digest() != before) == is_used

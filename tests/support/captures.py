@@ -50,18 +50,30 @@ class Connection:
         return [*self.open(), self.send(0, payload=up), self.send(1, payload=down), *self.close()]
 
 
+def numbered(packets, first=100):
+    """Give IPv4 packets the rising IDs that real senders do."""
+    for number, packet in enumerate(packets, first):
+        packet.id = number
+    return packets
+
+
 def spaced(count, start=START, step=10 * MILLISECOND):
     return [start + number * step for number in range(count)]
 
 
-def pcap(packets, times=None, link_type=101, order="<", magic=0xA1B23C4D, snap=None):
-    """Return a pcap file's bytes. Times are nanoseconds; the default link type is raw IP."""
+def pcap(packets, times=None, link_type=101, order="<", magic=0xA1B23C4D, snap=None, extra=None):
+    """Return a pcap file's bytes. Times are nanoseconds; the default link type is raw IP.
+
+    `extra` is the number of bytes by which a vendor lengthens each record's header.
+    """
+    if extra is None:
+        extra = 8 if magic == 0xA1B2CD34 else 0
     parts = [struct.pack(f"{order}IHHiIII", magic, 2, 4, 0, 0, snap or 262144, link_type)]
     for packet, time in zip(packets, times or spaced(len(packets)), strict=True):
         data, (seconds, fraction) = bytes(packet), divmod(time, 10**9)
         fraction //= 1 if magic == 0xA1B23C4D else 1000
         parts.append(struct.pack(f"{order}4I", seconds, fraction, len(data[:snap]), len(data)))
-        parts += [bytes(8 * (magic == 0xA1B2CD34)), data[:snap]]
+        parts += [bytes(extra), data[:snap]]
     return b"".join(parts)
 
 

@@ -38,6 +38,24 @@ def aggregate(*packets):
     return frame
 
 
+def framed(packet):
+    return bytes(ether() / packet)
+
+
+def tagged(ether_type, tag, packet):
+    return bytes(ether(type=ether_type)) + tag + typed(packet) + bytes(packet)
+
+
+def nsh(next_protocol):
+    return bytes([0, 6, 1, next_protocol]) + bytes(20)
+
+
+def teredo(packet):
+    authentication = b"\0\1\2\1" + b"id" + b"v" + bytes(9)
+    origin = bytes(8)
+    return over_udp(3544) / (authentication + origin + bytes(packet))
+
+
 def outer(**fields):
     return ip("203.0.113.1", "203.0.113.2", **fields)
 
@@ -91,6 +109,19 @@ LINKS = {
         127,
         lambda p: struct.pack("<HHI8xB", 0, 17, 3, 0x20) + wifi(p)[:26] + b"\0\0" + snap(p),
     ),
+    "priority tag": (1, lambda p: ether() / Dot1Q(vlan=0, prio=5) / p),
+    "Cisco MetaData": (1, lambda p: tagged(0x8909, b"\1\1\0\1\0\x11", p)),
+    "VN-Tag": (1, lambda p: tagged(0x8926, b"\x80\1\0\2", p)),
+    "E-tag": (1, lambda p: tagged(0x893F, bytes(6), p)),
+    "MACsec": (1, lambda p: tagged(0x88E5, bytes(6), p) + b"i" * 16),
+    "MACsec with a channel": (1, lambda p: tagged(0x88E5, b"\x24" + bytes(13), p) + b"i" * 16),
+    "FabricPath": (1, lambda p: bytes(ether(type=0x8903)) + b"\x40\x20" + framed(p)),
+    "PBB": (1, lambda p: bytes(ether() / Dot1AD(type=0x88E7)) + b"\0\0\1\2" + framed(p)),
+    "NSH of IP": (1, lambda p: bytes(ether(type=0x894F)) + nsh(1 + (p.version == 6)) + bytes(p)),
+    "NSH of Ethernet": (1, lambda p: bytes(ether(type=0x894F)) + nsh(3) + framed(p)),
+    "null with an EtherType": (0, lambda p: b"\0\0" + typed(p) + bytes(p)),
+    "null with PPP": (0, lambda p: b"\xff\x03" + ppp(p)),
+    "802.11 that says Ethernet": (1, lambda p: wifi(p, flags=0x41)),
     "PPI": (192, lambda p: struct.pack("<HHI", 0, 8, 105) + wifi(p)),
 }
 
@@ -110,6 +141,25 @@ TUNNELS = {
         / GTP_U_Header(gtp_type=255, E=1, next_ex=0x85)
         / GTPPDUSessionContainer()
         / p
+    ),
+    "VXLAN of NSH": lambda p: over_udp(4790) / (b"\x0c\0\0\4\0\0\1\0" + nsh(3) + framed(p)),
+    "MPLS in UDP": lambda p: over_udp(6635) / MPLS(s=1) / p,
+    "TZSP": lambda p: over_udp(37008) / (b"\1\0\0\1" + b"\0\x0a\1x\1" + framed(p)),
+    "TZSP of 802.11": lambda p: over_udp(37008) / (b"\1\0\0\x12\1" + wifi(p)),
+    "L2TP": lambda p: over_udp(1701) / (b"\0\2\0\7\0\x09\xff\3" + ppp(p)),
+    "L2TP with every field": lambda p: (
+        over_udp(1701) / (b"\x4a\2\0\0\0\7\0\x09\0\0\0\0\0\2xx" + ppp(p))
+    ),
+    "L2TP 3 over UDP": lambda p: over_udp(1701) / (b"\0\3\0\0\0\0\0\x09" + framed(p)),
+    "L2TP 3 with a cookie": lambda p: outer(proto=115) / (b"\0\0\0\x09cookie!!" + framed(p)),
+    "CAPWAP of Ethernet": lambda p: over_udp(5247) / (b"\0\x10\2\0" + bytes(4) + framed(p)),
+    "CAPWAP of 802.11": lambda p: over_udp(5247) / (b"\0\x10\3\0" + bytes(4) + wifi(p)),
+    "CAPWAP as Cisco sends it": lambda p: (
+        over_udp(5247) / (b"\0\x10\3\0" + bytes(4) + wifi(p)[1::-1] + wifi(p)[2:])
+    ),
+    "Aruba": lambda p: outer(proto=47) / (b"\0\0\x82\x10" + wifi(p)),
+    "Aruba, decrypted": lambda p: (
+        outer(proto=47) / (b"\0\0\x82\0" + wifi(p, flags=0x41)[:26] + b"c" * 8 + snap(p))
     ),
     "nested": lambda p: over_udp(4789) / VXLAN(flags=8) / ether() / outer6() / GRE() / outer() / p,
 }

@@ -43,6 +43,17 @@ def record(content):
     return b"\x16\3\1" + vector(content)
 
 
+def dtls_records(hello, fragment_bytes=10_000):
+    """Turn a TLS hello into DTLS 1.2's, with a cookie, and return a record for each fragment."""
+    body = b"\xfe\xfd" + hello[6:71] + vector(b"cookie", 1) + hello[71:]
+    records = []
+    for at in range(0, len(body), fragment_bytes):
+        fragment = vector(body[at : at + fragment_bytes], 3)
+        message = b"\1" + len(body).to_bytes(3) + bytes(2) + at.to_bytes(3) + fragment
+        records.append(b"\x16\xfe\xff" + bytes(8) + vector(message))
+    return records
+
+
 def varint(value):
     return (0x8000_0000 | value).to_bytes(4)
 
@@ -52,11 +63,18 @@ def crypto_frame(offset, content):
 
 
 def initial(
-    frames, version=1, number=0, connection_id=b"original", keyed_by=None, from_client=True
+    frames,
+    version=1,
+    number=0,
+    connection_id=b"original",
+    keyed_by=None,
+    from_client=True,
+    number_bytes=2,
 ):
     pair = crypto.CryptoPair()
     pair.setup_initial(keyed_by or connection_id, is_client=from_client, version=version)
-    first, frames = 0xD1 if version == 0x6B3343CF else 0xC1, frames + bytes(30)
+    first = (0xD0 if version == 0x6B3343CF else 0xC0) + number_bytes - 1
+    frames += bytes(30)
     header = struct.pack(">BI", first, version) + vector(connection_id, 1) + vector(b"me", 1)
-    header += b"\0" + varint(len(frames) + 18) + number.to_bytes(2)
+    header += b"\0" + varint(number_bytes + len(frames) + 16) + number.to_bytes(4)[-number_bytes:]
     return pair.encrypt_packet(header, frames, number)

@@ -65,13 +65,13 @@ def _link(code: bytes) -> int:
 
 
 @functools.cache
-def _announce() -> None:
-    log.info("Compiling for this machine. This happens once, and takes up to half a minute.")
+def announce_compiling() -> None:
+    log.info("Compiling for this machine. This happens once, and takes up to a minute.")
 
 
 def _compile_missing() -> None:
     """Compile every known entry now, so that no later input causes a second wait."""
-    _announce()
+    announce_compiling()
     missing = [entry for entry in ENTRIES if not (entry in _compiled or cache.read(entry))]
     # The entries of one module stay together, since they call the same kernels.
     modules = list(dict.fromkeys(entry.__module__ for entry in missing))

@@ -4,12 +4,22 @@ import types
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.extending import register_jitable
 
 from trafficfsl.kernels import cache, intrinsics
+from trafficfsl.kernels.machine_code import announce_compiling
 from trafficfsl.kernels.marking import KERNELS, Kernel, parameter_types
 
 _registered: set[Kernel] = set()
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: Any) -> None:
+        announce_compiling()
+
+    def on_end(self, _: Any) -> None:
+        pass
 
 
 def register_kernels(**options: Any) -> None:
@@ -25,7 +35,7 @@ def jitted(function: Kernel) -> Kernel:
     register_kernels(error_model="numpy")
     # Numba's cache notices a change only in the entry's own file, so the name tells the rest.
     renamed = types.FunctionType(function.__code__, function.__globals__)
-    renamed.__qualname__ = cache.key_of(function)
+    renamed.__qualname__ = f"{cache.key_of(function)}_{int(numba.config.OPT)}"
     try:
         compiled = numba.njit(renamed, nogil=True, error_model="numpy", cache=True)
     except RuntimeError:  # no folder is writable
@@ -34,6 +44,9 @@ def jitted(function: Kernel) -> Kernel:
 
     def run(*arguments: Any) -> Any:
         given = [int(value) if kind is int else value for kind, value in zip(kinds, arguments)]
-        return compiled(*given)
+        if compiled.signatures:
+            return compiled(*given)
+        with event.install_listener("numba:compile", _Announcer()):
+            return compiled(*given)
 
     return run

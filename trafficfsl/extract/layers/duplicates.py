@@ -92,7 +92,7 @@ def describe(data: Bytes, headers: Record, packet: Record, candidate: Record) ->
     sighting.content = content >> 32 - BUCKET_BITS
     sighting.time = packet.time // 1000
     sighting.vantage = vantage >> 48
-    sighting.network = headers.network
+    sighting.network = packet.network
     sighting.wifi_sequence = headers.wifi_sequence
     sighting.hop_limit = headers.hop_limit
     sighting.mirrored_copies = 0
