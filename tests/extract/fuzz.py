@@ -16,7 +16,7 @@ from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.layers.decode import Decoder
 from trafficfsl.extract.layers.tallies import TALLY
 from trafficfsl.extract.reading.containers import FRAME, Chunk
-from trafficfsl.extract.reading.sources import Capture, Source
+from trafficfsl.extract.reading.sources import Capture, CaptureFile
 from trafficfsl.extract.task import Task
 from trafficfsl.table.schema import VIEW_COLUMNS
 from trafficfsl.table.settings import Settings
@@ -67,7 +67,7 @@ def one_input(groups, chance):
 
 def task_of(contents, settings, is_read_once=False):
     size = resorting.MOST_SORTED_BYTES + 1 if is_read_once else 0
-    sources = [Source("x", "x", size=size, content=content) for content in contents]
+    sources = [CaptureFile("x", "x", size=size, content=content) for content in contents]
     captures = [Capture("x", (source,), (None,)) for source in sources]
     return Task(captures, settings, Labelling(), threaded=False)
 

@@ -27,7 +27,7 @@ from trafficfsl.demo import SAMPLE
 from trafficfsl.extract.parts import footer
 from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.parts.digesting import content_of
-from trafficfsl.extract.reading.sources import Source
+from trafficfsl.extract.reading.sources import CaptureFile
 
 DAY = 86_400 * 10**9
 # Small tasks, so that a kill can fall between parts as well as inside one.
@@ -267,7 +267,7 @@ def test_files_that_share_a_stem_and_a_first_packet_are_not_compared_in_pairs(sp
 
 
 def test_the_digests_are_those_that_folders_have_stored():
-    source = Source("", "", content=pcap([b"abc", udp(b"x"), udp()]))
+    source = CaptureFile("", "", content=pcap([b"abc", udp(b"x"), udp()]))
     marks = bytes.fromhex("b93d4ddb864974e7 7cfdd774 ef79e978")
     assert content_of(source) == (3, 6521986430316149231, START + 20_000_000, marks)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from trafficfsl.extract.layers.steps import OUTCOME_NAMES, Step
 from trafficfsl.extract.reading.chunks import Findings
-from trafficfsl.extract.reading.sources import Source
+from trafficfsl.extract.reading.sources import CaptureFile
 from trafficfsl.extract.report import Report
 from trafficfsl.kernels import Array
 
@@ -19,7 +19,9 @@ def frames_by_outcome(counts: Array) -> dict[str, int]:
     return {outcome: count for outcome, count in named.items() if count}
 
 
-def account(sources: Sequence[Source], tallies: Array, findings: Findings, report: Report) -> None:
+def account(
+    sources: Sequence[CaptureFile], tallies: Array, findings: Findings, report: Report
+) -> None:
     """This adds to `findings` the files of which no frame has a known link type."""
     counts = tallies["frames"]
     totals = counts.sum(axis=1)

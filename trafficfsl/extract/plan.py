@@ -18,7 +18,7 @@ from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.live import Promptness
 from trafficfsl.extract.reading.chunks import ChunkReader
 from trafficfsl.extract.reading.scapy_packets import scapy_source
-from trafficfsl.extract.reading.sources import Capture, Labels, Source, find_sources
+from trafficfsl.extract.reading.sources import Capture, CaptureFile, Labels, find_sources
 from trafficfsl.extract.report import Report
 from trafficfsl.extract.task import BATCHES_AHEAD, Task
 from trafficfsl.features.catalogue import FEATURE_NAMES
@@ -49,7 +49,7 @@ class Run(Generic[Item]):
 class Plan:
     """What to extract, and how. Running it leaves it as it is."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[CaptureFile, ...]
     settings: Settings
     labelling: Labelling
     join: bool = False
@@ -85,7 +85,7 @@ class Plan:
         labelled = [Capture(s.name, (s,), self.labelling.of(s)) for s in self.sources]
         if not self.join or self.has_pipe:
             return labelled
-        groups: dict[Labels, list[Source]] = {}
+        groups: dict[Labels, list[CaptureFile]] = {}
         for capture in labelled:
             groups.setdefault(capture.labels, []).extend(capture.sources)
         return [joined(sources, labels) for labels, sources in groups.items()]
@@ -144,7 +144,7 @@ def in_tasks(items: Iterable[Item], size_of: Callable[[Item], int]) -> list[list
     return groups
 
 
-def joined(sources: Iterable[Source], labels: Labels) -> Capture:
+def joined(sources: Iterable[CaptureFile], labels: Labels) -> Capture:
     """Make one capture of pieces, in the order in which they start."""
     pieces = [dataclasses.replace(source, first_time=_first_time(source)) for source in sources]
     pieces.sort(key=lambda piece: (piece.first_time is None, piece.first_time or 0))
@@ -181,6 +181,6 @@ def table_metadata(report: Report) -> dict[str, Any]:
     return {FEATURE_NAMES_KEY: FEATURE_NAMES, FRAME_COUNTS_KEY: report.frame_counts()}
 
 
-def _first_time(source: Source) -> int | None:
+def _first_time(source: CaptureFile) -> int | None:
     first = next(iter(ChunkReader([source], chunk_bytes=PEEK_BYTES)), None)
     return None if first is None else int(first.frames["time"][0])

@@ -16,7 +16,7 @@ from trafficfsl.extract.live import LiveMeter, Promptness
 from trafficfsl.extract.meter import Meter, Rows
 from trafficfsl.extract.ordering.window import Window
 from trafficfsl.extract.reading.chunks import CHUNK_BYTES, Findings
-from trafficfsl.extract.reading.sources import Capture, Source
+from trafficfsl.extract.reading.sources import Capture, CaptureFile
 from trafficfsl.extract.report import Report
 from trafficfsl.extract.resorting import Resorter
 from trafficfsl.extract.supply import Supply, Watch
@@ -51,7 +51,7 @@ class Task:
     readings: dict[int, Reading] = field(default_factory=dict)  # likewise, if there is a `watch`
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[CaptureFile]:
         return [source for capture in self.captures for source in capture.sources]
 
     def batches(

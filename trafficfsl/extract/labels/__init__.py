@@ -10,7 +10,12 @@ import pyarrow as pa
 
 from trafficfsl.errors import UsageError, suggest
 from trafficfsl.extract.labels.iscx import ISCX_COLUMNS, iscx_labels
-from trafficfsl.extract.reading.sources import CAPTURE_SUFFIX, COMPRESSION_SUFFIX, Labels, Source
+from trafficfsl.extract.reading.sources import (
+    CAPTURE_SUFFIX,
+    COMPRESSION_SUFFIX,
+    CaptureFile,
+    Labels,
+)
 from trafficfsl.storage import PathLike, locate
 from trafficfsl.table.schema import SCHEMA
 
@@ -67,7 +72,7 @@ class Labelling:
     def schema(self) -> pa.Schema:
         return pa.schema([*SCHEMA, *((name, pa.string()) for name in self.columns[1:])])
 
-    def of(self, source: Source) -> Labels:
+    def of(self, source: CaptureFile) -> Labels:
         """Return the values of `columns` that follow from a file's path."""
         if self.scheme == "folder":
             folder, slash, _ = source.below.partition("/")

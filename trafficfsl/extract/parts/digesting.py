@@ -12,7 +12,7 @@ import numpy as np
 from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.reading.chunks import ChunkReader
 from trafficfsl.extract.reading.containers import Frames
-from trafficfsl.extract.reading.sources import Source
+from trafficfsl.extract.reading.sources import CaptureFile
 from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, unsigned, widen
 
 ALL_FRAMES = 1 << 62
@@ -62,7 +62,7 @@ class Digester:
         return contents
 
 
-def content_of(source: Source, limit: int = ALL_FRAMES) -> CaptureContent:
+def content_of(source: CaptureFile, limit: int = ALL_FRAMES) -> CaptureContent:
     """Read up to `limit` frames, without making flows of them."""
     digester = Digester([0], limit)
     with contextlib.closing(iter(ChunkReader([source]))) as chunks:  # type: ignore[type-var]

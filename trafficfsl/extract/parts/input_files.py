@@ -10,7 +10,7 @@ from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.parts.digesting import content_of
 from trafficfsl.extract.parts.footer import Sighting, stand_in
-from trafficfsl.extract.reading.sources import COMPRESSION_SUFFIX, Labels, Source
+from trafficfsl.extract.reading.sources import COMPRESSION_SUFFIX, CaptureFile, Labels
 
 # From a capture's suffix on, or else a number and a compression; and what `free_name` adds.
 ROTATION = re.compile(
@@ -20,7 +20,7 @@ ROTATION = re.compile(
 
 @dataclass(eq=False)
 class InputFile:
-    source: Source
+    source: CaptureFile
     labels: Labels
     place: str
     home: str  # as in `Sighting`
@@ -31,7 +31,7 @@ class InputFile:
     is_stored: bool = False  # this run has kept rows of it
 
     @classmethod
-    def of(cls, source: Source, labelling: Labelling) -> "InputFile":
+    def of(cls, source: CaptureFile, labelling: Labelling) -> "InputFile":
         labels = labelling.of(source)
         path = source.location.path if source.location else source.name
         home = path if labelling.reads_file_names else os.path.dirname(path)
@@ -63,10 +63,10 @@ class Comparer:
     """Tells whether the shorter of two contents is the beginning of the longer."""
 
     def __init__(self) -> None:
-        self._sources: dict[CaptureContent, Source] = {}
+        self._sources: dict[CaptureContent, CaptureFile] = {}
         self._beginnings: dict[tuple[CaptureContent, int], CaptureContent] = {}
 
-    def can_read(self, content: CaptureContent, source: Source) -> None:
+    def can_read(self, content: CaptureContent, source: CaptureFile) -> None:
         self._sources[content] = source
 
     def sameness(self, one: CaptureContent, other: CaptureContent) -> Sameness:

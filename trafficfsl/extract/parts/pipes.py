@@ -11,7 +11,7 @@ from trafficfsl.extract.parts.footer import StoredCapture
 from trafficfsl.extract.parts.ledger import Ledger
 from trafficfsl.extract.parts.rows import as_stored, restated
 from trafficfsl.extract.plan import Plan
-from trafficfsl.extract.reading.sources import Capture, Source
+from trafficfsl.extract.reading.sources import Capture, CaptureFile
 from trafficfsl.extract.report import Report
 
 PART_SECONDS = 60
@@ -19,7 +19,7 @@ PART_FLOWS = 100_000
 
 
 def follow_pipe(
-    source: Source, plan: Plan, ledger: Ledger, on_read: Callable[[int], None]
+    source: CaptureFile, plan: Plan, ledger: Ledger, on_read: Callable[[int], None]
 ) -> Report:
     """Write a part now and then, so that a pipe which runs for days loses little in a crash."""
     labels = plan.labelling.of(source)

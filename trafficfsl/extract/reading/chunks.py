@@ -9,7 +9,7 @@ from trafficfsl.extract.buffers import BufferPool
 from trafficfsl.extract.reading import containers
 from trafficfsl.extract.reading.codecs import ReadInto
 from trafficfsl.extract.reading.containers import FRAME, Chunk, Damage, Format
-from trafficfsl.extract.reading.sources import Source
+from trafficfsl.extract.reading.sources import CaptureFile
 from trafficfsl.extract.reading.streams import open_plain
 
 CHUNK_BYTES = 4 << 20
@@ -30,7 +30,7 @@ class Findings:
 class ChunkReader:
     """An iterable of chunks. A chunk's memory is used again once nothing refers to it."""
 
-    sources: Sequence[Source]
+    sources: Sequence[CaptureFile]
     chunk_bytes: int = CHUNK_BYTES
     is_live: bool = False  # pass on each frame as it arrives, without waiting to fill a chunk
     on_read: Callable[[int], None] = lambda count: None
@@ -57,7 +57,7 @@ class ChunkReader:
         if self._cursor["frames"]:
             yield self._found()
 
-    def _read(self, number: int, source: Source, read_into: ReadInto) -> Iterator[Chunk]:
+    def _read(self, number: int, source: CaptureFile, read_into: ReadInto) -> Iterator[Chunk]:
         error: Exception | None = None
         has_ended = False
         while not has_ended:
@@ -80,7 +80,7 @@ class ChunkReader:
                 return
         self._note_end(number, source, error)
 
-    def _note_end(self, number: int, source: Source, error: Exception | None) -> None:
+    def _note_end(self, number: int, source: CaptureFile, error: Exception | None) -> None:
         is_unknown = int(self._cursor["format"]) == Format.UNKNOWN
         unread_bytes = self._filled - self._cursor["at"]
         if error and not isinstance(error, EOFError):
@@ -94,7 +94,7 @@ class ChunkReader:
         elif is_unknown:
             self.findings.warnings[number] = "is empty"
 
-    def _note_damage(self, number: int, source: Source, damage: Damage) -> None:
+    def _note_damage(self, number: int, source: CaptureFile, damage: Damage) -> None:
         cause = containers.DAMAGE_TEXT[damage]
         failures = self.findings.failures
         if damage != Damage.NOT_A_CAPTURE:

@@ -7,12 +7,12 @@ from typing import Any
 
 from trafficfsl.errors import UsageError
 from trafficfsl.extract.reading import containers
-from trafficfsl.extract.reading.sources import Source
+from trafficfsl.extract.reading.sources import CaptureFile
 
 NANOSECOND_OPTION = struct.pack("<HHB3x", containers.OPTION_TIME_RESOLUTION, 1, 9)
 
 
-def scapy_source(packets: Iterable[Any]) -> Source:
+def scapy_source(packets: Iterable[Any]) -> CaptureFile:
     """Pack the packets as pcapng, which allows each its own link type."""
     from scapy.config import conf
 
@@ -32,7 +32,7 @@ def scapy_source(packets: Iterable[Any]) -> Source:
         time = divmod(round(Decimal(str(packet.time)) * 10**9), 1 << 32)
         header = struct.pack("<5I", interfaces[link_type], *time, len(data), packet.wirelen or 0)
         blocks.append(_block(containers.ENHANCED_PACKET_BLOCK, header + data))
-    return Source("packets", "packets", content=b"".join(blocks))
+    return CaptureFile("packets", "packets", content=b"".join(blocks))
 
 
 def _block(kind: int, body: bytes) -> bytes:

@@ -23,7 +23,7 @@ Labels: TypeAlias = tuple[str | None, ...]
 
 
 @dataclass(frozen=True)
-class Source:
+class CaptureFile:
     """One file, object or pipe that may hold a capture."""
 
     name: str  # its `capture` value
@@ -45,10 +45,10 @@ class Source:
 
 @dataclass(frozen=True)
 class Capture:
-    """Sources whose packets share one flow table, and the columns that label its flows."""
+    """Files whose packets share one flow table, and the columns that label its flows."""
 
     name: str
-    sources: tuple[Source, ...]
+    sources: tuple[CaptureFile, ...]
     labels: Labels
 
     @property
@@ -56,14 +56,14 @@ class Capture:
         return sum(source.size for source in self.sources)
 
 
-def find_sources(inputs: Sequence[PathLike]) -> tuple[list[Source], int]:
+def find_sources(inputs: Sequence[PathLike]) -> tuple[list[CaptureFile], int]:
     """Return the files in `inputs`, each once, and the number passed over.
 
     Those are the hidden ones, and links such as latest.pcap to files that are there anyway.
     """
     if not inputs:
         raise UsageError("Name at least one capture or folder.")
-    by_input: list[list[Source]] = []
+    by_input: list[list[CaptureFile]] = []
     paths: set[str] = set()
     passed_over = 0
     for given in inputs:
@@ -77,11 +77,11 @@ def find_sources(inputs: Sequence[PathLike]) -> tuple[list[Source], int]:
     return _with_names_apart(by_input), passed_over
 
 
-def _path_of(source: Source) -> str:
+def _path_of(source: CaptureFile) -> str:
     return source.location.path if source.location else STDIN
 
 
-def _without_second_links(by_input: list[list[Source]]) -> list[list[Source]]:
+def _without_second_links(by_input: list[list[CaptureFile]]) -> list[list[CaptureFile]]:
     sources = [source for found in by_input for source in found]
     targets = {os.path.basename(source.links_to) for source in sources if source.links_to}
     direct = {
@@ -92,7 +92,7 @@ def _without_second_links(by_input: list[list[Source]]) -> list[list[Source]]:
     return [[source for source in found if source.links_to not in direct] for found in by_input]
 
 
-def _with_names_apart(by_input: list[list[Source]]) -> list[Source]:
+def _with_names_apart(by_input: list[list[CaptureFile]]) -> list[CaptureFile]:
     """Where two inputs have a name in common, the files of both get their whole paths."""
     uses = collections.Counter(source.name for found in by_input for source in found)
     sources = []
@@ -107,10 +107,10 @@ def _is_hidden(path: str) -> bool:
     return any(part.startswith(".") or part == "__MACOSX" for part in path.split("/"))
 
 
-def _sources_in(given: PathLike) -> tuple[list[Source], int]:
+def _sources_in(given: PathLike) -> tuple[list[CaptureFile], int]:
     """Return an input's files, and the number of hidden ones."""
     if os.fspath(given) == STDIN:
-        return [Source("stdin", "stdin", is_pipe=True)], 0
+        return [CaptureFile("stdin", "stdin", is_pipe=True)], 0
     location = locate(given)
     info = location.info()
     if info.type == fs.FileType.NotFound:
@@ -122,11 +122,11 @@ def _sources_in(given: PathLike) -> tuple[list[Source], int]:
     return visible, len(found) - len(visible)
 
 
-def _named_file(location: Location, info: Any) -> Source:
+def _named_file(location: Location, info: Any) -> CaptureFile:
     name = os.path.basename(location.path)
     is_local_file = location.is_local and info.is_file
     is_link = is_local_file and os.path.islink(location.path)
-    return Source(
+    return CaptureFile(
         name,
         name,
         location,
@@ -138,18 +138,18 @@ def _named_file(location: Location, info: Any) -> Source:
     )
 
 
-def _in_folder(folder: Location, below: str, **facts: Any) -> Source:
+def _in_folder(folder: Location, below: str, **facts: Any) -> CaptureFile:
     required = bool(CAPTURE_SUFFIX.search(below))
-    return Source(below, below, folder.child(below), required=required, **facts)
+    return CaptureFile(below, below, folder.child(below), required=required, **facts)
 
 
-def _objects(folder: Location) -> Iterator[Source]:
+def _objects(folder: Location) -> Iterator[CaptureFile]:
     start = len(folder.path.rstrip("/")) + 1
     for info in sorted(folder.listing(recursive=True), key=lambda info: info.path.split("/")):
         yield _in_folder(folder, info.path[start:], size=info.size, modified=info.mtime_ns or 0)
 
 
-def _walk(root: Location, below: str, ancestors: tuple[str, ...]) -> Iterator[Source]:
+def _walk(root: Location, below: str, ancestors: tuple[str, ...]) -> Iterator[CaptureFile]:
     """List a local folder by name, following links but not in circles."""
     folder = os.path.realpath(os.path.join(root.path, below))
     if folder in ancestors:

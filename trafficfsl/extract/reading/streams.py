@@ -12,7 +12,7 @@ from typing import Any
 
 from trafficfsl.extract.reading import foreign
 from trafficfsl.extract.reading.codecs import MAGIC_BYTES, ReadInto, decompressing
-from trafficfsl.extract.reading.sources import Source
+from trafficfsl.extract.reading.sources import CaptureFile
 from trafficfsl.threads import Prefetcher
 
 STANDARD_INPUT = 0
@@ -57,7 +57,7 @@ class _Peekable:
 
 
 @contextlib.contextmanager
-def open_plain(source: Source, on_read: Callable[[int], None]) -> Iterator[ReadInto]:
+def open_plain(source: CaptureFile, on_read: Callable[[int], None]) -> Iterator[ReadInto]:
     """Yield a function that fills a buffer with what has arrived, and returns 0 at the end.
 
     `on_read` is told the bytes read before decompression. An archive, or a capture in another
@@ -79,7 +79,7 @@ def open_plain(source: Source, on_read: Callable[[int], None]) -> Iterator[ReadI
 
 
 @contextlib.contextmanager
-def _open_raw(source: Source) -> Iterator[ReadInto]:
+def _open_raw(source: CaptureFile) -> Iterator[ReadInto]:
     if source.unreadable:
         raise OSError(source.unreadable)
     if source.content is not None:

@@ -15,7 +15,7 @@ from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.parts.digesting import content_of
 from trafficfsl.extract.parts.footer import StoredPiece, short_hash
 from trafficfsl.extract.parts.input_files import InputFile, without_rotation
-from trafficfsl.extract.reading.sources import COMPRESSION_SUFFIX, Source
+from trafficfsl.extract.reading.sources import COMPRESSION_SUFFIX, CaptureFile
 from trafficfsl.extract.reading.streams import open_plain
 
 Json: TypeAlias = dict[str, Any]
@@ -58,7 +58,7 @@ def recognise(
     return changed
 
 
-def _is_untouched(source: Source, note: Json) -> bool:
+def _is_untouched(source: CaptureFile, note: Json) -> bool:
     return bool((source.size, source.modified) == (note["size"], note["modified"]))
 
 
@@ -92,10 +92,10 @@ def _by_head(
 
 def _holds_a_frame(head: bytes) -> bool:
     """A header alone is the same in all the captures of one recorder."""
-    return content_of(Source("", "", content=head)).frames > 0
+    return content_of(CaptureFile("", "", content=head)).frames > 0
 
 
-def _is_kin(source: Source, note: Json) -> bool:
+def _is_kin(source: CaptureFile, note: Json) -> bool:
     has_same_stem = without_rotation(source.below) == without_rotation(note["below"])
     return has_same_stem or source.modified == note["modified"]
 
@@ -114,7 +114,7 @@ def _take_content(piece: StoredPiece, files: list[InputFile]) -> None:
         _note(piece, file, frames=0)  # an unfinished copy
 
 
-def _as_far_as_stored(source: Source, piece: StoredPiece) -> CaptureContent | None:
+def _as_far_as_stored(source: CaptureFile, piece: StoredPiece) -> CaptureContent | None:
     """Return the content of those frames of the file that the piece has, if it has them all."""
     note = piece.migration_note or {}
     if note["is_alone"] and not _is_untouched(source, note):
@@ -125,10 +125,10 @@ def _as_far_as_stored(source: Source, piece: StoredPiece) -> CaptureContent | No
         return content_of(source)
     # Joined pieces had one count of frames between them, so the size must tell.
     start = _first_bytes(source, note["size"])
-    return content_of(Source("", "", content=start)) if len(start) == note["size"] else None
+    return content_of(CaptureFile("", "", content=start)) if len(start) == note["size"] else None
 
 
-def _first_bytes(source: Source, count: int) -> bytes:
+def _first_bytes(source: CaptureFile, count: int) -> bytes:
     room = memoryview(bytearray(count))
     filled = 0
     with contextlib.suppress(Exception), open_plain(source, lambda count: None) as read_into:
