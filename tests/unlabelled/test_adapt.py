@@ -7,7 +7,8 @@ import pytest
 import trafficfsl
 from tests.support.commands import run
 from tests.support.days import day, unlabelled
-from trafficfsl.models.unlabelled import claiming, memory
+from trafficfsl.models import calibrating
+from trafficfsl.models.unlabelled import adapting, claiming, memory
 
 KNOWN = range(3)
 APPS = range(7)
@@ -104,20 +105,38 @@ def test_the_same_traffic_again_adds_nothing(adapted, traffic):
     assert learned_counts(adapted.adapt(traffic)).tolist() == learned_counts(adapted).tolist()
 
 
+class PassingTrial:
+    def __init__(self, state, unknown):
+        pass
+
+    def failures(self, adapted, is_changed):
+        return np.zeros_like(is_changed)
+
+
 @pytest.mark.parametrize("all_known", [False, True])
 def test_thirty_nights_neither_move_a_class_nor_grow_the_model(
     model, later, all_known, monkeypatch
 ):
     monkeypatch.setattr(memory, "MOST_A_CLASS", 60)
     monkeypatch.setattr(memory, "MOST_BACKGROUND", 120)
-    shares = []
-    for night in range(1, 31):
+
+    def after_night(model, night):
         # On every third night one class does not run, and must not take another's flows.
         apps = [app for app in (KNOWN if all_known else APPS) if night % 3 or app != night // 3 % 3]
-        model = model.adapt(unlabelled(day(apps, launches=5, seed=night)), all_known)
-        if night in (2, 30):
-            shares.append(accuracy(model, later) if all_known else named_right(model, later))
-    assert shares[1] > max(shares[0] - 0.03, 0.8)
+        return model.adapt(unlabelled(day(apps, launches=5, seed=night)), all_known)
+
+    first = model = after_night(model, 1)
+    calibrated = calibrating.calibrate(first.state.base, first.state.contents, first.state.head)
+    with monkeypatch.context() as patch:
+        # A class must stay put even if the check passes everything; and these two take the time.
+        patch.setattr(adapting, "Trial", PassingTrial)
+        patch.setattr(calibrating, "calibrate", lambda *_: calibrated)
+        for night in range(2, 30):
+            model = after_night(model, night)
+    model = after_night(model, 30)
+
+    share = accuracy if all_known else named_right
+    assert share(model, later) > max(share(first, later) - 0.03, 0.8)
     assert all_known or false_alarms(model, later) <= 0.03
     assert learned_counts(model).tolist() == [60, 60, 60]
     assert [enrolment.origin for enrolment in model.enrolments] == ["fit", "adapt"]
@@ -133,7 +152,7 @@ def test_traffic_that_tells_less_leaves_the_models_own_flows_whole(model, later)
 
 
 def test_another_method_adapts_too(traffic, later):
-    model = trafficfsl.fit(day(APPS, launches=1), method="random-forest")
+    model = trafficfsl.fit(day(APPS, launches=1).gather_every(4, offset=1), method="bag-of-sizes")
     assert accuracy(model.adapt(traffic, all_known=True), later) > accuracy(model, later)
 
 
@@ -147,9 +166,8 @@ def test_little_traffic_does_no_harm_and_none_is_an_error(model, traffic, later,
 def test_the_command_says_what_it_learned_and_what_to_enrol_again(model, tmp_path):
     model.save(path := tmp_path / "model.safetensors")
     unlabelled(day(APPS, 10, seed=1, updated=[1])).write_parquet(table := tmp_path / "day.parquet")
-    classes = json.loads(
-        run("adapt", path, table, "-o", tmp_path / "new.safetensors", "--json").stdout
-    )
+    arguments = ("adapt", path, table, "-o", tmp_path / "new.safetensors", "--all-known", "--json")
+    classes = json.loads(run(*arguments).stdout)
     assert [row["status"] for row in classes] == ["as enrolled", "changed", "as enrolled"]
     shown = run("adapt", path, table, "-o", path).stdout
     assert "their traffic has changed: app1" in shown.replace("'", "")

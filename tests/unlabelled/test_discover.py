@@ -41,6 +41,11 @@ def test_the_servers_of_an_app_make_one_group_and_a_shared_one_joins_none(flows)
     assert sizes["flows"].is_sorted(descending=True)
 
 
+def test_an_app_that_runs_alone_is_one_group():
+    alone = day([0], launches=24)
+    assert_one_group_an_app(trafficfsl.discover(alone)["group"], alone["label"])
+
+
 def test_neither_labels_nor_captures_nor_the_order_of_rows_has_a_say(flows):
     shuffled = flows.sample(fraction=1, shuffle=True, seed=0)
     expected = trafficfsl.discover(unlabelled(flows)).sort("start_time")["group"]

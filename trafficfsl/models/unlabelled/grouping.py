@@ -18,7 +18,8 @@ from trafficfsl.models.unlabelled.voting import Assignment
 from trafficfsl.models.verdicts.context import pauses_before
 
 SERVICE_NEIGHBOURS = 6
-SERVICES = Cohesion(resolution=10.0, least_share=0.0)
+FLOWS_A_RESOLUTION = 30  # among few flows, a high resolution would crumble the services
+HIGHEST_RESOLUTION = 10.0
 FIRST_GROUPS = Cohesion(resolution=2.0, least_share=0.1)  # strict, since nothing is split later
 GROUPS = Cohesion(resolution=1.25, least_share=0.05)
 LIKENESS_WEIGHT = 0.5  # of the links between similar flows, beside those between adjacent ones
@@ -42,7 +43,8 @@ def find_groups(neighbours: Neighbours, timeline: Timeline) -> Assignment:
         return Assignment(np.full(count, communities.NO_GROUP), np.zeros(count, np.float32))
     closest = Neighbours(*(values[:, :SERVICE_NEIGHBOURS] for values in neighbours))
     likeness = _both_ways(voting.ballots(closest, count))
-    services = communities.joined_once(likeness, np.arange(count), SERVICES)
+    resolution = min(count / FLOWS_A_RESOLUTION, HIGHEST_RESOLUTION)
+    services = communities.joined_once(likeness, np.arange(count), Cohesion(resolution, 0.0))
 
     ballots = voting.ballots(neighbours, count)
     links = _company(timeline, services) + LIKENESS_WEIGHT * _both_ways(ballots)
@@ -66,15 +68,17 @@ def _inseparable_joined(groups: Array, timeline: Timeline) -> Array:
 
     A busy app has so many services that each part of it has few of its links to any other part.
     """
-    _, windows = np.unique(timeline.moments // WINDOW_SECONDS, return_inverse=True)
+    numbers, windows = np.unique(timeline.moments // WINDOW_SECONDS, return_inverse=True)
     activity = (communities.membership(windows).T @ communities.membership(groups)).sqrt()
-    means = activity.mean(axis=0)
-    covariance = (activity.T @ activity).toarray() / activity.shape[0] - np.outer(means, means)
+    # A pause counts as one empty window. More, and a night would join all that is used by day.
+    window_count = len(numbers) + np.count_nonzero(np.diff(numbers) > 1)
+    means = activity.sum(axis=0) / window_count
+    covariance = (activity.T @ activity).toarray() / window_count - np.outer(means, means)
     spreads = np.sqrt(covariance.diagonal().clip(min=1e-9))
     shared = (activity.sign().T @ activity.sign()).toarray()
     correlation = covariance / np.outer(spreads, spreads) * shared / (shared + CHANCE_WINDOWS)
-    _, numbers = csgraph.connected_components(correlation > INSEPARABLE, directed=False)
-    return communities.by_size(communities.relabelled(groups, numbers))
+    _, joined = csgraph.connected_components(correlation > INSEPARABLE, directed=False)
+    return communities.by_size(communities.relabelled(groups, joined))
 
 
 def _both_ways(links: sparse.csr_array) -> sparse.csr_array:
