@@ -10,13 +10,15 @@ from trafficfsl.extract.importers.cells import converted, number_lists, with_val
 from trafficfsl.extract.importers.source import Piece
 from trafficfsl.kernels import Array
 from trafficfsl.table.checking import LIST_RULES, Lists, Rows, lists_in
-from trafficfsl.table.reading import to_frame
 from trafficfsl.table.schema import SCHEMA, VIEW_COLUMNS
 
 PACKETS_AT_ONCE = 1 << 20
 LONGEST_GAP = 1e9  # seconds; their sums stay far inside a float32
 RECOMPUTED = (*VIEW_COLUMNS, "settings", "tcp_flags")
-SCALAR_TYPES = to_frame(SCHEMA.empty_table()).drop(*LIST_RULES, *RECOMPUTED).schema
+# From the schema alone: making a frame would start Polars' threads, which forked workers lose.
+SCALAR_TYPES = {
+    name: kind for name, kind in pl.Schema(SCHEMA).items() if name not in (*LIST_RULES, *RECOMPUTED)
+}
 
 
 class Cleaned(NamedTuple):
