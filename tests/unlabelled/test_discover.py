@@ -143,6 +143,23 @@ def test_a_filled_in_rules_file_gives_a_model_and_is_never_replaced(flows, tmp_p
     assert rules.read_bytes() == filled
 
 
+def test_a_group_is_described_by_what_is_typical_of_it():
+    flows = pl.DataFrame(
+        {
+            "group": [1] * 40 + [2] * 20 + [None],
+            "dns_name": ["b.example"] * 9 + ["A.example"] * 30 + ["rare"] * 2 + [None] * 20,
+            "server_port": [443] * 40 + [0] * 21,
+            "protocol": [6] * 40 + [1] * 21,
+            "client_ip": ["192.0.2.1", "192.0.2.2"] * 20 + [None] * 21,
+        }
+    )
+    groups = trafficfsl.describe_groups(flows)
+    assert groups.select("group", "flows", "names", "ports", "hosts", "host_count").rows() == [
+        (1, 40, ["a.example", "b.example"], ["443/tcp"], ["192.0.2.1", "192.0.2.2"], 2),
+        (2, 20, [], ["icmp"], [], 0),
+    ]
+
+
 def test_the_input_is_not_replaced(flows, tmp_path):
     flows.write_parquet(table := tmp_path / "day.parquet")
     refusal = run("discover", table, "-o", table, "--where", "label = 'app0'", status=1)

@@ -12,7 +12,6 @@ from trafficfsl.models.unlabelled.discovering import with_groups
 from trafficfsl.models.unlabelled.drift import DriftWatch
 from trafficfsl.models.unlabelled.survey import survey_columns
 from trafficfsl.sources import Source, extraction_like_tables
-from trafficfsl.sources.in_memory import as_frame
 from trafficfsl.storage import PathLike
 
 
@@ -45,18 +44,21 @@ def discover(
     grouped = with_groups(frame, None if model is None else model.state)
     if flows_target:
         group_files.write_flows(grouped, flows_target)
+    if rules_target or report_target:
+        groups = describe_groups(grouped)
     if rules_target:
-        group_files.write_rules(describing.describe_groups(grouped), rules_target)
+        group_files.write_rules(groups, rules_target)
     if report_target:
-        from trafficfsl.evaluation.reports import groups  # Matplotlib takes half a second
+        # Matplotlib takes half a second.
+        from trafficfsl.evaluation.reports.groups import write_groups_page
 
-        groups.write_groups_page(grouped, describing.describe_groups(grouped), report_target)
+        write_groups_page(grouped, groups, report_target)
     return grouped
 
 
 def describe_groups(grouped: Any) -> pl.DataFrame:
     """Return a row for each group in a frame from `discover`: what its rules file holds."""
-    return describing.describe_groups(as_frame(grouped))
+    return describing.describe_groups(pl.DataFrame(grouped))
 
 
 def adapt(

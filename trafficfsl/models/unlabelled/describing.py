@@ -22,23 +22,26 @@ def describe_groups(grouped: pl.DataFrame) -> pl.DataFrame:
     named = grouped.select(wanted).with_columns(name=host_names(grouped))
     flows = pl.concat([named, blank], how="diagonal_relaxed").drop_nulls("group")
     known_as = [pl.col("known_as").first()] if "known_as" in flows.columns else []
-    return (
-        flows.with_columns(service=_service())
-        .group_by("group")
-        .agg(
-            pl.lit(None, pl.String).alias("label"),
-            *known_as,
-            flows=pl.len().cast(pl.Int64),
-            names=_commonest("name"),
-            ports=_commonest("service"),
-            servers=_commonest("server_ip"),
-            hosts=_commonest("client_ip"),
-            host_count=pl.col("client_ip").drop_nulls().n_unique().cast(pl.Int64),
-            first_seen=pl.col("start_time").min(),
-            last_seen=pl.col("start_time").max(),
-        )
-        .sort("group")
+    groups = flows.group_by("group").agg(
+        pl.lit(None, pl.String).alias("label"),
+        *known_as,
+        flows=pl.len().cast(pl.Int64),
+        host_count=pl.col("client_ip").drop_nulls().n_unique().cast(pl.Int64),
+        first_seen=pl.col("start_time").min(),
+        last_seen=pl.col("start_time").max(),
     )
+    lists = {
+        "names": pl.col("name"),
+        "ports": _service(),
+        "servers": pl.col("server_ip"),
+        "hosts": pl.col("client_ip"),
+    }
+    for title, values in lists.items():
+        commonest = _commonest(flows.select("group", value=values.cast(pl.String)))
+        groups = groups.join(commonest.rename({"value": title}), on="group", how="left")
+    last = ("host_count", "first_seen", "last_seen")
+    groups = groups.with_columns(pl.col(*lists).fill_null([]))
+    return groups.select(pl.exclude(last), *last).sort("group")
 
 
 def _service() -> pl.Expr:
@@ -49,12 +52,13 @@ def _service() -> pl.Expr:
     return pl.concat_str(port, protocol, separator="/", ignore_nulls=True).replace("", None)
 
 
-def _commonest(column: str) -> pl.Expr:
-    """The commonest value is listed however rare it is, unless few flows have any."""
-    values = pl.col(column).cast(pl.String).drop_nulls().sort()
-    counts = values.unique_counts()
-    is_common = (counts >= LEAST_LISTED_SHARE * pl.len()) | (counts == counts.max())
-    is_common &= counts.sum() >= LEAST_FILLED_SHARE * pl.len()
-    distinct = values.unique(maintain_order=True).filter(is_common)
-    ranked = distinct.sort_by(counts.filter(is_common), descending=True, maintain_order=True)
-    return ranked.head(MOST_LISTED)
+def _commonest(flows: pl.DataFrame) -> pl.DataFrame:
+    """List each group's values. The commonest is there however rare, unless few flows have any."""
+    counts = flows.group_by("group", "value").len()
+    shares = counts.with_columns(share=pl.col("len") / pl.col("len").sum().over("group"))
+    share = pl.col("share")
+    is_common = (share >= LEAST_LISTED_SHARE) | (share == share.max().over("group"))
+    is_filled = share.sum().over("group") >= LEAST_FILLED_SHARE
+    listed = shares.drop_nulls("value").filter(is_common & is_filled)
+    ranked = listed.sort("share", "value", descending=[True, False])
+    return ranked.group_by("group").agg(pl.col("value").head(MOST_LISTED))
