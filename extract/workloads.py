@@ -14,6 +14,7 @@ from pathlib import Path
 import dpkt
 import numpy as np
 
+from trafficfsl.extract.layers.numbers import LinkType
 from trafficfsl.extract.reading.chunks import ChunkReader
 from trafficfsl.extract.reading.sources import find_sources
 
@@ -24,7 +25,11 @@ PCAPNG_HEADER = struct.pack("<IIIHHqI", 0x0A0D0D0A, 28, 0x1A2B3C4D, 1, 0, -1, 28
 START = 1_700_000_000 * 10**6  # microseconds, as are all times here
 LONGEST_PAUSE = 5 * 10**6
 COPY_SPACING = 10**6
-ETHERNET, IPV4, IPV6 = 1, b"\x08\x00", b"\x86\xdd"
+SNAP_LENGTH = 96
+SHORTEST_FRAME_BYTES = 42
+RECORD_HEADER_BYTES = 16
+IPV4 = b"\x08\x00"
+IPV6 = b"\x86\xdd"
 
 Frame = tuple[int, bytes]
 
@@ -33,12 +38,16 @@ def load_frames(folder: Path) -> list[Frame]:
     """Return the folder's Ethernet frames of IP, with every capture moved to start at 0."""
     frames: list[Frame] = []
     for source in find_sources([folder])[0]:
-        clock, previous = 0, None
+        clock = 0
+        previous = None
         for data, found in ChunkReader([source]):
-            for time, _, at, length, link_type, _ in found.tolist():
+            fields = found[["time", "at", "captured_bytes", "link_type"]].tolist()
+            for time, at, length, link_type in fields:
                 clock += min(max(time - (previous or time), 0) // 1000, LONGEST_PAUSE)
-                frame, previous = data[at : at + length].tobytes(), time
-                if link_type == ETHERNET and frame[12:14] in (IPV4, IPV6) and length >= 42:
+                frame = data[at : at + length].tobytes()
+                previous = time
+                is_ip = frame[12:14] in (IPV4, IPV6)
+                if link_type == LinkType.ETHERNET and is_ip and length >= SHORTEST_FRAME_BYTES:
                     frames.append((clock, frame))
     if not frames:
         raise SystemExit(f"{folder} holds no Ethernet capture.")
@@ -65,7 +74,8 @@ def replay(frames: list[Frame], total_bytes: int, ordered: bool = True) -> Itera
     scramblers = [random.permutation(256).astype(np.uint8).tobytes() for _ in range(copies)]
     for position in np.argsort(times, kind="stable") if ordered else range(len(times)):
         copy, index = divmod(int(position), len(frames))
-        frame, cut = frames[index][1], opaque[index]
+        frame = frames[index][1]
+        cut = opaque[index]
         changed = bytearray(frame[:cut]) + frame[cut:].translate(scramblers[copy])
         for at in (27, 31) if frame[12:14] == IPV4 else (26, 42):
             changed[at] ^= copy & 0xFF
@@ -82,7 +92,8 @@ def _ipv4(source: int, destination: int, protocol: int, body: bytes) -> bytes:
 
 def scan(flows: int) -> Iterator[Frame]:
     random = np.random.default_rng(0)
-    ports, sequences = random.integers(1024, 65536, flows), random.integers(0, 2**32, flows)
+    ports = random.integers(1024, 65536, flows)
+    sequences = random.integers(0, 2**32, flows)
     for flow, (port, sequence) in enumerate(zip(ports.tolist(), sequences.tolist())):
         syn = struct.pack(">HHIIBBHI", port, 443, sequence, 0, 0x50, 0x02, 1024, 0)
         yield START + flow * 10, _ipv4(0xC0000201, 0x0A000000 + flow * 2654435761 % 2**24, 6, syn)
@@ -116,10 +127,23 @@ def write_pcapng(path: Path, frames: Iterator[Frame]) -> None:
     with path.open("wb", buffering=1 << 20) as file:
         file.write(PCAPNG_HEADER)
         for time, frame in frames:
-            size, padding = len(frame), -len(frame) % 4
+            size = len(frame)
+            padding = -len(frame) % 4
             length = 32 + size + padding
             head = struct.pack("<7I", 6, length, 0, *divmod(time, 1 << 32), size, size)
             file.write(head + frame + bytes(padding) + struct.pack("<I", length))
+
+
+def write_snapped(path: Path, whole: Path) -> None:
+    """Copy a file of `write_pcap`'s as `tcpdump -s 96` would have written it."""
+    offsets = np.arange(RECORD_HEADER_BYTES + SNAP_LENGTH)
+    with path.open("wb") as file:
+        file.write(PCAP_HEADER)
+        for data, frames in ChunkReader(find_sources([whole])[0]):
+            records = data.take(frames["at"][:, None] - RECORD_HEADER_BYTES + offsets, mode="clip")
+            lengths = frames["captured_bytes"].clip(max=SNAP_LENGTH)
+            records.view("<u4")[:, 2] = lengths
+            file.write(records[offsets < RECORD_HEADER_BYTES + lengths[:, None]])
 
 
 def write_small_files(folder: Path, frames: list[Frame], files: int) -> None:
@@ -133,13 +157,17 @@ class Workloads:
     """Makes each workload when it is first asked for, and keeps it in `folder`."""
 
     def __init__(self, captures: Path, folder: Path, scale: float) -> None:
-        self._captures, self._folder, self._scale = captures, folder, scale
+        self._captures = captures
+        self._folder = folder
+        self._scale = scale
         folder.mkdir(parents=True, exist_ok=True)
 
     def path(self, name: str) -> Path:
-        path, unfinished = self._folder / name, self._folder / "unfinished"
+        path = self._folder / name
+        unfinished = self._folder / "unfinished"
         if not path.exists():
-            source = self.path("large.pcap") if name.startswith("large.pcap.") else self._captures
+            is_derived = name.startswith(("large.pcap.", "snap96"))
+            source = self.path("large.pcap") if is_derived else self._captures
             shutil.rmtree(unfinished, ignore_errors=True)
             self._make(name, source, unfinished)
             unfinished.rename(path)
@@ -156,6 +184,8 @@ class Workloads:
             with path.open("wb") as file:
                 tool = ["gzip", "-1"] if name.endswith("gz") else ["zstd", "-q"]
                 subprocess.run([*tool, "-c", source], stdout=file, check=True)
+        elif name == "snap96.pcap":
+            write_snapped(path, source)
         elif name == "small.pcap":
             write_pcap(path, replay(load_frames(source), 10**7))
         elif name in ("scan-500k.pcap", "scan-5m.pcap"):

@@ -133,6 +133,7 @@ def test_an_empty_capture_gives_the_full_schema(tmp_path, sample):
 
 def test_scapy_packets_are_an_input():
     packets = [ether() / PACKETS[3], PACKETS[4]]
-    packets[0].time, packets[1].time = 1_700_000_000.25, 1_700_000_000.75
+    packets[0].time = 1_700_000_000.25
+    packets[1].time = 1_700_000_000.75
     (flow,) = trafficfsl.extract_flows(packets).to_dicts()
     assert (flow["sizes"], flow["duration"]) == ([100, 1000], 0.5)

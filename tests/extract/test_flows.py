@@ -64,7 +64,8 @@ def test_repeated_syns_and_late_closing_packets_stay(extract):
     "first", [slice(None), slice(5), slice(3, 5)], ids=["closed", "open", "midway"]
 )
 def test_another_initial_sequence_number_starts_a_new_flow(extract, first, second):
-    earlier, later = Connection().whole()[first], Connection(sequences=(10**9, 7)).whole()[second]
+    earlier = Connection().whole()[first]
+    later = Connection(sequences=(10**9, 7)).whole()[second]
     assert packet_counts(extract(earlier + later)) == [len(earlier), len(later)]
 
 
@@ -79,10 +80,8 @@ def test_data_in_a_syn_belongs_to_the_connection(extract):
 @pytest.mark.parametrize("sequence", [1000, 2**31 - 150, 2**32 - 150])
 def test_retransmissions_are_counted_but_not_in_the_series(extract, sequence):
     connection = Connection(sequences=(sequence, 5))
-    opening, (a, b, c, d) = (
-        connection.open(),
-        (connection.send(0, payload=n) for n in (100, 101, 102, 103)),
-    )
+    opening = connection.open()
+    (a, b, c, d) = (connection.send(0, payload=n) for n in (100, 101, 102, 103))
     (flow,) = extract([*opening, a, a, d, b, d, b, c, a, c])
     assert (flow["sizes"], flow["payload_bytes_up"]) == ([100, 103, 101, 102], 912)
 
@@ -121,8 +120,10 @@ def test_no_time_is_negative_or_invented(extract, milliseconds, gaps, duration):
 
 
 def test_one_wild_timestamp_ends_no_other_flow(extract):
-    packets, times = [bytes(udp())] * 3000, spaced(3000)
-    packets[1023], times[1023] = udp(ports=(1, 2)), START + 10**6 * SECOND
+    packets = [bytes(udp())] * 3000
+    times = spaced(3000)
+    packets[1023] = udp(ports=(1, 2))
+    times[1023] = START + 10**6 * SECOND
     assert packet_counts(extract(packets, times)) == [2999, 1]
 
 
@@ -135,7 +136,8 @@ def test_past_the_limit_the_oldest_flows_are_marked_and_none_is_dropped(extract,
 
 
 def test_files_are_independent_unless_joined_and_labels_never_join(tmp_path):
-    packets, times = Connection().whole(), spaced(8)
+    packets = Connection().whole()
+    times = spaced(8)
     for name, part in (
         ("x/b.pcap", slice(4)),
         ("x/a.pcap", slice(4, 7)),

@@ -109,7 +109,8 @@ def test_a_quic_hello_may_be_scattered(hello_of, order):
 
 
 def test_quic_keys_outlast_a_new_connection_id_but_not_a_retry(hello_of):
-    hello, acknowledgement = client_hello(), b"\2\0\0\0\0"
+    hello = client_hello()
+    acknowledgement = b"\2\0\0\0\0"
     first = udp(initial(crypto_frame(0, hello[:900])))
     answer = udp(
         initial(acknowledgement, connection_id=b"me", keyed_by=b"original", from_client=False),

@@ -14,7 +14,9 @@ from trafficfsl.extract import plan as planning
 
 def traffic(seed):
     """Return interleaved Ethernet frames, with some lost, some repeated and some swapped."""
-    random, hello, timed = np.random.default_rng(seed), client_hello(), []
+    random = np.random.default_rng(seed)
+    hello = client_hello()
+    timed = []
     for number in range(40):
         size = 4 if number % 3 else 16
         ends = tuple(str(ipaddress.ip_address(random.bytes(size))) for _ in range(2))
@@ -40,7 +42,9 @@ def traffic(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_counts_agree_with_dpkt(extract, seed):
-    frames, expected, found = traffic(seed), collections.Counter(), collections.Counter()
+    frames = traffic(seed)
+    expected = collections.Counter()
+    found = collections.Counter()
     for frame in frames:
         ip = dpkt.ethernet.Ethernet(frame).data
         source, destination = (str(ipaddress.ip_address(address)) for address in (ip.src, ip.dst))

@@ -39,11 +39,13 @@ def firsts(name, values, count):
 def by_hand(packets, protocol):
     """Work out all 128 features from the catalogue's words, with lists and no running sums."""
     data = [p for p in packets if p.payload and not p.repeated]
-    signed, gaps = [p.way * len(p.payload) for p in data], steps([p.time for p in data])
+    signed = [p.way * len(p.payload) for p in data]
+    gaps = steps([p.time for p in data])
     bursts = [list(group) for _, group in itertools.groupby(data, lambda p: p.way)]
     totals = [sum(p.way * len(p.payload) for p in burst) for burst in bursts]
     replies = [(b[0].way, b[0].time - a[-1].time) for a, b in itertools.pairwise(bursts)]
-    duration, pauses = packets[-1].time - packets[0].time, [gap for gap in gaps if gap >= 1]
+    duration = packets[-1].time - packets[0].time
+    pauses = [gap for gap in gaps if gap >= 1]
     closers = [p.way for p in packets if p.flags & 5]
     found = {
         **firsts("size", signed, 12),
@@ -87,11 +89,10 @@ def by_hand(packets, protocol):
         found[f"gap_share_{name}"] = mean([low <= gap < high for gap in gaps])
     for name, way in (("up", 1), ("down", -1)):
         own, own_data = ([p for p in group if p.way == way] for group in (packets, data))
-        sizes, spacings = [len(p.payload) for p in own_data], steps([p.time for p in own_data])
-        own_totals, runs = (
-            [abs(t) for t in totals if t * way > 0],
-            [len(b) for b in bursts if b[0].way == way],
-        )
+        sizes = [len(p.payload) for p in own_data]
+        spacings = steps([p.time for p in own_data])
+        own_totals = [abs(t) for t in totals if t * way > 0]
+        runs = [len(b) for b in bursts if b[0].way == way]
         start = own_data[0].payload[:32] if own_data else b""
         shares = [count / len(start) for count in collections.Counter(start).values()]
         for feature, value in {
@@ -131,10 +132,12 @@ def by_hand(packets, protocol):
 
 def conversation(seed, protocol, ends=("192.0.2.1", "198.51.100.2"), ports=(40000, 443)):
     """Return random packets, their times, and what an observer would note of each."""
-    random, connection = np.random.default_rng(seed), Connection(ends, ports)
+    random = np.random.default_rng(seed)
+    connection = Connection(ends, ports)
     packets = connection.open() if protocol == 6 else []
     for _ in range(random.integers(protocol == 17, 40)):
-        side, size = int(random.integers(2)), int(random.choice([5, 99, 100, 700, 1400, 1400]))
+        side = int(random.integers(2))
+        size = int(random.choice([5, 99, 100, 700, 1400, 1400]))
         payload = [b"\x16\3", b"\x17\3", b"GE"][random.integers(3)] + random.bytes(size - 2)
         if protocol == 17:
             packets.append(udp(payload, side == 0, ports, ends))

@@ -7,8 +7,10 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 from scapy.packet import Raw
 
-CLIENT, SERVER = "192.0.2.1", "198.51.100.2"
-CLIENT6, SERVER6 = "2001:db8::1", "2001:db8:0:1::2"
+CLIENT = "192.0.2.1"
+SERVER = "198.51.100.2"
+CLIENT6 = "2001:db8::1"
+SERVER6 = "2001:db8:0:1::2"
 START = 1_700_000_000 * 10**9
 MILLISECOND = 10**6
 
@@ -30,11 +32,14 @@ class Connection:
     """Makes the IP packets of one TCP connection, with right sequence numbers."""
 
     def __init__(self, ends=(CLIENT, SERVER), ports=(40000, 50000), sequences=(1000, 9000)):
-        self.ends, self.ports, self.next = ends, ports, list(sequences)
+        self.ends = ends
+        self.ports = ports
+        self.next = list(sequences)
 
     def send(self, side, flags="PA", payload=b""):
         payload = b"x" * payload if isinstance(payload, int) else payload
-        sequence, acknowledged = self.next[side] % 2**32, self.next[1 - side] % 2**32
+        sequence = self.next[side] % 2**32
+        acknowledged = self.next[1 - side] % 2**32
         self.next[side] += len(payload) + ("S" in flags) + ("F" in flags)
         ports = {"sport": self.ports[side], "dport": self.ports[1 - side]}
         tcp = TCP(**ports, seq=sequence, ack=acknowledged * ("A" in flags), flags=flags, window=500)
@@ -70,7 +75,8 @@ def pcap(packets, times=None, link_type=101, order="<", magic=0xA1B23C4D, snap=N
         extra = 8 if magic == 0xA1B2CD34 else 0
     parts = [struct.pack(f"{order}IHHiIII", magic, 2, 4, 0, 0, snap or 262144, link_type)]
     for packet, time in zip(packets, times or spaced(len(packets)), strict=True):
-        data, (seconds, fraction) = bytes(packet), divmod(time, 10**9)
+        data = bytes(packet)
+        (seconds, fraction) = divmod(time, 10**9)
         fraction //= 1 if magic == 0xA1B23C4D else 1000
         parts.append(struct.pack(f"{order}4I", seconds, fraction, len(data[:snap]), len(data)))
         parts += [bytes(extra), data[:snap]]
