@@ -125,6 +125,13 @@ def test_a_burst_of_equal_acknowledgements_stays(extract, sightings):
     assert extract(frames, spaced(len(frames), step=MICROSECOND))[0]["packets_up"] == 6
 
 
+@pytest.mark.parametrize("sightings", [1, 2])
+def test_announcements_that_are_sent_twice_stay(extract, sightings):
+    announcements = [udp(bytes(size), ends=(CLIENT6, "ff02::c")) for size in (1, 2, 3)] * 2
+    frames = [packet for packet in announcements for _ in range(sightings)]
+    assert extract(frames, spaced(len(frames), step=MICROSECOND))[0]["sizes"] == [1, 2, 3] * 2
+
+
 def test_a_real_repeat_stays_when_both_are_seen_on_both_sides_of_a_router(extract):
     packets = [udp(ends=(CLIENT6, SERVER6))] * 3
     assert extract(pcap(*sightings_of(packets, "router")))[0]["packets_up"] == 3

@@ -25,6 +25,7 @@ MOST_MIRRORED_COPIES = 2
 COMPARED_PAYLOAD_BYTES = 32
 COMPARED_SNAPPED_BYTES = 24  # few, since tags change how much a snap length leaves
 DOUBLING_MEMORY = 64  # packets, for which one mirrored copy makes others likely
+BENEFIT_OF_DOUBT = 2  # likewise, of a doubtful copy or a capture's start: until one comes alone
 BUCKET_BITS = 15
 WAYS = 4  # a bucket is a cache line
 TABLE_SIGHTINGS = WAYS << BUCKET_BITS
@@ -163,7 +164,7 @@ def mark_duplicates(
         for way in range(WAYS - 1, 0, -1):
             copy_record(sightings[first + way - 1], sightings[first + way])
         copy_record(candidate.sighting, sightings[first])
-        habits[0].doubling -= not candidate.often_repeats
+        habits[0].doubling -= 1
     return 0
 
 
@@ -173,7 +174,7 @@ def _learn_habits(habits: Record, candidate: Record) -> None:
         habits.capture = candidate.capture + 1
         habits.first_ip_id = 0
         habits.ip_ids_vary = False
-        habits.doubling = 1  # until a packet that cannot repeat has come only once
+        habits.doubling = BENEFIT_OF_DOUBT
     if not habits.ip_ids_vary and candidate.ip_id != 0:
         habits.first_ip_id = habits.first_ip_id or widen(candidate.ip_id)
         habits.ip_ids_vary = candidate.ip_id != habits.first_ip_id
@@ -221,6 +222,7 @@ def _is_copy_of(earlier: Record, candidate: Record, habits: Record) -> bool:
             return False
         earlier.mirrored_copies += 1
         if candidate.often_repeats:
+            habits.doubling = max(habits.doubling, BENEFIT_OF_DOUBT)
             return True
     habits.doubling = DOUBLING_MEMORY
     return True
