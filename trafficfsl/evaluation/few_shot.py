@@ -15,11 +15,12 @@ from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.episodes import ClassSampler, Episodes, draw_episodes
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.labelled import capture_numbers, examples_of
-from trafficfsl.models.enrolling import enrolled_in, restricted_to
+from trafficfsl.models.enrolling import enrolled_in, widened_for
 from trafficfsl.models.methods.registry import DEFAULT_METHOD, options_for
 from trafficfsl.models.options import Options
 from trafficfsl.models.scoring import episode_logits, judgement_of
 from trafficfsl.models.state import Base, ModelState
+from trafficfsl.models.training import with_settings
 
 NEED_NO_TRAINING = (DEFAULT_METHOD, "random-forest", "input-nn")
 CALIBRATED_EPISODES = 20
@@ -44,7 +45,8 @@ def evaluate_few_shot(
         result.rounds += rounds.values()
         for name, entrant in entrants.items():
             if isinstance(entrant, ModelState):
-                base = restricted_to(entrant, tested).base
+                allowed = entrant.learner.reader.check(tested)
+                base = widened_for(with_settings(entrant.base, allowed), tested)
             else:
                 base = trainer.trained(name, entrant)
             classes, examples = examples_of(tested, base.learner.reader)

@@ -13,6 +13,7 @@ from trafficfsl.models.contents import Contents
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.kept import KeptFlows
 from trafficfsl.models.data.labelled import labelled_flows
+from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import common_settings
 from trafficfsl.models.methods.registry import new_learner
 from trafficfsl.models.options import DEFAULT_FALSE_ALARMS, Options
@@ -67,9 +68,13 @@ def enrolled_in(
 
 
 def enroll(state: ModelState, given: TrainingFlows, replace: bool) -> ModelState:
-    reader = state.learner.reader
+    base = state.base
     number = state.contents.next_enrolment
-    contents = state.contents.retiring(state.base.trained_on) if replace else state.contents
+    contents = state.contents.retiring(base.trained_on) if replace else state.contents
+    if replace and given.labelled is not None and len(given.labelled):
+        base = widened_for(base, given.labelled)
+        contents = _read_as(contents, state.learner.reader, base.learner.reader)
+    reader = base.learner.reader
     if given.labelled is not None:
         frame = labelled_flows(given.labelled, state.learner.options, contents.classes)
         contents = admitting.with_labelled(contents, frame, reader, number)
@@ -79,7 +84,37 @@ def enroll(state: ModelState, given: TrainingFlows, replace: bool) -> ModelState
         contents = admitting.with_background(contents, given.background, reader, number)
     if dropped := [name for name in state.classes if name not in contents.classes]:
         log.info(f"Dropped {len(dropped):,} of the model's classes: {list_some(dropped, 40)}.")
+    if base is not state.base:
+        return state_of(base, contents, state.false_alarms)
     return with_contents(state, contents)
+
+
+def widened_for(base: Base, frame: pl.DataFrame) -> Base:
+    """Return the method as it reads all that these flows tell, if they are to be its only ones."""
+    settings = base.learner.settings
+    if not base.learner.reader.requirements.suits_richer_flows:
+        return base
+    own = common_settings(frame)
+    richer = dataclasses.replace(
+        settings,
+        packets=max(settings.packets, own.packets),
+        view_scope="flow" if own.view_scope == "flow" else settings.view_scope,
+    )
+    return base if richer == settings else with_settings(base, richer)
+
+
+def _read_as(contents: Contents, old: FlowReader, new: FlowReader) -> Contents:
+    """Give kept flows the views that a wider reader wants: those of their series."""
+    if new.reads == old.reads:
+        return contents
+
+    def with_views(kept: KeptFlows) -> KeptFlows:
+        views = np.ascontiguousarray(old.views(kept.flows))
+        return dataclasses.replace(kept, flows=dataclasses.replace(kept.flows, views=views))
+
+    return dataclasses.replace(
+        contents, members=with_views(contents.members), background=with_views(contents.background)
+    )
 
 
 def with_adapted(state: ModelState, learned: Examples | None) -> ModelState:

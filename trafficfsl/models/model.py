@@ -72,7 +72,7 @@ class Model:
         `background` is traffic of none of the classes; `background_where` takes some from `flows`.
         """
         options = self.state.learner.options
-        columns = {*self.state.learner.reader.columns, *IDENTITY_COLUMNS}
+        columns = {*self.state.learner.reader.requirements.columns, *IDENTITY_COLUMNS}
         inputs = TrainingInputs(flows, where, label, labels, background, background_where)
         given = inputs.read(self.extraction_options, columns, options.max_flows, options.seed)
         return Model(enrolling.enroll(self.state, given, replace))

@@ -31,6 +31,8 @@ class InputRequirements:
     instead_of_views: Collection[str] = ()  # read only where they had no views of whole flows
     optional: Collection[str] = ()  # what a later table may lack, though training had it
     first_packets: int | None = None  # if it reads only so many of a series
+    # Its encoder also suits a longer series than it was trained on, and views of whole flows.
+    suits_richer_flows: bool = False
     least_classes: int = 2  # to be fitted
     needs_base_classes: bool = False  # it is of no use until `train` has run
 

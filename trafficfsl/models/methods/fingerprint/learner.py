@@ -61,7 +61,7 @@ class Fingerprint(Learner):
             wanted.add(STORED_VIEWS)
         if self.options.read_names:
             wanted.add("names")
-        return InputRequirements(wanted, optional=wanted, least_classes=1)
+        return InputRequirements(wanted, optional=wanted, suits_richer_flows=True, least_classes=1)
 
     def train(self, examples: Examples, held_out: Array) -> Tensors:
         if len(examples) < LEAST_FLOWS_TO_COUNT or examples.class_count < 2:
