@@ -22,7 +22,7 @@ from trafficfsl.models.methods.fingerprint.vectors import (
 # In the base flows' own distance from their mean: traffic is familiar up to the first of these,
 # and not at all from the second.
 FAMILIAR = 1.15
-FOREIGN = 1.7
+FOREIGN = 1.5
 LEAST_WEIGHT = 1e-6
 MOST_WEIGHT = 1e6
 

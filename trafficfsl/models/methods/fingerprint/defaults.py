@@ -18,17 +18,19 @@ COARSE = (
     Kind.TOTALS,
 )
 COARSE_WEIGHT = 0.6
+SMALLEST_WEIGHT = 1.5
 
 # The shares of the chosen aspects, before the enrolled flows have a say. A short flow is little
 # more than its opening. In a long one, what the client asks for repeats best.
 SHORT_FLOW_SHARES = np.array([1, 0.02, 0.005, 0.01, 0.01, 0.03])
-LONG_FLOW_SHARES = np.array([0.3, 1, 0.3, 0.3, 0.3, 0.3])
+LONG_FLOW_SHARES = np.array([0.15, 1, 0.2, 0.3, 0.3, 0.2])
 HALFWAY_PACKETS = 40
 
 
 def by_cell() -> Array:
     weights = np.ones(CELL_SHAPE, np.float32)
     weights[list(COARSE)] = COARSE_WEIGHT
+    weights[Kind.SMALLEST] = SMALLEST_WEIGHT
     return weights
 
 

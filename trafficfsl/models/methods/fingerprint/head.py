@@ -15,10 +15,10 @@ from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.methods.fingerprint.aspects import Aspect
 from trafficfsl.models.methods.fingerprint.base import BaseWeights
 from trafficfsl.models.methods.fingerprint.choosing import choose_space
-from trafficfsl.models.methods.fingerprint.slicing import FLOWS_AT_ONCE
+from trafficfsl.models.methods.fingerprint.slicing import FLOWS_AT_ONCE, by_slice
 from trafficfsl.models.methods.fingerprint.solver import NO_CLASS, Rows, solve
 from trafficfsl.models.methods.fingerprint.space import Space
-from trafficfsl.models.methods.fingerprint.vectors import Vectors
+from trafficfsl.models.methods.fingerprint.vectors import Vectors, weigh
 from trafficfsl.models.methods.fingerprint.weight_table import (
     MAX_CLASSES,
     WeightTable,
@@ -35,8 +35,8 @@ LIFT = 0.33
 # Up to this many flows a new fit takes under a second, and no enrolment is made a correction.
 QUICKLY_FITTED = 20_000
 MOST_CORRECTED = 2000
-REFERENCE_FLOWS = 8000  # searched for the added flows' rivals
-RIVALS = 600
+MOST_SEARCHED = 120_000  # for the added flows' rivals
+RIVALS = 3000
 
 
 @dataclass(frozen=True)
@@ -129,23 +129,16 @@ def corrected_head(head: Head, examples: Examples) -> Head | None:
         and _digest(examples, fitted) == head.fitted_digest
     ):
         return None
-    reference = _reference(examples, fitted)
-    flows, labels, weights = _with_background(examples.take(added), reference)
+    rivals = _rivals(head.space, examples, fitted)
+    flows, labels, weights = _with_background(examples.take(added), rivals)
     vectors = head.space.vectors(flows)
-    new = np.arange(len(added))
-    ridges = head.ridge / weights
-
-    as_one_class = solve(Rows(vectors.take, np.zeros(len(new), np.int32), ridges[new]), 1)
-    likeness = scores_of(vectors, [as_one_class], 1)[len(new) :, 0]
-    rivals = len(new) + np.argsort(-likeness)[: RIVALS + 2 * len(new)]
-    chosen = np.concatenate([new, rivals])
-    vectors = vectors.take(chosen)
     given = scores_of(vectors, [head.fitted], examples.class_count)
     # What a rival lacks of its targets was weighed in the whole fit, and must not count again.
-    is_own = labels[rivals, None] == np.arange(examples.class_count)
-    old = given[len(new) :]
+    is_own = labels[len(added) :, None] == np.arange(examples.class_count)
+    old = given[len(added) :]
     old[:] = np.where(is_own, old.clip(min=1), old.clip(max=0))
-    correction = solve(Rows(vectors.take, labels[chosen], ridges[chosen], given), len(given.T))
+    rows = Rows(vectors.take, labels, head.ridge / weights, given)
+    correction = solve(rows, examples.class_count)
     return dataclasses.replace(head, correction=correction, class_factors=class_factors(examples))
 
 
@@ -173,14 +166,20 @@ def _with_background(examples: Examples, *more: Examples) -> tuple[Flows, Array,
     return flows, np.concatenate(labels), np.concatenate(weights).clip(min=LEAST_ROW_WEIGHT)
 
 
-def _reference(examples: Examples, fitted: int) -> Examples:
-    """Return a sample of the fitted rows, each weighted for all that it stands for."""
-    labels = examples.labels[:fitted]
-    counts = np.bincount(labels)
-    chances = (REFERENCE_FLOWS / len(counts) / counts[labels]).clip(max=1)
-    rows = np.flatnonzero(np.random.default_rng(0).random(fitted) < chances)
-    sample = examples.take(rows)
-    return dataclasses.replace(sample, weights=sample.weights / chances[rows])
+def _rivals(space: Space, examples: Examples, fitted: int) -> Examples:
+    """Return the fitted rows that a head of the added ones alone would most take for its own."""
+    added = space.vectors(examples.flows.take(slice(fitted, None)))
+    count = len(examples) - fitted
+    alone = solve(Rows(added.take, np.zeros(count, np.int32), np.ones(count)), 1)
+    stride = -(-fitted // MOST_SEARCHED)
+    searched = np.arange(0, fitted, stride)
+
+    def likeness_of(flows: Flows) -> Array:
+        return scores_of(weigh(space.parts(flows)), [alone], 1)[:, 0]
+
+    likeness = np.concatenate(by_slice(likeness_of, examples.flows.take(searched)))
+    rivals = examples.take(searched[np.argsort(-likeness)[: RIVALS + 2 * count]])
+    return dataclasses.replace(rivals, weights=rivals.weights * stride)
 
 
 def _digest(examples: Examples, count: int) -> int:

@@ -61,7 +61,7 @@ class Kind(IntEnum):
     BURST_GAP_AT = 17
     TOTALS = 18
     BURST_ROUGH = 19  # wherever it comes
-    SMALLEST = 20  # a side's smallest message: mostly an alert or a keep-alive, so its framing
+    SMALLEST = 20  # message: mostly an alert or a keep-alive, which shows the protocol's framing
 
 
 # A token's weight depends on its cell: its kind, position, size and repeats, each binned.
@@ -175,20 +175,15 @@ def _add_messages(work: Record, out: TokenArray) -> None:
 
 @kernel
 def _add_smallest(work: Record, out: TokenArray) -> None:
-    sent = 0
-    received = 0
+    smallest = 0
     for size in work.messages[: work.message_count]:
-        if size > 0:
-            sent = min(sent, size) if sent else size
-        else:
-            received = max(received, size) if received else size
+        smallest = min(smallest, abs(size)) if smallest else abs(size)
     for scale in range(SMALLEST_SCALES):
-        _describe(work, scale, sent)
-        _add_new(work, out, Kind.SMALLEST, log_steps(sent, 24) // (3 + 5 * scale), 2 * scale)
-        _describe(work, scale, received)
-        _add_new(
-            work, out, Kind.SMALLEST, log_steps(received, 24) // (3 + 5 * scale), 2 * scale + 1
-        )
+        _describe(work, scale, smallest)
+        width = 3 << scale  # in 24ths of a doubling
+        for shift in range(2):
+            steps = log_steps(smallest, 24) + shift * width // 2
+            _add_new(work, out, Kind.SMALLEST, steps // width, 2 * scale + shift)
 
 
 @kernel
