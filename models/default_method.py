@@ -1,161 +1,161 @@
-"""The default method's figures: beside other methods, part by part, and in use.
+"""The default method's figures: beside its rivals, part by part, and in use.
 
-python models/default_method.py android.parquet sites.parquet iscx.parquet iot.parquet
+python models/default_method.py android40.parquet sites500.parquet iscx17.parquet iot.parquet \
+    streams5.parquet pages25.parquet tunnelled79.parquet
 """
 
-import copy
-import dataclasses
 import functools
-from collections.abc import Callable
-from pathlib import Path
+from typing import NamedTuple
 
+import ablations
 import measures
 import numpy as np
 import polars as pl
-from recipe import Experiment, by_popularity, of_classes, print_table, scores
+from recipe import Experiment, by_popularity, of_classes, print_table, scores, trained_model
 
 import trafficfsl
-from trafficfsl.models.data.flows import Tensors
-from trafficfsl.models.methods.fingerprint import defaults
-from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE, Kind
 
-RIVALS = ("random-forest", "input-nn", "cl-metaflow", "baseline-nn", "supcon-classemb")
-
-
-def without_kinds(word: str) -> Callable[[Tensors], Tensors]:
-    def change(weights: Tensors) -> Tensors:
-        by_cell = weights["by_cell"].reshape(CELL_SHAPE).copy()
-        by_cell[[kind for kind in Kind if word in kind.name]] = 0
-        return weights | {"by_cell": by_cell.ravel()}
-
-    return change
+TABLES = ["android", "sites", "iscx", "iot", "streams", "pages", "tunnelled"]
+PARTS = ["comparison", "closed", "ablation", "use"]
+RIVALS = ["bag-of-sizes", "statistics-forest"]
+COLUMNS = ["`fingerprint`", "on the base apps", *(f"`{name}`" for name in RIVALS)]
+LEAST_ISCX_FLOWS = 100
+LEAST_ISCX_PACKETS = 3
+IOT_SPLITS = 5
+ABLATED_SHARE = 0.25  # of the episodes
+HELD_OUT_CAPTURES = 5  # one in this many
 
 
-def without_dense(weights: Tensors) -> Tensors:
-    return {name: value for name, value in weights.items() if name != "dense_share"}
-
-
-def without_episodes(weights: Tensors) -> Tensors:
-    untrained = {"by_cell": defaults.by_cell(), "by_commonness": defaults.by_commonness()}
-    return without_dense(weights) | {name: table.ravel() for name, table in untrained.items()}
-
-
-ABLATIONS: dict[str, Callable[[Tensors], Tensors]] = {
-    "Everything": dict,
-    "No dense view": without_dense,
-    "No learned weights, only rarity": without_episodes,
-    "No base data at all": lambda w: without_episodes(w) | {"commonness": np.zeros(1, np.uint8)},
-    "No burst tokens": without_kinds("BURST"),
-    "No message tokens": without_kinds("MESSAGE"),
-    "No packet tokens": without_kinds("PACKET"),
-    "No gap tokens": without_kinds("GAP"),
-    "A ridge of 10, which is nearly a prototype head": lambda w: w | {"ridge": np.float32([10])},
-}
-
-
-def f1s(*arguments: object, **options: object) -> list[float]:
-    return [row["macro_f1"] for row in scores(*arguments, **options)]
+class Task(NamedTuple):
+    flows: pl.DataFrame
+    ways: int
+    shots: int
+    queries: int = 20
+    episodes: int = 400
 
 
 class Study:
-    def __init__(self, android: Path, sites: Path, iscx: Path, iot: Path) -> None:
-        self.android, self.sites, self.iot = android, sites, iot
-        flows = trafficfsl.read_flows(android)
-        self.base, self.validation, self.test = (of_classes(flows, n) for n in by_popularity(flows))
-        applications = trafficfsl.read_flows(iscx).filter(
-            ~pl.col("chatter"), pl.col("sizes").list.len() >= 3
+    def __init__(self, given):
+        self.given = given
+        self.android = trafficfsl.read_flows(given.android)
+        self.base, self.validation, self.test = (
+            of_classes(self.android, names) for names in by_popularity(self.android)
         )
-        self.iscx = applications.filter(pl.len().over("label") >= 100)
 
-    @functools.cache  # noqa: B019
-    def model(self, method: str = "fingerprint") -> trafficfsl.Model:
-        briefly = {} if method == "fingerprint" else {"epochs": 5, "max_flows": 2000}
-        return trafficfsl.fit(self.base, method, **briefly)
+    @functools.cached_property
+    def model(self):
+        return trafficfsl.fit(self.base)
 
-    def few_shot(self, method: str) -> list[float]:
-        model, is_default = self.model(method), method == "fingerprint"
-        episodes = {"episodes": 200 if method == "random-forest" else 1000}
-        on_sites = {"class_counts": (320, 80, 100), "shots": 1, "epochs": None if is_default else 5}
-        return [
-            *f1s(self.test, model, shots=(1, 5, 15), **episodes),
-            *f1s(self.validation, model, shots=5, **episodes),
-            *f1s(self.sites, method, **on_sites, **episodes),
-            *f1s(self.iscx, model, shots=5, **episodes),
-        ]
+    @functools.cached_property
+    def tasks(self):
+        given = self.given
+        sites = trafficfsl.read_flows(given.sites)
+        _, _, test_sites = by_popularity(sites)
+        is_long = pl.col("sizes").list.len() >= LEAST_ISCX_PACKETS
+        iscx = trafficfsl.read_flows(given.iscx).filter(~pl.col("chatter"), is_long)
+        return {
+            "streams": Task(trafficfsl.read_flows(given.streams), 5, 5, episodes=100),
+            "pages": Task(_odd_classes(given.pages), 10, 5, episodes=40),
+            "tunnelled sites": Task(_odd_classes(given.tunnelled), 20, 2, queries=2, episodes=60),
+            "sites": Task(of_classes(sites, test_sites), 5, 1),
+            "ISCX": Task(iscx.filter(pl.len().over("label") >= LEAST_ISCX_FLOWS), 5, 5),
+            "validation apps": Task(self.validation, 5, 5),
+            "test apps": Task(self.test, 5, 5),
+        }
 
-    def ablated(self, name: str) -> list[float]:
-        learner = copy.copy(self.model().learner)
-        learner.restore(ABLATIONS[name](learner.weights()))
-        return f1s(self.validation, dataclasses.replace(self.model(), learner=learner))
+    @functools.cached_property
+    def light_model(self):
+        return trained_model(self.model.state.base, self.base)
 
-    def closed_set(self, path: Path, method: str, seeds: int) -> list[float]:
-        runs = [scores(path, method, closed_set=True, seed=seed)[0] for seed in range(seeds)]
-        return np.mean(
-            [[run["macro_f1"], run["capture_accuracy"]] for run in runs], axis=0
-        ).tolist()
+    def compared(self, name):
+        return macro_f1s(self.tasks[name], ["fingerprint", self.light_model, *RIVALS])
 
-    def newcomer(self) -> dict[str, float]:
-        is_held = pl.col("capture").hash(0) % 5 == 0
+    def ablated(self, variant):
+        """The test apps stay out of it. Only apps gain from the base, so only they are on it."""
+        found = []
+        for name, task in self.tasks.items():
+            if name == "test apps":
+                continue
+            method = self.light_model if name == "validation apps" else "fingerprint"
+            shorter = task._replace(episodes=round(task.episodes * ABLATED_SHARE))
+            with ablations.VARIANTS[variant]():
+                found += macro_f1s(shorter, [method])
+        with ablations.VARIANTS[variant]():
+            return [*found, closed_set(self.given.iot, "fingerprint", 1, epochs=0)[0]]
+
+    def enrolment(self):
+        is_held = pl.col("capture").hash(0) % HELD_OUT_CAPTURES == 0
+        model = self.model.enroll(self.base.filter(~is_held), replace=True)
         known = self.base.filter(is_held).sample(5000, seed=0)
-        return measures.newcomer(trafficfsl.fit(self.base.filter(~is_held)), known, self.test)
+        return measures.newcomer(model, known, self.validation)
 
 
-def main() -> None:
-    parts = ["comparison", "closed", "ablation", "use"]
-    experiment = Experiment(__doc__, ["android", "sites", "iscx", "iot"], parts)
-    given, cell = experiment.given, experiment.cell
-    study = Study(given.android, given.sites, given.iscx, given.iot)
-    if "comparison" in given.only:
-        methods = ("fingerprint", *RIVALS)
-        rows = [[f"`{m}`", *cell(f"few-shot {m}", study.few_shot, m)] for m in methods]
-        header = [
-            "Method",
-            "Apps, 1",
-            "Apps, 5",
-            "Apps, 15",
-            "Validation apps, 5",
-            "Sites, 1",
-            "ISCX, 5",
-        ]
-        print_table("Macro-F1 on unseen classes, by shots", header, rows)
-    if "closed" in given.only:
-        rows = [
-            [
-                path.stem,
-                f"`{method}`",
-                *cell(f"closed {path.stem} {method}", study.closed_set, path, method, seeds),
-            ]
-            for path, seeds in ((given.android, 1), (given.iot, 5))
-            for method in ("fingerprint", "random-forest")
-        ]
-        print_table(
-            "Closed set", ["Data", "Method", "Macro-F1 by flow", "Accuracy by capture"], rows
-        )
-    if "ablation" in given.only:
-        rows = [[name, *cell(f"ablation {name}", study.ablated, name)] for name in ABLATIONS]
-        print_table("Ablation on the validation apps", ["Variant", "1 shot", "5 shots"], rows)
-    if "use" in given.only:
-        found = [
-            cell(
-                f"rejection {shots}",
-                lambda k: measures.rejection(study.model(), study.test, k),
-                shots,
+def _odd_classes(path):
+    """The defaults were chosen on the other half."""
+    flows = trafficfsl.read_flows(path)
+    return of_classes(flows, sorted(flows["label"].unique())[1::2])
+
+
+def macro_f1s(task, methods):
+    protocol = task._asdict()
+    flows = protocol.pop("flows")
+    found = scores(flows, methods, test_classes=flows["label"].unique().to_list(), **protocol)
+    return [row["macro_f1"] for row in found]
+
+
+def closed_set(path, method, splits, **options):
+    runs = [scores(path, method, closed_set=True, seed=n, **options)[0] for n in range(splits)]
+    return np.mean([[run["macro_f1"], run["capture_accuracy"]] for run in runs], axis=0).tolist()
+
+
+def print_comparison(experiment, study):
+    rows = [
+        [name, task.ways, task.shots, *experiment.cell(name, study.compared, name)]
+        for name, task in study.tasks.items()
+    ]
+    print_table("Macro-F1 on unseen classes", ["Data", "Ways", "Shots", *COLUMNS], rows)
+
+
+def print_closed_sets(experiment, given):
+    rows = []
+    for path, splits in ((given.iot, IOT_SPLITS), (given.android, 1)):
+        for method in ("fingerprint", *RIVALS, "random-forest"):
+            found = experiment.cell(
+                f"closed {path.stem} {method}", closed_set, path, method, splits
             )
-            for shots in (1, 5, 50)
-        ]
-        rows = [[name, *(column[name] for column in found)] for name in found[0]]
-        print_table(
-            "Five test apps enrolled, three unknown", ["Measure", "1 shot", "5", "50"], rows
-        )
-        unseen = pl.concat([study.validation, study.test])
-        for title, compute in {
-            "One capture of each of 16 unseen apps": lambda: measures.whole_captures(
-                study.model(), unseen
-            ),
-            "Five flows of a test app beside 24 large classes": study.newcomer,
-            "Other networks, 5 shots": lambda: measures.other_networks(study.model(), study.test),
-        }.items():
-            print_table(title, ["Measure", "Value"], cell(title, compute).items())
+            rows.append([path.stem, f"`{method}`", *found])
+    print_table("Closed sets", ["Data", "Method", "Macro-F1 by flow", "Accuracy by capture"], rows)
+
+
+def print_ablations(experiment, study):
+    rows = [
+        [variant, *experiment.cell(f"ablation {variant}", study.ablated, variant)]
+        for variant in ablations.VARIANTS
+    ]
+    names = [name for name in study.tasks if name != "test apps"]
+    print_table("Ablations", ["Variant", *names, "devices"], rows)
+
+
+def print_use(experiment, study):
+    for title, compute in {
+        "Five flows of a new app beside 24 large classes": study.enrolment,
+        "Other networks": lambda: measures.other_networks(study.light_model, study.validation),
+    }.items():
+        print_table(title, ["Measure", "Value"], experiment.cell(title, compute).items())
+
+
+def main():
+    experiment = Experiment(__doc__, TABLES, PARTS)
+    given = experiment.given
+    study = Study(given)
+    if "comparison" in given.only:
+        print_comparison(experiment, study)
+    if "closed" in given.only:
+        print_closed_sets(experiment, given)
+    if "ablation" in given.only:
+        print_ablations(experiment, study)
+    if "use" in given.only:
+        print_use(experiment, study)
 
 
 if __name__ == "__main__":

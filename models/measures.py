@@ -1,134 +1,110 @@
-"""What users need of a model beyond its few-shot score: pooling, rejection and robustness."""
-
-from collections.abc import Iterator
+"""What users need of the default method beyond its few-shot score."""
 
 import numpy as np
 import polars as pl
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import f1_score
 
-import trafficfsl
-from trafficfsl.evaluation.metrics import calibration_error
+from trafficfsl.models.data.kept import KeptFlows
+from trafficfsl.models.data.labelled import examples_of
 
-IS_RIGHT = pl.col("nearest") == pl.col("label")
+SHOTS = 5
+QUERIES = 20
+ASKED_CAPTURES = 12  # of each class
+FULL_SEGMENT = 1300
+LARGEST_PACKET = 65535
 
 
-def draws(
-    flows: pl.DataFrame, ways: int, shots: int, count: int
-) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Yield `shots` flows of `ways` classes, and whole other captures of every class."""
-    random, classes = np.random.default_rng(0), flows["label"].unique().sort().to_numpy()
+def draws(flows, ways, count):
+    """Yield five flows of each of `ways` classes, and other captures of those."""
+    random = np.random.default_rng(0)
+    classes = flows["label"].unique().sort().to_numpy()
     for seed in range(count):
-        place = pl.col("capture").hash(seed).rank("dense").over("label")
-        pool = flows.filter(
-            pl.col("label").is_in(random.choice(classes, ways, replace=False)), place > 12
-        )
-        support = pool.sample(fraction=1, shuffle=True, seed=seed).group_by("label").head(shots)
-        yield support, flows.filter(place <= 12)
+        chosen = flows.filter(pl.col("label").is_in(random.choice(classes, ways, replace=False)))
+        is_asked = pl.col("capture").hash(seed).rank("dense").over("label") <= ASKED_CAPTURES
+        yield some_of_each(chosen.filter(~is_asked), SHOTS, seed), chosen.filter(is_asked)
 
 
-def rejection(
-    model: trafficfsl.Model, flows: pl.DataFrame, shots: int, count: int = 60
-) -> dict[str, float]:
-    """Enrol five classes, and meet those and the others."""
-    by_flow, by_capture, aurocs = [], [], []
-    for support, queries in draws(flows, 5, shots, count):
-        enrolled = model.enroll(support, replace=True)
-        known = pl.col("label").is_in(enrolled.classes).alias("known")
-        found = enrolled.predict(queries).with_columns(known)
-        weight = 1 / found.select(pl.len().over("label")).to_series()
-        aurocs.append(roc_auc_score(~found["known"], found["novelty"], sample_weight=weight))
-        by_flow.append(found.sample(fraction=1, shuffle=True, seed=0).group_by("label").head(25))
-        by_capture.append(enrolled.predict(queries, by="capture").with_columns(known))
-    result = {"AUROC": float(np.mean(aurocs))}
-    for unit, found in (("flows", pl.concat(by_flow)), ("captures", pl.concat(by_capture))):
-        for name, part in (
-            ("known", found.filter("known")),
-            ("unknown", found.filter(~pl.col("known"))),
-        ):
-            result[f"{name} {unit} rejected"] = part["prediction"].is_null().mean()
-        part = found.filter("known").select("confidence", IS_RIGHT.cast(pl.Float64))
-        result[f"calibration error, {unit}"] = calibration_error(*part.to_numpy().T)
-    return result
+def some_of_each(flows, count, seed):
+    return flows.filter(pl.int_range(pl.len()).shuffle(seed).over("label") < count)
 
 
-def whole_captures(
-    model: trafficfsl.Model, flows: pl.DataFrame, count: int = 20
-) -> dict[str, float]:
-    """Enrol one capture of each class, and name each of the others."""
+def nearest(learner, head, classes, flows):
+    logits = learner.score(head, learner.reader.read(flows), len(classes)).logits
+    return np.array(classes)[logits.argmax(axis=1)]
+
+
+def newcomer(model, known, flows, count=4):
+    """Add a class of five flows to a large model, by a correction and by a whole new fit.
+
+    `known` are unseen flows of the model's own classes.
+    """
+    state = model.state
+    learner = state.learner
     found = []
-    for seed in range(count):
-        is_enrolled = pl.col("capture").hash(seed).rank("dense").over("label") == 1
-        enrolled = model.enroll(flows.filter(is_enrolled), replace=True)
-        verdicts = enrolled.predict(flows.filter(~is_enrolled), by="capture")
-        rejected = (
-            result["prediction"].is_null().mean()
-            for result in (verdicts, enrolled.predict(flows.filter(~is_enrolled)))
-        )
-        found.append((verdicts.select(IS_RIGHT.mean()).item(), *rejected))
-    return dict(
-        zip(("captures named", "captures rejected", "flows rejected"), np.mean(found, axis=0))
-    )
+    for support, queries in draws(flows, 1, count):
+        classes, added = examples_of(support, learner.reader, state.classes)
+        members = state.contents.members.followed_by(KeptFlows.of(added, enrolment=0))
+        examples = members.examples(len(classes), state.enrolled.background)
+        asked = pl.concat([queries, known])
+        corrected = nearest(learner, learner.extend_head(state.head, examples), classes, asked)
+        refitted = nearest(learner, learner.fit_head(examples), classes, asked)
+        is_new = np.arange(len(asked)) < len(queries)
+        row = []
+        for said in (corrected, refitted):
+            is_right = said == asked["label"].to_numpy()
+            row += [is_right[is_new].mean(), is_right[~is_new].mean()]
+        found.append([*row, np.mean(corrected == refitted)])
+    names = [
+        "its flows right, corrected",
+        "the others' flows right, corrected",
+        "its flows right, fitted anew",
+        "the others' flows right, fitted anew",
+        "flows with the same class from both",
+    ]
+    return dict(zip(names, np.mean(found, axis=0).tolist()))
 
 
-def newcomer(
-    model: trafficfsl.Model, known: pl.DataFrame, flows: pl.DataFrame, count: int = 24
-) -> dict[str, float]:
-    """Add one class of five flows. `known` are unseen flows of the model's own classes."""
-    found = []
-    for support, queries in draws(flows, 1, 5, count):
-        enrolled, own = (
-            model.enroll(support),
-            queries.filter(pl.col("label") == support["label"][0]),
-        )
-        new = enrolled.predict(own).select(IS_RIGHT.mean()).item()
-        verdicts = enrolled.predict(own, by="capture")
-        captures = (verdicts["prediction"] == verdicts["label"]).sum() / len(verdicts)
-        found.append((new, captures, enrolled.predict(known).select(IS_RIGHT.mean()).item()))
-    names = ("its flows named", "its captures named", "the others' accuracy after")
-    before = model.predict(known).select(IS_RIGHT.mean()).item()
-    return {"the others' accuracy before": before, **dict(zip(names, np.mean(found, axis=0)))}
-
-
-def resegmented(flows: pl.DataFrame, segment: int, joined_from: int) -> pl.DataFrame:
+def recut(packets, segment, joined_from):
     """Join each packet of at least `joined_from` bytes to the next, and cut again at `segment`."""
-    changed = []
-    for packets in flows.select("sizes", "directions", "gaps").iter_rows():
-        messages, goes_on = [], False
-        for size, direction, gap in zip(*packets):
-            if goes_on and direction == messages[-1][1]:
-                messages[-1][0] += size
-            else:
-                messages.append([size, direction, gap])
-            goes_on = size >= joined_from
-        cut = [
-            (min(segment, size - at), direction, 0.0 if at else gap)
-            for size, direction, gap in messages
-            for at in range(0, size, segment)
-        ]
-        changed.append([list(values) for values in zip(*cut)])
-    return flows.with_columns(
-        pl.DataFrame(changed, flows.select("sizes", "directions", "gaps").schema, orient="row")
-    )
+    messages = []
+    goes_on = False
+    for size, direction, gap in zip(*packets):
+        if goes_on and direction == messages[-1][1]:
+            messages[-1][0] += size
+        else:
+            messages.append([size, direction, gap])
+        goes_on = size >= joined_from
+    cut = [
+        (min(segment, size - at), direction, 0.0 if at else gap)
+        for size, direction, gap in messages
+        for at in range(0, size, segment)
+    ]
+    return [list(values) for values in zip(*cut)]
 
 
-def other_networks(
-    model: trafficfsl.Model, flows: pl.DataFrame, count: int = 100
-) -> dict[str, float]:
+def resegmented(flows, segment, joined_from):
+    series = flows.select("sizes", "directions", "gaps")
+    changed = [recut(packets, segment, joined_from) for packets in series.iter_rows()]
+    return flows.with_columns(pl.DataFrame(changed, series.schema, orient="row"))
+
+
+def other_networks(model, flows, count=100):
     """Return the 5-shot macro-F1 with the queries as captured, and as other links cut them."""
+    learner = model.state.learner
     flows = flows.with_row_index("row")
     networks = {
         "as captured": flows,
-        "segments of 536": resegmented(flows, 536, 1300),
-        "segments of 1,200": resegmented(flows, 1200, 1300),
-        "full segments merged": resegmented(flows, 65535, 1300),
-        "whole bursts merged": resegmented(flows, 65535, 0),
+        "segments of 536": resegmented(flows, 536, FULL_SEGMENT),
+        "segments of 1,200": resegmented(flows, 1200, FULL_SEGMENT),
+        "full segments merged": resegmented(flows, LARGEST_PACKET, FULL_SEGMENT),
+        "whole bursts merged": resegmented(flows, LARGEST_PACKET, 0),
     }
     found = {name: [] for name in networks}
-    for support, queries in draws(flows, 5, 5, count):
-        enrolled = model.enroll(support, replace=True)
-        asked = queries.filter(pl.col("label").is_in(enrolled.classes))
-        rows = asked.sample(fraction=1, shuffle=True, seed=0).group_by("label").head(20)["row"]
+    for support, queries in draws(flows, 5, count):
+        classes, examples = examples_of(support, learner.reader)
+        head = learner.fit_head(examples)
+        asked = some_of_each(queries, QUERIES, seed=0)
         for name, version in networks.items():
-            result = enrolled.predict(version[rows])
-            found[name].append(f1_score(result["label"], result["nearest"], average="macro"))
+            said = nearest(learner, head, classes, version[asked["row"]])
+            found[name].append(f1_score(asked["label"], said, average="macro"))
     return {name: float(np.mean(values)) for name, values in found.items()}
