@@ -8,8 +8,10 @@ from trafficfsl.models.verdicts.notes import as_time
 from trafficfsl.models.verdicts.totals import Totals
 
 OWNER = ("client_ip", "nearest")
-FLOWS_A_STRETCH = 20
-ACTIVITIES_WEIGHED = 10  # the strongest of a class
+# A busy client has more tries at a false activity: about one for each app that it runs.
+FLOWS_A_LAUNCH = 20
+TRIES_POWER = 0.4  # of its launches, most of which repeat an app
+MOST_TRIES = 8
 
 
 class ClientSummary:
@@ -20,8 +22,7 @@ class ClientSummary:
         span = (pl.col("start").min(), pl.col("end").max())
         sums = pl.col("flows", "payload_bytes", "confidence").sum()
         self._traffic = Totals(OWNER, *span, sums)
-        strongest = pl.col("chances").explode().bottom_k(ACTIVITIES_WEIGHED).sort()
-        self._active = Totals(OWNER, *span, sums, pl.col("activities").sum(), strongest)
+        self._active = Totals(OWNER, *span, sums, pl.sum("activities"), pl.min("chance"))
         self._told = pl.DataFrame(schema={"client_ip": pl.String, "nearest": pl.Int32})
 
     def add_flows(self, notes: pl.DataFrame) -> None:
@@ -38,22 +39,14 @@ class ClientSummary:
         return self._shown(new)
 
     def _present(self, active: pl.DataFrame) -> pl.DataFrame:
-        """Return the classes whose activities are more, or better, than chance would bring."""
+        """Return the classes whose best activity is better than chance would bring.
+
+        Many activities prove no more than one: an unknown app errs alike at each launch.
+        """
         totals = self._traffic.whole().group_by("client_ip").agg(total=pl.col("flows").sum())
-        # A busy client has more tries at a false activity, but it mostly repeats itself.
-        tries = (pl.col("total") / FLOWS_A_STRETCH).clip(lower_bound=1).sqrt()
-        # The Poisson chance of the k strongest, as a product; the best k counts.
-        rank = pl.int_range(1, pl.len() + 1)
-        chances = (
-            active.join(totals, on="client_ip")
-            .explode("chances")
-            .group_by(OWNER)
-            .agg(
-                pl.col("total").first(),
-                chance=(pl.col("chances") * tries / rank).cum_prod().min().clip(upper_bound=1),
-            )
-        )
-        return active.drop("chances").join(chances, on=OWNER).filter(self._naming.is_named)
+        tries = ((pl.col("total") / FLOWS_A_LAUNCH) ** TRIES_POWER).clip(1, MOST_TRIES)
+        classes = active.join(totals, on="client_ip").with_columns(pl.col("chance") * tries)
+        return classes.filter(self._naming.is_named)
 
     def rows(self) -> pl.DataFrame:
         present = self._present(self._active.whole())
@@ -105,5 +98,4 @@ def _as_summands(activities: pl.DataFrame) -> pl.DataFrame:
     return activities.with_columns(
         confidence=pl.col("confidence") * pl.col("flows"),
         activities=pl.lit(1, pl.Int64),
-        chances=pl.concat_list("chance"),
     )
