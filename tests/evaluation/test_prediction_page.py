@@ -48,7 +48,7 @@ def filter_in(page, *cells):
 def test_the_page_has_every_section_whatever_is_asked_for(morning):
     page = (morning / "m.html").read_text()
     (timeline,) = drawings(page, "Timeline")
-    assert all(text in timeline for text in ("192.168.1.10", "192.168.1.12", "mqtt", "09:03"))
+    assert all(text in timeline for text in ("192.168.1.10", "192.168.1.12", "sftp", "09:03"))
     assert len(drawings(page, "Named against unknown")) == 1
     assert all(text in page for text in ("Inventory", "unknown talkers", "as enrolled"))
     assert "3, of which" in page
@@ -71,7 +71,7 @@ def test_wireshark_finds_each_findings_packets(morning, model):
 
 
 def test_every_one_of_many_clients_has_a_lane(model, sample, tmp_path):
-    launches = sample.filter(pl.col("label").is_in(["mqtt", "quic"])).partition_by("capture")
+    launches = sample.filter(pl.col("label").is_in(["git", "quic"])).partition_by("capture")
     flows = joined(*(placed(launches[n % 8], f"10.0.0.{n // 2}", start=n) for n in range(1, 140)))
     page = page_of(model, flows, tmp_path)
     lanes = re.findall(r">10\.0\.0\.(\d+)<", "".join(drawings(page, "Timeline")))

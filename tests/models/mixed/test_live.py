@@ -46,26 +46,26 @@ def test_an_activity_is_announced_and_ended_though_its_flows_never_close(watch):
     process = watch("--by", "activity")
     play(process, "quic")
     assert next_row(process, "event", "prediction") == ("started", "quic")
-    play(process, "mqtt", start=60)
+    play(process, "git", start=60)
     rows = {next_row(process, "event", "prediction") for _ in range(2)}
-    assert rows == {("started", "mqtt"), ("ended", "quic")}
-    assert last_rows(process, "event", "prediction") == [("ended", "mqtt")]
+    assert rows == {("started", "git"), ("ended", "quic")}
+    assert last_rows(process, "event", "prediction") == [("ended", "git")]
 
 
 def test_a_client_is_reported_before_the_end_and_summed_up_after(watch):
     process = watch("--by", "client")
-    play(process, "mqtt")
-    assert next_row(process, "event", "client_ip", "prediction") == ("new", "192.168.1.10", "mqtt")
-    play(process, "mqtt", start=100)
-    assert last_rows(process, "event", "prediction", "activities")[0] == ("final", "mqtt", 2)
+    play(process, "git")
+    assert next_row(process, "event", "client_ip", "prediction") == ("new", "192.168.1.10", "git")
+    play(process, "git", start=100)
+    assert last_rows(process, "event", "prediction", "activities")[0] == ("final", "git", 2)
 
 
 def test_a_host_is_reported_when_its_verdict_changes(watch):
     process = watch("--by", "host")
-    play(process, "mqtt")
-    while (row := next_row(process, "host", "prediction")) != ("192.168.1.10", "mqtt"):
+    play(process, "git")
+    while (row := next_row(process, "host", "prediction")) != ("192.168.1.10", "git"):
         assert row == ("192.168.1.10", None)
-    for number, program in enumerate(["git"] * 9, 1):
+    for number, program in enumerate(["quic"] * 9, 1):
         play(process, program, start=100 * number)
     assert next_row(process, "event") == ("changed",)
     assert last_rows(process, "event", "host", "flows")[-1] == ("final", "192.168.1.10", 80)
@@ -73,5 +73,5 @@ def test_a_host_is_reported_when_its_verdict_changes(watch):
 
 def test_context_does_not_wait_for_later_flows(watch):
     process = watch("--context")
-    play(process, "mqtt")
-    assert [next_row(process, "nearest") for _ in range(8)] == [("mqtt",)] * 8
+    play(process, "git")
+    assert [next_row(process, "nearest") for _ in range(8)] == [("git",)] * 8

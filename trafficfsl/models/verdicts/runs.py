@@ -11,7 +11,7 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.verdicts.notes import MICROSECONDS
 
 LONGEST_PAUSE = 20 * MICROSECONDS
-SUPPORTING_CHANCE = 0.1  # a flow with less evidence takes no part
+SUPPORTING_CHANCE = 0.2  # a flow with less evidence takes no part
 WORTHLESS_CHANCE = 0.3
 SHARED_CHANCE = 0.01  # added to each flow's: apps share some flows outright
 MOST_VARIETY = 16  # no run is expected to show more of a class's flows
