@@ -1,6 +1,6 @@
 """The public face of a model. Wherever it takes flows, they may be a frame or any input."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,10 +97,20 @@ class Model:
         return Model(upkeep.rename(self.state, names))
 
     def predict(
-        self, flows: Any, by: str | None = None, explain: bool = False, **choices: Any
+        self,
+        flows: Any,
+        by: str | None = None,
+        explain: bool = False,
+        *,
+        context: bool = False,
+        false_alarms: float | None = None,
+        local: str | Sequence[str] | None = None,
+        where: str | None = None,
     ) -> pl.DataFrame:
-        """Return one row a flow, in order, or the verdicts `by` "capture" or "client"."""
-        request = predicting.Request(by, explain, **choices)
+        """Return one row a flow, in order, or one for each capture, host, activity or client."""
+        request = predicting.Request(
+            by, explain, context=context, false_alarms=false_alarms, local=local, where=where
+        )
         source = Source(flows, **self.extraction_options)
         predictions = predicting.predictions_of(self.state, source, request).telling()
         return pl.concat(predictions, how="diagonal_relaxed")
