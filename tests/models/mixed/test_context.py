@@ -52,7 +52,8 @@ def test_the_kernel_is_forward_backward():
 
 
 def test_only_neighbours_at_the_same_client_count(apps_model, launch):
-    faint = launch(0, 3)[:1].with_columns(pl.col("sizes", "directions", "gaps").list.head(1))
+    cut = launch(0, 3).with_columns(pl.col("sizes", "directions", "gaps").list.head(1))
+    faint = cut[apps_model.predict(cut)["confidence"].arg_min()]
     silent = faint.with_columns(pl.col("sizes", "directions", "gaps").list.head(0))
     flows = joined(
         placed(faint, start=9.5),
