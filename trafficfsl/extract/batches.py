@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from trafficfsl.extract.flows.addresses import LONGEST_ADDRESS, MAC_TEXT_BYTES, spell_addresses
 from trafficfsl.extract.flows.community_id import community_ids
-from trafficfsl.extract.flows.rows import CLIENT, SERVER, TextColumn, empty_text
+from trafficfsl.extract.flows.rows import CLIENT, SERVER, TextColumn, copy_chosen_texts, empty_text
 from trafficfsl.extract.flows.state import EndReason
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.meter import Rows
@@ -33,18 +33,18 @@ class BatchBuilder:
     def __init__(self, captures: Sequence[Capture], settings: Settings, labelling: Labelling):
         self._settings = settings
         self._schema = labelling.schema
-        self._end_reasons = columns.strings([reason.name.lower() for reason in EndReason])
-        self._by_capture = {"capture": columns.strings([capture.name for capture in captures])}
+        self._end_reasons = _options([reason.name.lower() for reason in EndReason])
+        self._by_capture = {"capture": _options([capture.name for capture in captures])}
         for index, name in enumerate(labelling.columns):
             labels = [capture.labels[index] for capture in captures]
-            self._by_capture[name] = columns.strings(labels)
+            self._by_capture[name] = _options(labels)
 
     def build(self, rows: Rows) -> Batch:
         scalars = rows.scalars
         made = _identifying_columns(rows) | _feature_columns(rows)
         for name, options in self._by_capture.items():
-            made[name] = columns.choices(options, scalars["capture"])
-        made["end_reason"] = columns.choices(self._end_reasons, scalars["end_reason"])
+            made[name] = _chosen(options, scalars["capture"])
+        made["end_reason"] = _chosen(self._end_reasons, scalars["end_reason"])
         made["settings"] = columns.repeated_settings(self._settings, len(scalars))
         for field in SCHEMA:
             if field.name not in made:
@@ -72,6 +72,19 @@ def _feature_columns(rows: Rows) -> dict[str, pa.Array]:
     series = rows.series._asdict()
     offsets = series.pop("offsets")
     return made | {name: columns.lists(name, offsets, values) for name, values in series.items()}
+
+
+def _options(values: Sequence[str | None]) -> TextColumn:
+    _, offsets, text = columns.strings(values).buffers()
+    return TextColumn(np.frombuffer(offsets, np.int32), np.frombuffer(text, np.uint8))
+
+
+def _chosen(options: TextColumn, numbers: Array) -> pa.Array:
+    """Arrow's `take` would import its compute module, which is a tenth of a small run."""
+    text_bytes = int(np.diff(options.offsets)[numbers].sum())
+    column = empty_text(len(numbers), text_bytes)
+    copy_chosen_texts(options, np.ascontiguousarray(numbers), column)
+    return _strings(column)
 
 
 def _strings(column: TextColumn) -> pa.Array:

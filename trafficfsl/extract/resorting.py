@@ -77,7 +77,7 @@ class Resorter:
         first = self.supply.numbers_of(int(batches[0].scalars[0]["capture"])).start
         end = self.supply.numbers_of(int(batches[-1].scalars[-1]["capture"])).stop
         tallies = self.tallies[first:end]
-        for capture in np.unique(tallies["capture"][tallies["step_back"] > 0]).tolist():
+        for capture in sorted(set(tallies["capture"][tallies["step_back"] > 0].tolist())):
             if self._may_be_sorted(capture) and (chunk := self._sorted_if_right(capture)):
                 before, rest = _split_before(batches, capture)
                 batches = _split_before(rest, capture + 1)[1]
@@ -86,13 +86,13 @@ class Resorter:
         yield from batches
 
     def _sorted_if_right(self, capture: int) -> Chunk | None:
-        frame_count = self.supply.frames_used(capture)
+        frame_count = self.tallies["frames"][self.supply.numbers_of(capture)].sum()
         if frame_count > MOST_SORTED_FRAMES:
             return None
         scratch_tallies = self.supply.new_tallies()
         chunks = []
         plain_bytes = 0
-        for chunk in Window(scratch_tallies).sort(self.supply.chunks_again(capture)):
+        for chunk in Window(scratch_tallies).sort(self.supply.chunks_again(capture, self.tallies)):
             chunks.append(chunk)
             plain_bytes += int(chunk.frames["captured_bytes"].sum())
             if plain_bytes > MOST_SORTED_BYTES:

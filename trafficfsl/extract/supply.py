@@ -38,8 +38,7 @@ class Supply:
         self._piece_counts = [len(capture.sources) for capture in self.captures]
         self._first_numbers = [0, *itertools.accumulate(self._piece_counts)]
         self._pool = BufferPool()
-        self._seen = np.zeros(len(self.sources), np.int64)  # frames
-        self._used = np.zeros(len(self.sources), np.int64)
+        self._dropped = np.zeros(len(self.sources), np.int64)  # frames, by `watch`
 
     def new_tallies(self) -> Array:
         tallies = np.zeros(len(self.sources), TALLY)
@@ -60,14 +59,16 @@ class Supply:
                 else:
                     yield from interleaved([self._piece(number) for number in numbers])
 
-    def chunks_again(self, capture: int) -> Iterator[Chunk]:
+    def chunks_again(self, capture: int, tallies: Array) -> Iterator[Chunk]:
         """Yield the frames that `chunks` gave of a capture, even if its files have grown since."""
         numbers = range(len(self.sources))[self.numbers_of(capture)]
-        pieces = [Piece(self._first_time(n), self._read_again(n)) for n in numbers]
+        pieces = [
+            Piece(
+                self._first_time(number), self._read_again(number, tallies[number]["frames"].sum())
+            )
+            for number in numbers
+        ]
         return interleaved(pieces)
-
-    def frames_used(self, capture: int) -> int:
-        return int(self._used[self.numbers_of(capture)].sum())
 
     def _first_time(self, number: int) -> int:
         return self.sources[number].first_time or 0
@@ -89,27 +90,19 @@ class Supply:
             self._pool,
         )
         for data, frames in reader:
-            _count_by_source(frames, self._seen)
             used = self.watch(data, frames) if self.watch else frames
-            _count_by_source(used, self._used)
+            if len(used) < len(frames):
+                np.add.at(self._dropped, frames["source"], 1)
+                np.subtract.at(self._dropped, used["source"], 1)
             yield Chunk(data, used)
 
-    def _read_again(self, number: int) -> Iterator[Chunk]:
-        start = int(self._seen[number] - self._used[number])
-        end = int(self._seen[number])
+    def _read_again(self, number: int, frame_count: int) -> Iterator[Chunk]:
+        start = int(self._dropped[number])
+        end = start + frame_count
         for data, frames in ChunkReader([self.sources[number]], first_number=number):
             yield _no_larger_than_needed(Chunk(data, frames[max(start, 0) : max(end, 0)]))
             start -= len(frames)
             end -= len(frames)
-
-
-def _count_by_source(frames: Array, counts: Array) -> None:
-    if len(frames):
-        first = frames[0]["source"]
-        last = frames[-1]["source"]
-        is_one_source = first == last
-        added = len(frames) if is_one_source else np.bincount(frames["source"] - first)
-        counts[first : last + 1] += added
 
 
 def _no_larger_than_needed(chunk: Chunk) -> Chunk:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from trafficfsl.extract.accounting import account, frames_by_outcome
 from trafficfsl.extract.batches import Batch, BatchBuilder
 from trafficfsl.extract.flows.state import EndReason
 from trafficfsl.extract.labels import Labelling
-from trafficfsl.extract.layers.decode import Decoder
+from trafficfsl.extract.layers.decode import Decoded, Decoder
 from trafficfsl.extract.live import LiveMeter, Promptness
 from trafficfsl.extract.meter import Meter, Rows
 from trafficfsl.extract.ordering.window import Window
@@ -24,11 +24,9 @@ from trafficfsl.kernels import Array
 from trafficfsl.table.settings import Settings
 from trafficfsl.threads import Prefetcher
 
-CHUNKS_AHEAD = 2
+CHUNKS_AHEAD = 4
 LIVE_CHUNKS_AHEAD = 64  # they are small
 BATCHES_AHEAD = 3
-
-Item = TypeVar("Item")
 
 
 class Reading(NamedTuple):
@@ -82,16 +80,14 @@ class Task:
         if self.live is not None:
             arriving = Prefetcher(supply.chunks(), LIVE_CHUNKS_AHEAD, self._is_patient)
             return LiveMeter(self.settings, self.live).run(arriving, window, decoder)
-        chunks = self._in_a_thread(supply.chunks())
-        decoded = self._in_a_thread(map(decoder.decode, window.sort(chunks)))
+        decoded: Iterable[Decoded] = (decoder.decode(c) for c in window.sort(supply.chunks()))
+        if self.threaded:
+            decoded = Prefetcher(decoded, CHUNKS_AHEAD, self._is_patient)
         return Meter(self.settings).measure(decoded)
 
     @property
     def _is_patient(self) -> bool:
         return not any(source.is_pipe for source in self.sources)
-
-    def _in_a_thread(self, items: Iterable[Item]) -> Iterable[Item]:
-        return Prefetcher(items, CHUNKS_AHEAD, self._is_patient) if self.threaded else items
 
     def _finished(self, batch: Batch) -> pa.RecordBatch:
         is_evicted = batch.scalars["end_reason"] == EndReason.EVICTED.value

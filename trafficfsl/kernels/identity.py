@@ -16,6 +16,7 @@ import numpy as np
 from trafficfsl.kernels.marking import KERNELS, OUTLINED, Kernel, parameter_types
 
 PACKAGE_NAME = __name__.partition(".")[0]
+PLAIN_VALUES = (int, float, str, bytes, types.NoneType, np.generic, frozenset)
 CODE_GENERATORS = ("compiling.py", "intrinsics.py", "stock.py")
 
 
@@ -55,10 +56,11 @@ def _layout(dtype: np.dtype[Any]) -> Any:
 @functools.cache
 def _describe_function(function: Any) -> bytes:
     code = function.__code__
-    digest = hashlib.sha256(code.co_code)
     constants = code.co_consts[1:] if function.__doc__ else code.co_consts
-    digest.update(repr((code.co_names, function in OUTLINED)).encode())
-    digest.update(_describe_value((constants, function.__defaults__)))
+    if types.CodeType in map(type, constants):  # whose own text holds its address
+        constants = tuple(map(_describe_value, constants))
+    facts = (code.co_names, constants, function.__defaults__, function in OUTLINED)
+    digest = hashlib.sha256(code.co_code + repr(facts).encode())
     for value in _values_named(code.co_names, function.__globals__):
         digest.update(_describe_value(value))
     return digest.digest()
@@ -66,17 +68,18 @@ def _describe_function(function: Any) -> bytes:
 
 def _values_named(names: tuple[str, ...], namespace: dict[str, Any]) -> Iterator[Any]:
     for name in names:
-        value = namespace.get(name)
+        if name not in namespace:
+            continue
+        value = namespace[name]
         if not isinstance(value, types.ModuleType):
             yield value
         elif value.__name__.startswith(PACKAGE_NAME):
-            attributes = (vars(value).get(attribute) for attribute in names)
-            yield from (found for found in attributes if not isinstance(found, types.ModuleType))
+            yield from (vars(value)[attribute] for attribute in names if attribute in vars(value))
 
 
 def _describe_value(value: Any) -> bytes:
     """A field may share its name with any global, so this meets values that no kernel could use."""
-    if value is None or isinstance(value, int | float | str | bytes | np.generic | frozenset):
+    if isinstance(value, PLAIN_VALUES):
         return repr(value).encode()
     if isinstance(value, types.FunctionType) and value in KERNELS:
         return _describe_function(value)

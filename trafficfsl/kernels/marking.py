@@ -6,20 +6,20 @@ from typing import Any, TypeAlias, TypeVar
 Kernel: TypeAlias = Callable[..., Any]
 Function = TypeVar("Function", bound=Kernel)
 
-KERNELS: list[Kernel] = []
+KERNELS: set[Kernel] = set()
 ENTRIES: list[Kernel] = []
-OUTLINED: list[Kernel] = []
+OUTLINED: set[Kernel] = set()
 
 
 def kernel(function: Function) -> Function:
     """Mark a function that only other kernels call."""
-    KERNELS.append(function)
+    KERNELS.add(function)
     return function
 
 
 def outlined_kernel(function: Function) -> Function:
     """Mark a kernel that is called, not copied into its callers: it is long, or seldom needed."""
-    OUTLINED.append(function)
+    OUTLINED.add(function)
     return kernel(function)
 
 

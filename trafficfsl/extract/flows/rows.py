@@ -9,6 +9,7 @@ from trafficfsl.extract.flows.naming import mac_of
 from trafficfsl.extract.flows.state import BLOCK_PACKETS, Tracker
 from trafficfsl.extract.layers.packet import port_of, protocol_of, version_of
 from trafficfsl.extract.names.texts import NAME_COUNT, spell_name
+from trafficfsl.extract.wire import copy_bytes
 from trafficfsl.features.summary import NANOSECONDS
 from trafficfsl.features.views import Views, write_views
 from trafficfsl.kernels import Array, Bytes, Floats, Int8s, Int32s, Record, entry, kernel, widen
@@ -148,6 +149,16 @@ def copy_names(tracker: Tracker, slots: Int32s, kind: int, column: TextColumn) -
     at = 0
     for index, slot in enumerate(slots):
         at = spell_name(texts, tracker.identities[slot].search.names, kind, column.text, at)
+        column.offsets[index + 1] = at
+    return 0
+
+
+@entry
+def copy_chosen_texts(options: TextColumn, numbers: Int32s, column: TextColumn) -> int:
+    at = 0
+    for index, number in enumerate(numbers):
+        text = options.text[options.offsets[number] : options.offsets[number + 1]]
+        at = copy_bytes(text, column.text, at)
         column.offsets[index + 1] = at
     return 0
 

@@ -77,9 +77,9 @@ def _look_ahead(tracker: Tracker, chunk: Bytes, packets: Packets, index: int) ->
         slot = tracker.buckets[near.bucket].slot
         prefetch(tracker.flows[slot])
         prefetch_start(tracker.summaries[slot])
-        if near.size > 0:
-            prefetch(tracker.summaries[slot])
-            prefetch_byte(chunk, near.at)
+        # An empty packet needs no more. A choice of address costs less than a branch would.
+        prefetch(tracker.summaries[slot * (near.size > 0)])
+        prefetch_byte(chunk, near.at * (near.size > 0))
 
 
 @kernel

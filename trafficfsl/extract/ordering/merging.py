@@ -29,6 +29,9 @@ def parts_between(chunks: Sequence[Ranked], after: int | None, through: int | No
 
 def in_order(chunks: Sequence[Ranked]) -> Iterator[Chunk]:
     """Yield all frames by rank. Of equal ones, an earlier chunk's come first."""
+    if len(chunks) == 1:
+        yield Chunk(chunks[0].data, chunks[0].frames)
+        return
     starts = np.array([chunk.ranks[0] for chunk in chunks[1:]], np.int64)
     ends_before = np.maximum.accumulate([chunk.ranks[-1] for chunk in chunks])[:-1]
     overlaps = starts < ends_before

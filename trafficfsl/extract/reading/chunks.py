@@ -13,7 +13,6 @@ from trafficfsl.extract.reading.sources import CaptureFile
 from trafficfsl.extract.reading.streams import open_plain
 
 CHUNK_BYTES = 4 << 20
-READ_BYTES = 512 << 10  # so that frames are found while their bytes are in the nearest caches
 MAGIC_NUMBER_BYTES = 4
 
 
@@ -63,7 +62,7 @@ class ChunkReader:
         while not has_ended:
             if self._filled == len(self._room.data) or (self.is_live and self._cursor["frames"]):
                 yield from self._pass_on()
-            room = self._room.data.data[: self._filled + READ_BYTES]
+            room = self._room.data.data
             try:
                 while self._filled < len(room) and not has_ended:
                     count = read_into(room[self._filled :])
