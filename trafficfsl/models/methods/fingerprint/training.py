@@ -152,7 +152,7 @@ class Weighting(training.Objective):
         # Only a token of the support, which another flow has too, can add to a cosine.
         _, firsts, distinct, uses = np.unique(numbers, True, True, True)
         is_column = (firsts < offsets[enrolled]) & (uses > 1)
-        width = np.count_nonzero(is_column)
+        width = int(is_column.sum())
         shared = np.flatnonzero(is_column[distinct])
         places = owners[shared] * width + (np.cumsum(is_column) - 1)[distinct[shared]]
         vectors = _sums(_pick(weights, shared), places, len(rows) * width).view(len(rows), width)
