@@ -98,7 +98,6 @@ def test_a_scheduler_without_the_package_gets_one_line(stack, tmp_path):
 
 def test_so_does_one_without_workers_and_one_that_is_lost(stack, tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(cluster, "POLL_SECONDS", 0.1)
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
     running = Cluster(tmp_path, stack)
     with dask.config.set({cluster.PATIENCE_SETTING: "100ms"}):
         arguments = ("extract", SAMPLE, f"{tmp_path}/parts/", "--scheduler", running.address)
