@@ -50,6 +50,16 @@ def test_a_long_busy_flow_is_an_activity_and_an_idle_one_is_none(apps_model, lau
     assert apps_model.predict(idle, by="activity").is_empty()
 
 
+def test_no_length_makes_an_activity_of_a_flow_that_has_no_name(apps_model, launch):
+    calls = placed(launch(0), duration=9000.0, packets_up=9000, packets_down=9000)
+    calls = calls.with_columns(client_ip=pl.int_range(pl.len()).cast(pl.String))
+    for share in (0.001, 0.005):
+        named = apps_model.predict(calls, false_alarms=share).drop_nulls("prediction")
+        active = apps_model.predict(calls, by="activity", false_alarms=share)
+        assert len(named) < len(calls)
+        assert {*active["client_ip"]} <= {*named["client_ip"]}
+
+
 def test_a_class_of_one_flow_needs_only_one(launch):
     detector = trafficfsl.fit(launch(0).head(1), label="tunnel")
     found = detector.predict(placed(joined(launch(0).head(1), launch(7))), by="activity")

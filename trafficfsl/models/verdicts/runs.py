@@ -60,7 +60,8 @@ class Runs:
     def add(self, notes: pl.DataFrame) -> None:
         """Take `supporting` notes, in any order."""
         # Where a method names no closest flow, each flow counts as a different one, up to a limit.
-        stand_in = pl.col("start").hash() % MOST_VARIETY
+        stand_in = (pl.col("start").hash() % MOST_VARIETY).cast(pl.Int64)
+        closest = pl.when(pl.col("closest") >= 0).then("closest").otherwise(stand_in)
         matches = notes.select(
             *OWNER,
             "client_ip",
@@ -69,9 +70,7 @@ class Runs:
             "chance",
             "confidence",
             "payload_bytes",
-            closest=pl.when(pl.col("closest") >= 0)
-            .then("closest")
-            .otherwise(stand_in.cast(pl.Int64)),
+            closest=closest,
             longest=pl.col("end") - pl.col("start"),
             flows=pl.lit(1, pl.Int64),
             is_told=False,
@@ -94,8 +93,11 @@ class Runs:
 
     def _judged(self, matches: pl.DataFrame) -> pl.DataFrame:
         surprise = (WORTHLESS_CHANCE / (pl.col("chance") + SHARED_CHANCE)).log10()
-        persistence = 1 + (pl.col("longest") / LONG_FLOW).clip(lower_bound=1).log(2) * 2
-        worth = pl.min_horizontal("flows", "repeats")
+        variety = pl.col("variety")
+        doublings = (pl.col("longest") / LONG_FLOW).clip(lower_bound=1).log(2)
+        # At most, a long flow stands for the whole class: it never proves more than its own chance.
+        persistence = pl.min_horizontal(1 + 2 * doublings, variety.sqrt())
+        counted_flows = pl.min_horizontal("flows", "repeats")
         runs = (
             matches.join(self._varieties, "nearest")
             .group_by("run")
@@ -103,11 +105,10 @@ class Runs:
                 pl.col(*OWNER, "client_ip", "start", "end", "variety").first(),
                 pl.col("flows", "payload_bytes", "confidence").sum(),
                 pl.col("is_told").any(),
-                matched=worth.sum(),
-                surprise=(surprise * persistence * worth).sum(),
+                matched=counted_flows.sum(),
+                surprise=(surprise * persistence * counted_flows).sum(),
             )
         )
-        variety = pl.col("variety")
         diversity = pl.col("matched") / pl.min_horizontal("flows", variety)
         strength = pl.col("surprise") * (diversity.clip(LEAST_DIVERSITY, 1) / variety).sqrt()
         return runs.with_columns(
