@@ -105,6 +105,7 @@ def test_so_does_one_without_workers_and_one_that_is_lost(stack, tmp_path, monke
     assert result.stderr.count("\n") == 1 and "has no workers" in result.stderr
 
     running.workers(1)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 3)  # as long again, the client tries to mend it
     results = cluster.map_on_cluster(running.address, time.sleep, [0, 60, 60, 60])
     next(results)
     running.scheduler.kill()
