@@ -31,6 +31,8 @@ METHODS = {
     "LightGBM": LGBMClassifier(
         min_child_samples=1, min_data_in_bin=1, colsample_bytree=0.2, n_jobs=1, verbose=-1
     ),
+    "bag-of-sizes": "bag-of-sizes",
+    "statistics-forest": "statistics-forest",
     "random-forest": "random-forest",
     "input-nn": "input-nn",
 }
