@@ -44,7 +44,7 @@ class ContentIndex(Generic[Value]):
         kin = self._by_first_mark.get(marks[:FIRST_MARK_BYTES])
         if not marks or not kin:
             return []
-        found = []
+        found: list[Value] = []
         at = bisect.bisect_left(kin, marks)
         for length in range(FIRST_MARK_BYTES, len(marks), MARK_BYTES) if at else ():
             found += self._values.get(marks[:length], ())
