@@ -65,7 +65,7 @@ def test_many_negatives_set_every_level(role, mean, prior):
     calibration = calibrated(held(role, exponential(mean, 20_000), sources=500), prior=prior)
     chances = chance(calibration, exponential(mean, 100_000, seed=1))
     for level in (0.005, 0.02, 0.03, 0.1):
-        assert 0.75 * level < np.mean(chances <= level) < 1.15 * level
+        assert 0.65 * level < np.mean(chances <= level) < 1.15 * level
 
 
 @pytest.mark.parametrize("count", [6, 20, 100])
@@ -102,7 +102,7 @@ def test_other_classes_may_raise_the_prior_but_a_background_that_holds_a_class_m
     evidence = exponential(0.2, 5000)
     others = calibrated(held(Role.OTHER_CLASS, evidence, sources=100))
     background = calibrated(held(Role.BACKGROUND, evidence, sources=100))
-    assert others.curve[USUAL] == pytest.approx(2 * PRIOR_THRESHOLD, rel=0.1)
+    assert others.curve[USUAL] == pytest.approx(2 * PRIOR_THRESHOLD, rel=0.15)
     assert background.curve[USUAL] == PRIOR_THRESHOLD
 
 

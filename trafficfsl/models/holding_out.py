@@ -19,7 +19,9 @@ from trafficfsl.models.made_up import made_up_examples
 from trafficfsl.models.verdicts.held_out import HeldOutScores, Role, logit_gaps
 
 ENOUGH_KNOWN = 500  # flows; after that, folds leave out only what stands for the unknown
-ENOUGH_FITTED = 60_000  # flows, over all folds; after that, no further fold is started
+# No further fold is started once so many flows were fitted, and so many classes left out.
+ENOUGH_FITTED = 60_000
+ENOUGH_LEFT_OUT = 20
 MOST_FITTED = 100_000
 MOST_FITTED_A_CLASS = 1500
 MOST_SCORED = 3000  # flows of each role in a fold
@@ -51,6 +53,7 @@ def held_out_scores(
     parts: list[HeldOutScores] = []
     known_count = 0
     fitted_count = 0
+    classes_wanted = min(ENOUGH_LEFT_OUT, np.count_nonzero(is_stranger))
     for number in range(FOLDS):
         fold = _fold_of_enrolled(enrolled, number, known_count < ENOUGH_KNOWN, least_classes)
         if background is not None:
@@ -62,7 +65,8 @@ def held_out_scores(
         parts += _scored(learner, fold)
         known_count += len(fold.held_out[Role.KNOWN])
         fitted_count += len(fold.fitted)
-        if fitted_count >= ENOUGH_FITTED:
+        classes_wanted -= len(np.unique(fold.held_out[Role.OTHER_CLASS].labels))
+        if fitted_count >= ENOUGH_FITTED and classes_wanted <= 0:
             break
     if background is not None and (is_base := background.by_class != NO_FOLD).any():
         unaided = dataclasses.replace(enrolled.examples, background=None)

@@ -25,9 +25,12 @@ RARE = 9
 # them show, and keeps DOUBT / k² of the prior when it falls.
 SLACK = 2.0
 DOUBT = 3.0
+FOLD_SHARE = 0.8  # a fold's head has fewer classes for a left-out one to resemble
 DEVIATIONS_IN_DOUBT = 3.0  # what takes the prior's place for a method that has none
 # However low one set of negatives puts the curve, no other set passes this many times a level.
 MOST_EXCESS = 4.0
+EXCESS_WHEN_AMPLE = 8.0
+AMPLE_BACKGROUND = 600  # see `Negatives.worth`
 # Unknown flows of a kind reach about this many times the median evidence of that kind.
 TYPICAL_TO_THRESHOLD = 2.2
 TYPICAL_QUANTILE = 0.25  # of the sources' medians: low, so that twins do not set it
@@ -44,12 +47,13 @@ def threshold_curve(samples: Sequence[Negatives], prior: Array | None) -> Array 
     enough = [_enough(sample, prior) for sample in samples if sample.likeness > 0]
     if not enough:
         return prior
-    tolerated = [sample.passed_by(MOST_EXCESS * LEVELS) for sample in samples]
+    background_worth = sum(sample.worth for sample in samples if sample.is_background)
+    excess = EXCESS_WHEN_AMPLE if background_worth > AMPLE_BACKGROUND else MOST_EXCESS
+    tolerated = [sample.passed_by(excess * LEVELS) for sample in samples]
     curve = np.max([np.min(enough, axis=0), *tolerated], axis=0)
     if prior is not None:
         curve = np.minimum(curve, prior)
-    has_background = any(sample.is_background for sample in samples)
-    needed = [_needed(sample, prior, has_background) for sample in samples]
+    needed = [_needed(sample, prior, background_worth) for sample in samples]
     return np.maximum.accumulate(np.max([curve, *needed], axis=0))
 
 
@@ -64,16 +68,17 @@ def _enough(sample: Negatives, prior: Array | None) -> Array:
     return np.asarray(sample.likeness * lowered + (1 - sample.likeness) * prior)
 
 
-def _needed(sample: Negatives, prior: Array | None, has_background: bool) -> Array:
+def _needed(sample: Negatives, prior: Array | None, background_worth: float) -> Array:
     """Return a curve that these negatives show to be needed."""
-    slack = 0.0 if sample.are_chosen else SLACK / sample.source_count**2
-    curve = sample.passed_by(LEVELS + slack)
+    slack = SLACK / sample.source_count**2
+    curve = sample.passed_by(LEVELS if sample.are_chosen else FOLD_SHARE * LEVELS + slack)
     highest = np.inf if prior is None else prior
     if sample.is_background:
         # A background that passes the prior, though the head has learned from it, holds a class.
         return np.asarray(np.minimum(curve, highest))
-    if has_background and not sample.are_chosen:
-        # Below the prior, a background stands for the unknown better than other classes do.
+    if background_worth > (AMPLE_BACKGROUND if sample.are_chosen else 0):
+        # Below the prior, a background stands for the unknown better than other classes do, and an
+        # ample one better than made-up flows.
         return np.where(curve > highest, curve, -np.inf)
     return curve
 

@@ -1,9 +1,9 @@
-"""How much speaks for a flow's best class, in two measures.
+"""How much speaks for a flow's best class, by its match and by its lead.
 
-The first is the flow's match with the closest enrolled flow of that class. It suits traffic whose
-sizes repeat, and needs no example of the unknown. The second is the head's lead over the next
-class. It suits long flows, and sizes that never repeat. Both count for little in a flow that is too
-short to prove anything, or that classes share.
+The match is with the closest enrolled flow of that class. It suits traffic whose sizes repeat, and
+needs no example of the unknown. The lead is the head's, over the next class. It suits long flows,
+and sizes that never repeat. Both count for little in a flow that is too short to prove anything, or
+that classes share.
 """
 
 import numpy as np
@@ -32,6 +32,8 @@ SIZES = "sizes_index"
 NAMES = "names_index"
 MATCH = 0  # the columns of the evidence
 LEAD = 1
+MATCH_AND_LEAD = 2
+MANY_FLOWS = 5000
 LEAST_RELIANCE = 0.5
 MOST_INDEXED = 32_768  # flows of all classes
 
@@ -48,23 +50,27 @@ LOWEST_CEILING = 0.3
 CEILING_BY_WEIGHT = 0.025
 
 # For each of `thresholds.LEVELS`, what unknown flows reached: the match beside five enrolled phone
-# apps, and the lead beside one enrolled stream, page or site. Other traffic reached less.
+# apps, the lead beside one enrolled stream, page or site, and both at least, beside many apps.
 PRIOR = Prior(
     sharpness=4.0,
     curves=np.array(
         [
             [0, 0.05, 0.10, 0.15, 0.22, 0.32, 0.43, 0.55, 0.74, 0.86, 1.10, 1.5],
             [0, 0.25, 0.48, 0.62, 0.75, 0.86, 0.93, 1.00, 1.10, 1.20, 1.50, 2.0],
+            [0, 0.05, 0.11, 0.17, 0.25, 0.36, 0.48, 0.62, 0.80, 0.92, 1.20, 1.6],
         ]
     ),
-    uneven=(MATCH,),  # the head lifts the scores of small classes by itself
+    uneven=(MATCH, MATCH_AND_LEAD),  # the head lifts the scores of small classes by itself
 )
 
 
-def prior_for(reliance: Array) -> Prior:
-    """The match is of flows' openings, and says little where the head does not rely on those."""
-    on_openings = reliance[Aspect.EXCHANGES] + reliance[Aspect.NAMES]
-    return PRIOR._replace(measures=(MATCH, LEAD) if on_openings >= LEAST_RELIANCE else (LEAD,))
+def prior_for(reliance: Array, flow_count: int) -> Prior:
+    """Say which measures suit a head that relies on these aspects, and has so many flows."""
+    # The match is of flows' openings, and says little where the head does not rely on those.
+    if reliance[Aspect.EXCHANGES] + reliance[Aspect.NAMES] < LEAST_RELIANCE:
+        return PRIOR._replace(measures=(LEAD,))
+    # The head of a large model knows more of what is shared than the sample in the index does.
+    return PRIOR._replace(measures=(MATCH_AND_LEAD if flow_count >= MANY_FLOWS else MATCH, LEAD))
 
 
 def indexes_of(examples: Examples) -> Tensors:
@@ -82,7 +88,7 @@ def check_indexes(head: Tensors, class_count: int, reads_names: bool) -> None:
 
 
 def evidence_of(tokens: Tokens, names: Array, head: Tensors, scores: Array) -> tuple[Array, Array]:
-    """Return (flows, 2) of evidence and the closest members, given the head's (flows, classes)."""
+    """Return (flows, 3) of evidence and the closest members, given the head's (flows, classes)."""
     labels, top, lead = _best_classes(scores)
     by_sizes = closest_matches(tokens, WEIGHT_BY_SIZE_CELL, FlowIndex.of(head, SIZES), labels)
     substance = _substance(by_sizes)
@@ -96,7 +102,9 @@ def evidence_of(tokens: Tokens, names: Array, head: Tensors, scores: Array) -> t
         closest = np.where(name_match > match, by_names.closest, closest)
         match = match + name_match * (1 - match).clip(min=0)
     clearness = (lead / (CLEAR_LEAD * top.clip(min=1e-6))).clip(max=1)
-    return np.column_stack([match * clearness * top**SCORE_POWER, lead * substance]), closest
+    match = match * clearness * top**SCORE_POWER
+    lead = lead * substance
+    return np.column_stack([match, lead, match * np.sqrt(lead)]), closest
 
 
 def _best_classes(scores: Array) -> tuple[Array, Array, Array]:

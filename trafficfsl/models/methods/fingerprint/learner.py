@@ -130,7 +130,8 @@ class Fingerprint(Learner):
         return Scores(logits, np.concatenate(measures), np.concatenate(closest))
 
     def prior(self, head: Tensors) -> Prior:
-        return evidence.prior_for(self._head(head).reliance)
+        own = self._head(head)
+        return evidence.prior_for(own.reliance, own.fitted_rows)
 
     def explain(
         self, head: Tensors, enrolled: Examples, flows: Flows, chosen: Array
