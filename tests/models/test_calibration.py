@@ -86,7 +86,7 @@ def test_two_other_classes_lower_the_prior_less_than_twenty():
 
 def test_a_background_unlike_the_other_classes_does_not_let_them_in():
     others = exponential(0.05, 2000)
-    background = held(Role.BACKGROUND, exponential(0.001, 2000), sources=100)
+    background = held(Role.BACKGROUND, exponential(0.001, 2000), sources=10)
     calibration = calibrated(background, held(Role.OTHER_CLASS, others))
     assert np.mean(chance(calibration, others) <= 0.02) < 0.09
 
