@@ -29,7 +29,7 @@ Work = Callable[..., Item]  # of a batch of flows, and of what all batches share
 class Selection:
     columns: Container[str] | None = None  # those of them that there are; None for all
     where: str | None = None
-    early: Promptness | int | None = None  # when a pipe's flows are reported before they end
+    early: Promptness | None = None  # when a pipe's flows are reported before they end
 
     def of(self, frame: pl.DataFrame) -> pl.DataFrame:
         names = [name for name in frame.columns if self.columns is None or name in self.columns]

@@ -70,7 +70,7 @@ class Source:
         self,
         columns: Container[str] | None = None,
         where: str | None = None,
-        early: Promptness | int | None = None,
+        early: Promptness | None = None,
     ) -> Frames:
         """Yield the flows in batches. With `early`, pipes are read as `LiveMeter` does."""
         return self.map(lambda frame: frame, columns=columns, where=where, early=early)
@@ -81,7 +81,7 @@ class Source:
         *shared: Any,
         columns: Container[str] | None = None,
         where: str | None = None,
-        early: Promptness | int | None = None,
+        early: Promptness | None = None,
         scheduler: str | None = None,
     ) -> Stream[Item]:
         """Yield `work(batch, *shared)` for each batch in order, from here or from a cluster."""

@@ -73,7 +73,9 @@ def sample_of(frames: Iterable[pl.DataFrame]) -> Sample | None:
     usable = (frame.filter(has_payload(frame), pl.col("label").is_not_null()) for frame in frames)
     if (flows := sample_classes(usable, FLOWS_A_CLASS, 0, quietly=True)).is_empty():
         return None
-    settings = dataclasses.replace(settings_in(flows)[0], unknown=("protocol", "times"))
+    settings = dataclasses.replace(
+        settings_in(flows)[0], view_scope="series", unknown=("protocol", "times")
+    )
     learner = new_learner(DEFAULT_METHOD, options_for(DEFAULT_METHOD, {}), settings)
     return learner, *examples_of(flows, learner.reader)
 
