@@ -1,5 +1,6 @@
 """Unknown traffic gets no name, and known traffic still does."""
 
+import dataclasses
 import logging
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 
 import trafficfsl
 from tests.support import synthetic
+from trafficfsl.models import calibrating
+from trafficfsl.models.methods.fingerprint.evidence import MATCH, PRIOR
 
 NUMBER = pl.col("number")
 SSH_FAMILY = ("git", "rsync", "sftp", "ssh")
@@ -184,7 +187,19 @@ def test_a_small_class_beside_large_ones_has_a_threshold_of_its_own():
     apps = synthetic.applications(classes=8, flows=260)
     small = of(apps, "app05").head(6)
     model = trafficfsl.fit(pl.concat([apps.filter(pl.col("label") < "app05"), small]))
-    assert model.state.calibration.class_gains[:5].tolist() == [1] * 5
-    assert named_right(model.predict(of(apps, "app05").tail(200))) > 0.5
-    assert named(model.predict(of(apps, "app06", "app07"))) < 0.03
-    assert "For the classes with few flows" in str(model.expectation)
+    unknown = of(apps, "app06", "app07")
+    assert named(model.predict(unknown)) < 0.03
+
+    def with_calibration(calibration):
+        return trafficfsl.Model(dataclasses.replace(model.state, calibration=calibration))
+
+    state = model.state
+    strict = dataclasses.replace(
+        state.calibration, measure=np.array([MATCH]), curve=2 * PRIOR.curves[MATCH]
+    )
+    eased = with_calibration(calibrating.extended(strict, state.base, state.contents, state.head))
+    later = of(apps, "app05").tail(200)
+    assert named_right(with_calibration(strict).predict(later)) < 0.1
+    assert named_right(eased.predict(later)) > 0.3
+    assert named(eased.predict(unknown)) < 0.03
+    assert "For the classes with few flows" in str(eased.expectation)

@@ -27,12 +27,14 @@ def calibrate(base: Base, contents: Contents, head: Tensors) -> Findings:
     # An encoder has learned to keep its base classes apart, so one of them, left out of the head,
     # looks less like the others than unknown traffic does. A prior is a guard against that.
     is_stranger = [prior is not None or name not in base.trained_on for name in contents.classes]
-    parts = held_out_scores(base.learner, contents.examples, np.array(is_stranger))
+    parts = held_out_scores(base.learner, contents.examples, head, np.array(is_stranger))
     held = HeldOutScores.join(parts, _measure_count(prior))
     calibration = calibration_from(held, prior, len(contents.classes))
     twins = base_twins(held, calibration.measure[0])
     names = {contents.retired[label - 1]: contents.classes[own] for label, own in twins.items()}
-    return Findings(with_small_classes(calibration, base.learner, contents.examples, prior), names)
+    return Findings(
+        with_small_classes(calibration, base.learner, contents.examples, head, prior), names
+    )
 
 
 def extended(
@@ -40,7 +42,9 @@ def extended(
 ) -> Calibration:
     """Keep what was measured for a large model, to which a few flows were added."""
     kept = calibration.for_classes(len(contents.classes))
-    return with_small_classes(kept, base.learner, contents.examples, prior_of(base.learner, head))
+    return with_small_classes(
+        kept, base.learner, contents.examples, head, prior_of(base.learner, head)
+    )
 
 
 def restored(arrays: Tensors, learner: Learner, head: Tensors, class_count: int) -> Calibration:

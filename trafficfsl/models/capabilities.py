@@ -26,6 +26,12 @@ class ExtendsHead(Protocol):
 
 
 @runtime_checkable
+class FitsAlike(Protocol):
+    def fit_head_like(self, head: Tensors, examples: Examples) -> Tensors:
+        """Fit a head for a fold with the choices that `head` made, so that their scores compare."""
+
+
+@runtime_checkable
 class Explains(Protocol):
     def explain(
         self, head: Tensors, enrolled: Examples, flows: Flows, chosen: Array

@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.capabilities import FitsAlike
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Tensors
 from trafficfsl.models.folds import FOLDS, NO_FOLD, class_folds, flow_folds
 from trafficfsl.models.made_up import made_up_examples
 from trafficfsl.models.verdicts.held_out import HeldOutScores, Role, logit_gaps
@@ -44,9 +46,9 @@ class Dealt(NamedTuple):
 
 
 def held_out_scores(
-    learner: Learner, examples: Examples, is_stranger: Array
+    learner: Learner, examples: Examples, head: Tensors, is_stranger: Array
 ) -> list[HeldOutScores]:
-    """`is_stranger` tells for each class whether, left out, it is like one never seen."""
+    """`head` is the model's own. `is_stranger` marks the classes that, left out, are as unknown."""
     enrolled = _sampled(_deal_enrolled(examples, is_stranger))
     background = None if examples.background is None else _deal_background(examples.background)
     least_classes = learner.reader.requirements.least_classes
@@ -62,7 +64,7 @@ def held_out_scores(
             continue
         if not parts:
             fold.held_out[Role.MADE_UP] = made_up_examples(learner.reader, examples.flows)
-        parts += _scored(learner, fold)
+        parts += _scored(learner, head, fold)
         known_count += len(fold.held_out[Role.KNOWN])
         fitted_count += len(fold.fitted)
         classes_wanted -= len(np.unique(fold.held_out[Role.OTHER_CLASS].labels))
@@ -71,7 +73,7 @@ def held_out_scores(
     if background is not None and (is_base := background.by_class != NO_FOLD).any():
         unaided = dataclasses.replace(enrolled.examples, background=None)
         base_flows = background.examples.take(is_base)
-        parts += _scored(learner, Fold(unaided, {Role.BASE_UNAIDED: base_flows}))
+        parts += _scored(learner, head, Fold(unaided, {Role.BASE_UNAIDED: base_flows}))
     return parts
 
 
@@ -131,12 +133,15 @@ def _with_background(fold: Fold, background: Dealt, number: int) -> Fold:
     return Fold(fitted, fold.held_out | held_out)
 
 
-def _scored(learner: Learner, fold: Fold) -> list[HeldOutScores]:
+def _scored(learner: Learner, whole_head: Tensors, fold: Fold) -> list[HeldOutScores]:
     classes, labels = np.unique(fold.fitted.labels, return_inverse=True)
     fitted = dataclasses.replace(
         fold.fitted, labels=labels.astype(np.int32), class_count=len(classes)
     )
-    head = learner.fit_head(fitted)
+    if isinstance(learner, FitsAlike):
+        head = learner.fit_head_like(whole_head, fitted)
+    else:
+        head = learner.fit_head(fitted)
     parts = []
     for role, held_out in fold.held_out.items():
         if len(held_out) == 0:

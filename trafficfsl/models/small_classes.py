@@ -11,7 +11,7 @@ import numpy as np
 from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.holding_out import held_out_scores
 from trafficfsl.models.verdicts.calibration import Calibration, Prior
 from trafficfsl.models.verdicts.held_out import HeldOutScores
@@ -24,7 +24,11 @@ LARGE_FLOWS_KEPT = 1500  # in all, as negatives
 
 
 def with_small_classes(
-    calibration: Calibration, learner: Learner, examples: Examples, prior: Prior | None
+    calibration: Calibration,
+    learner: Learner,
+    examples: Examples,
+    head: Tensors,
+    prior: Prior | None,
 ) -> Calibration:
     """Measure the small classes as a model of their own, to which the others are base classes."""
     counts = examples.counts
@@ -36,7 +40,7 @@ def with_small_classes(
     if usual_count < LEAST_LARGE or not is_small.any():
         return calibration
     small = _small_against_large(examples, is_small)
-    parts = held_out_scores(learner, small, np.ones(small.class_count, bool))
+    parts = held_out_scores(learner, small, head, np.ones(small.class_count, bool))
     held = HeldOutScores.join(parts, len(prior.curves))
     own = calibration_from(held, prior._replace(measures=(measure,)), small.class_count)
     # The large classes have used most of the false alarms already.

@@ -57,7 +57,14 @@ class Choice(NamedTuple):
     reliance: Array  # by aspect: its share of what tells the enrolled flows apart
 
 
-def choose_space(examples: Examples, reader: FlowReader, base: BaseWeights, seed: int) -> Choice:
+def choose_space(
+    examples: Examples,
+    reader: FlowReader,
+    base: BaseWeights,
+    seed: int,
+    settled: Array | None = None,
+) -> Choice:
+    """With `settled`, the reliance of another head, rely on the same aspects as that one."""
     ranked = _ranked_rows(examples)
     described = examples.take(_sample(ranked, DESCRIBED_FLOWS))
     compared = examples.take(_sample(ranked, COMPARED_FLOWS))
@@ -69,15 +76,19 @@ def choose_space(examples: Examples, reader: FlowReader, base: BaseWeights, seed
     # Grids that were chosen by these labels would seem to explain them, so plain ones stand in.
     plain_grids = _plain_grids(features, _finest_for(compared), seed)
     likeness = likeness_of(_grams(dataclasses.replace(space, grids=plain_grids), compared.flows))
-    prior = base.starting_shares(np.diff(described.flows.offsets), space.familiarity)
-    reliance = choose_shares(likeness.grams, compared.labels, compared.captures, prior)
+    if settled is None:
+        prior = base.starting_shares(np.diff(described.flows.offsets), space.familiarity)
+        reliance = choose_shares(likeness.grams, compared.labels, compared.captures, prior)
+    else:
+        reliance = settled[: Aspect.NAMES] / settled[: Aspect.NAMES].sum(dtype=np.float64)
 
-    is_read = reliance >= LEAST_SHARE
+    is_read = reliance >= LEAST_SHARE if settled is None else reliance > 0
     is_read[Aspect.EXCHANGES] = True  # evidence needs these tokens anyway
     is_read[Aspect.TIMING] &= is_timed
     is_read[Aspect.STATISTICS] &= len(plain_grids.features) > 0
     finest = _finest_for(examples)
-    reliance[Aspect.STATISTICS] /= finest**FINENESS_POWER
+    if settled is None:
+        reliance[Aspect.STATISTICS] /= finest**FINENESS_POWER
     reliance = reliance * is_read / reliance[is_read].sum()
     if is_read[Aspect.STATISTICS]:
         count = int(np.clip(GRIDS_A_SHARE * reliance[Aspect.STATISTICS], LEAST_GRIDS, MOST_GRIDS))

@@ -95,9 +95,15 @@ class Head:
         )
 
 
-def fit_head(examples: Examples, reader: FlowReader, base: BaseWeights, seed: int) -> Head:
+def fit_head(
+    examples: Examples,
+    reader: FlowReader,
+    base: BaseWeights,
+    seed: int,
+    settled: Array | None = None,
+) -> Head:
     _check_class_count(examples)
-    space, ridge, reliance = choose_space(examples, reader, base, seed)
+    space, ridge, reliance = choose_space(examples, reader, base, seed, settled)
     flows, labels, weights = _with_background(examples)
     if len(flows) <= 8 * FLOWS_AT_ONCE:  # the solver asks twice, and these are cheap to keep
         rows = Rows(space.vectors(flows).take, labels, ridge / weights)

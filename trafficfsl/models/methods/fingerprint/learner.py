@@ -103,8 +103,14 @@ class Fingerprint(Learner):
         return folded
 
     def fit_head(self, examples: Examples) -> Tensors:
+        return self._fit(examples, settled=None)
+
+    def fit_head_like(self, head: Tensors, examples: Examples) -> Tensors:
+        return self._fit(examples, settled=self._head(head).reliance)
+
+    def _fit(self, examples: Examples, settled: Array | None) -> Tensors:
         with _one_blas_thread():
-            head = fit_head(examples, self.reader, self.base, self.options.seed)
+            head = fit_head(examples, self.reader, self.base, self.options.seed, settled)
         return head.tensors() | evidence.indexes_of(examples)
 
     def extend_head(self, head: Tensors, examples: Examples) -> Tensors | None:
