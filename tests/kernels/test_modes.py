@@ -5,6 +5,7 @@ import sys
 import types
 
 import llvmlite
+import numpy as np
 import pyarrow as pa
 import pyarrow.feather
 import pytest
@@ -114,3 +115,8 @@ def test_stock_numba_then_takes_over(monkeypatch):
     monkeypatch.setattr(machine_code, "runner_of", refuse)
     monkeypatch.setattr(calling, "ENTRIES", [])
     assert entry(doubled)(21) == 42
+
+
+def test_an_arrays_address_is_numpys_own():
+    array = np.arange(9, dtype=np.int32)[2:]
+    assert convention.words_of([array.dtype], [array])[4] == array.ctypes.data

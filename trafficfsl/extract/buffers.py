@@ -8,13 +8,15 @@ import numpy as np
 from trafficfsl.kernels import Array
 
 CACHE_LINE_BYTES = 64
+HUGE_PAGE_BYTES = 2 << 20  # a table in one such page is found without a walk of the page table
 HEADROOM = 1.25  # so that a slightly larger need does not take a new buffer
 
 
 def aligned_zeros(count: int, dtype: Any) -> Array:
     size = count * np.dtype(dtype).itemsize
-    room = np.zeros(size + CACHE_LINE_BYTES, np.uint8)
-    start = -room.ctypes.data % CACHE_LINE_BYTES
+    alignment = HUGE_PAGE_BYTES if size >= HUGE_PAGE_BYTES else CACHE_LINE_BYTES
+    room = np.zeros(size + alignment, np.uint8)
+    start = -room.ctypes.data % alignment
     return room[start : start + size].view(dtype)
 
 

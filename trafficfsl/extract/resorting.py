@@ -25,7 +25,6 @@ from trafficfsl.table.settings import Settings
 MOST_SORTED_BYTES = 256 << 20
 MOST_SORTED_FRAMES = 2_000_000
 MOST_WAITING_FLOWS = 32_768
-FRAMES_AT_ONCE = 1 << 16
 
 
 @dataclasses.dataclass
@@ -112,9 +111,7 @@ class Resorter:
     def _measure_again(self, capture: int, whole: Chunk) -> Iterator[Batch]:
         self.tallies["frames"][self.supply.numbers_of(capture)] = 0
         decoder = Decoder(self.settings, self.tallies)
-        starts = range(0, len(whole.frames), FRAMES_AT_ONCE)
-        chunks = (Chunk(whole.data, whole.frames[at : at + FRAMES_AT_ONCE]) for at in starts)
-        return map(self.builder.build, Meter(self.settings).measure(map(decoder.decode, chunks)))
+        return map(self.builder.build, Meter(self.settings).measure(decoder.decode_all([whole])))
 
 
 def _split_before(batches: list[Batch], capture: int) -> tuple[list[Batch], list[Batch]]:

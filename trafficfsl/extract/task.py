@@ -80,7 +80,7 @@ class Task:
         if self.live is not None:
             arriving = Prefetcher(supply.chunks(), LIVE_CHUNKS_AHEAD, self._is_patient)
             return LiveMeter(self.settings, self.live).run(arriving, window, decoder)
-        decoded: Iterable[Decoded] = (decoder.decode(c) for c in window.sort(supply.chunks()))
+        decoded: Iterable[Decoded] = decoder.decode_all(window.sort(supply.chunks()))
         if self.threaded:
             decoded = Prefetcher(decoded, CHUNKS_AHEAD, self._is_patient)
         return Meter(self.settings).measure(decoded)

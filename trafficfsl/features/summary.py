@@ -96,6 +96,7 @@ SUMMARY = np.dtype(
         ("first_bursts", "f4", FIRST_BURSTS),
         ("first_runs", "i4", FIRST_RUNS),
         ("first_gaps", "f4", FIRST_GAPS),
+        ("padding", "u1", 40),  # to nine cache lines
     ],
     align=True,
 )

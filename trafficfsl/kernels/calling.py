@@ -6,7 +6,7 @@ import threading
 from typing import Any, cast
 
 from trafficfsl.kernels import machine_code
-from trafficfsl.kernels.convention import ConventionError, words_of
+from trafficfsl.kernels.convention import ConventionError, flat_types, words_of
 from trafficfsl.kernels.marking import ENTRIES, Function, Kernel, parameter_types
 from trafficfsl.kernels.modes import Mode, chosen_mode
 
@@ -20,13 +20,13 @@ def entry(function: Function) -> Function:
     Its parameters are integers, contiguous 1-D arrays, or named tuples of those.
     """
     ENTRIES.append(function)
-    kinds = parameter_types(function)
+    dtypes = flat_types(parameter_types(function))
     runner: machine_code.Runner | None = None
 
     @functools.wraps(function)
     def call(*arguments: Any) -> int:
         nonlocal runner
-        words = words_of(kinds, arguments)  # in every mode, since it checks the types
+        words = words_of(dtypes, arguments)  # in every mode, since it checks the types
         if runner is None:
             with _preparing:
                 runner = runner or _prepare(function)

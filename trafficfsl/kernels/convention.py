@@ -4,8 +4,8 @@ A function takes where to put its result, where to put an exception, and then it
 flattened into words. It returns 0 if all went well.
 """
 
-import weakref
-from collections.abc import Iterator, Sequence
+import ctypes
+from collections.abc import Iterable
 from typing import Any
 
 POINTER = "ptr"
@@ -14,46 +14,59 @@ STATUS = "i32"
 LEADING_WORDS = (POINTER, POINTER)
 # Owner, parent, item count, item size, data, shape and stride.
 ARRAY_WORDS = (POINTER, POINTER, INTEGER, INTEGER, POINTER, INTEGER, INTEGER)
-
-# By the array's id, for as long as it lives: most are passed again with every chunk.
-_known_arrays: dict[int, tuple[tuple[int, ...], object]] = {}
+# In NumPy's C interface, an array's first field after the object's header points to its data.
+DATA_POINTER_OFFSET = object.__basicsize__
 
 
 class ConventionError(Exception):
     """This Numba does not call functions in the way that `words_of` assumes."""
 
 
-def word_types(kinds: Sequence[Any]) -> Iterator[str]:
-    """Yield the LLVM type of each word of these parameters."""
+def flat_types(kinds: Iterable[Any]) -> list[Any]:
+    """Return the dtype of each array among these parameters and their fields; None for an int."""
+    found = []
     for kind in kinds:
         if kind is int:
-            yield INTEGER
+            found.append(None)
         elif hasattr(kind, "__metadata__"):
-            yield from ARRAY_WORDS
+            found.append(kind.__metadata__[0])
         else:
-            yield from word_types(list(kind.__annotations__.values()))
+            found += flat_types(kind.__annotations__.values())
+    return found
 
 
-def words_of(kinds: Any, values: Any) -> list[int]:
+def word_types(kinds: Iterable[Any]) -> list[str]:
+    """Return the LLVM type of each word of these parameters."""
+    groups = ((INTEGER,) if dtype is None else ARRAY_WORDS for dtype in flat_types(kinds))
+    return [word for group in groups for word in group]
+
+
+def words_of(dtypes: list[Any], values: Iterable[Any]) -> list[int]:
     """Flatten arguments into words. Raises `TypeError` if an array is not of its stated type."""
     words: list[int] = []
-    for kind, value in zip(kinds, values, strict=True):
-        if kind is int:
+    for dtype, value in zip(dtypes, _flat(values), strict=True):
+        if dtype is None:
             words.append(int(value))
-        elif isinstance(value, tuple):
-            words += words_of(kind.__annotations__.values(), value)
-        elif known := _known_arrays.get(id(value)):
-            words += known[0]
+            continue
+        has_type = value.dtype is dtype or value.dtype == dtype
+        if not (has_type and value.ndim == 1 and value.flags.c_contiguous):
+            raise TypeError(f"expected a flat array of {dtype}, not {value.dtype}")
+        count = len(value)
+        width = value.itemsize
+        words += (0, 0, count, width, _address_of(value), count, width)
+    return words
+
+
+def _flat(values: Iterable[Any]) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, tuple):
+            found += _flat(value)
         else:
-            words += _array_words(kind.__metadata__[0], value)
-    return words
+            found.append(value)
+    return found
 
 
-def _array_words(dtype: Any, array: Any) -> tuple[int, ...]:
-    if array.dtype != dtype or array.ndim != 1 or not array.flags.c_contiguous:
-        raise TypeError(f"expected a flat array of {dtype}, not {array.dtype}")
-    words = (0, 0, array.size, array.itemsize, array.ctypes.data, array.size, array.itemsize)
-    key = id(array)
-    forget = _known_arrays.pop  # bound now: at exit, a module's names may go before its arrays
-    _known_arrays[key] = (words, weakref.ref(array, lambda _: forget(key, None)))
-    return words
+def _address_of(array: Any) -> int:
+    """`array.ctypes.data` takes several times as long, and some callers make many small calls."""
+    return ctypes.c_size_t.from_address(id(array) + DATA_POINTER_OFFSET).value

@@ -79,8 +79,8 @@ def copy_rows(
     tracker: Tracker, slots: Int32s, rows: RowRecords, views: Views, series: SeriesColumns
 ) -> int:
     for index, slot in enumerate(slots):
-        far = slots[min(index + 4, len(slots) - 1)]
-        near = slots[min(index + 2, len(slots) - 1)]
+        far = slots[min(index + 6, len(slots) - 1)]
+        near = slots[min(index + 3, len(slots) - 1)]
         prefetch(tracker.flows[far])
         prefetch(tracker.summaries[far])
         prefetch(tracker.identities[far])
@@ -148,6 +148,7 @@ def copy_names(tracker: Tracker, slots: Int32s, kind: int, column: TextColumn) -
     texts = tracker.bench[0].texts
     at = 0
     for index, slot in enumerate(slots):
+        prefetch(tracker.identities[slots[min(index + 8, len(slots) - 1)]])
         at = spell_name(texts, tracker.identities[slot].search.names, kind, column.text, at)
         column.offsets[index + 1] = at
     return 0

@@ -102,6 +102,7 @@ IDENTITY = np.dtype(
         ("icmp_kind", "u2"),
         ("first_sender", "u1"),
         ("search", SEARCH),
+        ("padding", "u1", 8),  # to two cache lines
     ],
     align=True,
 )
@@ -182,15 +183,15 @@ def new_tracker(settings: Settings) -> Tracker:
     blocks_a_flow = -(-settings.packets // BLOCK_PACKETS)
     tracker = Tracker(
         counters=np.zeros(1, COUNTERS),
-        buckets=np.zeros(1 << BUCKET_BITS, BUCKET),
+        buckets=aligned_zeros(1 << BUCKET_BITS, BUCKET),
         flows=aligned_zeros(slots, FLOW),
         summaries=aligned_zeros(slots, SUMMARY),
-        identities=np.zeros(slots, IDENTITY),
+        identities=aligned_zeros(slots, IDENTITY),
         holes=np.empty(slots, HOLES),
         blocks=np.empty(slots * blocks_a_flow, BLOCK),
         fragments=np.zeros(1 << FRAGMENT_BITS, DATAGRAM),
         bench=np.zeros(1, WORKBENCH),
-        remembered=np.zeros(1 << REMEMBERED_BITS, np.int64),
+        remembered=aligned_zeros(1 << REMEMBERED_BITS, np.int64),
         finished=np.empty(slots, np.int32),
         ready=np.empty(slots, np.int32),
     )

@@ -210,6 +210,9 @@ def _sweep(tracker: Tracker, earliest: int, latest: int) -> None:
         while tracker.flows[head].newer != head and counters.finished < BATCH_FLOWS:
             slot = widen(tracker.flows[head].newer)
             flow = tracker.flows[slot]
+            following = tracker.flows[flow.newer]
+            prefetch(tracker.buckets[following.bucket])
+            prefetch(tracker.flows[following.newer])
             if flow.seen_time - latest > counters.idle_timeout:
                 # The clock stepped back. Without a new date this flow would block the list.
                 flow.seen_time = latest

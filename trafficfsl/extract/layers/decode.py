@@ -1,5 +1,6 @@
 """Turns a chunk's frames into packets, and counts how each frame ended."""
 
+from collections.abc import Iterable, Iterator
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, widen
 from trafficfsl.kernels.memory import prefetch_byte, read_i64
 from trafficfsl.table.settings import Settings
 
+FRAMES_AT_ONCE = 16_384  # so that the packets that wait for the tracker fit in the cache
 SPARE_PACKETS = 4096  # for Wi-Fi aggregates, which hold several packets a frame
 LOOK_AHEAD = 12
 USUAL_HEADER_BYTES = 64
@@ -61,6 +63,11 @@ class Decoder:
         self._habits = np.zeros(1, duplicates.HABITS)
         self._candidates = np.empty(0, duplicates.CANDIDATE)
         self._pool = BufferPool()
+
+    def decode_all(self, chunks: Iterable[Chunk]) -> Iterator[Decoded]:
+        for data, frames in chunks:
+            for start in range(0, len(frames), FRAMES_AT_ONCE):
+                yield self.decode(Chunk(data, frames[start : start + FRAMES_AT_ONCE]))
 
     def decode(self, chunk: Chunk) -> Decoded:
         data, frames = chunk

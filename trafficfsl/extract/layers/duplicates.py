@@ -91,7 +91,7 @@ def describe(data: Bytes, headers: Record, packet: Record, candidate: Record) ->
     candidate.is_wifi_retry = headers.is_wifi_retry
     sighting = candidate.sighting
     sighting.content = content >> 32 - BUCKET_BITS
-    sighting.time = packet.time // 1000
+    sighting.time = unsigned(packet.time) // unsigned(1000)
     sighting.vantage = vantage >> 48
     sighting.network = packet.network
     sighting.wifi_sequence = headers.wifi_sequence
