@@ -79,6 +79,14 @@ def test_a_class_that_did_not_run_learns_nothing(model):
     assert (learned_counts(adaptation.model) > 0).tolist() == [False, True, True]
 
 
+def test_a_detector_adapts_where_nothing_else_runs(later):
+    detector = trafficfsl.fit(day([0], launches=2), label="app0")
+    adapted = detector.adapt(unlabelled(day([0], launches=12, seed=1)))
+    own = later.filter(label="app0")
+    assert named_right(adapted, own) >= named_right(detector, own)
+    assert learned_counts(detector.adapt(day([0], launches=2, seed=1), all_known=True)) == [16]
+
+
 def test_the_check_refuses_wrong_labels(model, traffic, monkeypatch):
     claims = claiming.claims
 
