@@ -33,8 +33,6 @@ TEST_CAPTURES = 15
 TUNING_BASE_APPS = 16
 ENROLLED_APPS = 5
 GROUPS_AN_APP = 3
-NIGHTS = 30
-CAPTURES_A_NIGHT = 5
 ADDED_BYTES = 9
 LARGEST_GROWN = 1200  # a full segment stays one
 
@@ -166,23 +164,6 @@ def hard_cases(base: Model, draw: Draw) -> dict[str, list[float]]:
     }
 
 
-def nights(base: Model, draw: Draw) -> dict[str, list[float]]:
-    """Each night has other captures, as far as they last, and some apps do not run."""
-    closed = base.enroll(draw.shots(5), replace=True)
-    mixed = base.enroll(of_classes(draw.labelled(1), draw.some_apps(ENROLLED_APPS)), replace=True)
-    pool = draw.unlabelled(len(draw.flows))
-    rows = {}
-    for night in range(NIGHTS + 1):
-        if night:
-            tonight = Draw.of(pool.drop("turn"), NIGHTS * draw.seed + night)
-            flows = of_classes(tonight.captures(0, CAPTURES_A_NIGHT), tonight.some_apps(13))
-            closed = closed.adapt(tonight.day(flows), all_known=True)
-            mixed = mixed.adapt(tonight.day(flows))
-        if night in (0, 1, 10, NIGHTS):
-            rows[str(night)] = [macro_f1(closed, draw.test), *open_rates(mixed, draw.test)]
-    return rows
-
-
 def grouping_figures(groups: pl.Series, truth: pl.Series) -> list[float]:
     """Return purity, the share grouped, the groups, their apps, and the most of one app."""
     flows = pl.DataFrame({"group": groups, "app": truth}).drop_nulls()
@@ -273,8 +254,10 @@ RATES = ("Named right", "False alarms")
 PARTS: dict[str, tuple[Callable[[Model, Draw], dict[str, list[float]]], tuple[str, ...]]] = {
     "all-known": (all_known, ("Enrolled", "Before", "Self-trained", "Adapted", "With the labels")),
     "ideas": (ideas, ("", *RATES)),
-    "hard-cases": (hard_cases, ("", "Before: named right", "false alarms", "After", "")),
-    "nights": (nights, ("Nights", "All known: macro-F1", *RATES)),
+    "hard-cases": (
+        hard_cases,
+        ("", *(f"{when}: {rate}" for when in ("Before", "After") for rate in RATES)),
+    ),
     "discover": (discovery, ("", "Purity", "Grouped", "Groups", "Apps with one", "Most an app")),
     "marks": (marks, ("", "Marked right, by their flows")),
     "drift": (drift, ("", "as enrolled", "changed", "not seen", "Named right")),

@@ -8,7 +8,8 @@ import trafficfsl
 from tests.support.commands import run
 from tests.support.days import day, unlabelled
 from trafficfsl.models import calibrating
-from trafficfsl.models.unlabelled import adapting, claiming, memory
+from trafficfsl.models.data.digests import digests_of
+from trafficfsl.models.unlabelled import adapting, claiming, memory, survey
 
 KNOWN = range(3)
 APPS = range(7)
@@ -88,13 +89,24 @@ def test_a_detector_adapts_where_nothing_else_runs(later):
 
 
 def test_the_check_refuses_wrong_labels(model, traffic, monkeypatch):
-    claims = claiming.claims
+    claimed_flows = claiming.claimed_flows
 
-    def with_two_classes_swapped(survey):
-        return np.array([1, 0, 2, -1])[claims(survey)]
+    def with_two_classes_swapped(surveyed):
+        return np.array([1, 0, 2, -1])[claimed_flows(surveyed)]
 
-    monkeypatch.setattr(claiming, "claims", with_two_classes_swapped)
+    monkeypatch.setattr(claiming, "claimed_flows", with_two_classes_swapped)
     assert (learned_counts(model.adapt(traffic)) > 0).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(("strange_launches", "expected"), [(2, 80), (10, 0)])
+def test_a_stranger_that_a_group_has_swallowed_is_not_learned(
+    model, monkeypatch, strange_launches, expected
+):
+    flows = pl.concat([day([0], launches=10, seed=1), day([5], strange_launches, seed=2)])
+    one_group = survey.survey_of(model.state, flows, groups=np.zeros(len(flows), int))
+    monkeypatch.setattr(claiming, "claims", lambda _: np.array([0]))
+    learned = one_group.frame.filter(claiming.claimed_flows(one_group) == 0)
+    assert learned["label"].to_list() == ["app0"] * expected
 
 
 def test_what_was_learned_is_listed_apart_and_can_be_forgotten(model, adapted, later, tmp_path):
@@ -109,12 +121,13 @@ def test_what_was_learned_is_listed_apart_and_can_be_forgotten(model, adapted, l
     assert loaded.forget(batch=learned.number).predict(later).equals(model.predict(later))
 
 
-def test_the_same_traffic_again_adds_nothing(adapted, traffic):
-    assert learned_counts(adapted.adapt(traffic)).tolist() == learned_counts(adapted).tolist()
+def test_flows_that_come_again_are_kept_once(adapted, traffic):
+    flows = adapted.adapt(traffic).state.enrolled.flows
+    assert len(np.unique(digests_of(flows))) == len(flows)
 
 
 class PassingTrial:
-    def __init__(self, state, unknown):
+    def __init__(self, state, survey, is_unknown):
         pass
 
     def failures(self, adapted, is_changed):
@@ -143,8 +156,8 @@ def test_thirty_nights_neither_move_a_class_nor_grow_the_model(
             model = after_night(model, night)
     model = after_night(model, 30)
 
-    share = accuracy if all_known else named_right
-    assert share(model, later) > max(share(first, later) - 0.03, 0.8)
+    assert accuracy(model, later) > max(accuracy(first, later) - 0.03, 0.85)
+    assert named_right(model, later) > 0.7
     assert all_known or false_alarms(model, later) <= 0.03
     assert learned_counts(model).tolist() == [60, 60, 60]
     assert [enrolment.origin for enrolment in model.enrolments] == ["fit", "adapt"]

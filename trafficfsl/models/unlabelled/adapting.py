@@ -28,7 +28,6 @@ from trafficfsl.sources import Source
 MOST_SURVEYED = 100_000
 LEAST_CONFIDENCE = 0.5  # of a label, where all traffic is known
 SECONDS_A_CAPTURE = 120  # calibration holds learned background out in stretches of this length
-UNKNOWN_FLOWS_TRIED = 5000
 MOST_TRIALS = 3
 
 
@@ -63,9 +62,7 @@ def _checked(state: ModelState, survey: Survey) -> tuple[ModelState, Array]:
     if (labels == NO_GROUP).all():
         return state, labels
     is_unknown = claiming.unknown_flows(survey)
-    unknown = np.flatnonzero(is_unknown)
-    tried = survey.frame[unknown[:: len(unknown) // UNKNOWN_FLOWS_TRIED + 1]]
-    trial = Trial(state, state.learner.reader.read_beside(tried))
+    trial = Trial(state, survey, is_unknown)
     for _ in range(MOST_TRIALS):
         adapted = with_adapted(state, learned_from(state, survey, labels, is_unknown))
         failures = trial.failures(adapted, is_changed=_counts(labels, state) > 0)

@@ -14,7 +14,10 @@ from trafficfsl.models.enrolling import with_adapted
 from trafficfsl.models.folds import FOLDS, NO_FOLD, flow_folds
 from trafficfsl.models.scoring import judgement_of
 from trafficfsl.models.state import ModelState
+from trafficfsl.models.unlabelled.survey import Survey
 
+MOST_TRIED = 5000  # of the traffic's flows of each kind
+ENOUGH_UNKNOWN = 500  # flows, to measure false alarms on
 ENOUGH_HELD_OUT = 1000  # flows, after which no further fold is fitted
 LEAST_GAIN = 0.03  # of the changed classes' flows; holding flows out flatters what was learned
 # The classes that are left as they are may lose one flow, and this share of what the others gain.
@@ -33,13 +36,23 @@ class Naming(NamedTuple):
 class Trial:
     """Compares adapted models with the model of the user's labels alone."""
 
-    def __init__(self, state: ModelState, unknown: Flows) -> None:
-        """A model that names too many of the site's `unknown` flows gets no credit for that."""
+    def __init__(self, state: ModelState, survey: Survey, is_unknown: Array) -> None:
         if state.contents.is_adapted.any():
             state = with_adapted(state, None)
-        chances = judgement_of(state, unknown).chance
-        kept_to_rate = np.quantile(chances, state.false_alarms) if len(chances) else 1.0
-        self._before = _naming(state, min(state.false_alarms, float(kept_to_rate)))
+
+        def sample_of(is_wanted: Array) -> Flows:
+            rows = np.flatnonzero(is_wanted)
+            frame = survey.frame[rows[:: len(rows) // MOST_TRIED + 1]]
+            return state.learner.reader.read_beside(frame)
+
+        # A model that names too much of the site's unknown traffic gets no credit for that.
+        level = state.false_alarms
+        if np.count_nonzero(is_unknown) >= ENOUGH_UNKNOWN:
+            chances = judgement_of(state, sample_of(is_unknown)).chance
+            level = min(level, float(np.quantile(chances, level)))
+        self._before = _naming(state, level)
+        self._traffic = sample_of(~is_unknown)
+        self._traffic_named = _named_counts(state, self._traffic, level)
 
     def failures(self, adapted: ModelState, is_changed: Array) -> Array:
         """Return the mask of the changed classes that have not shown a gain.
@@ -55,10 +68,23 @@ class Trial:
         gain = gains[is_changed].sum()
         loss = -gains[~is_changed].sum()
         is_harmless = loss <= 1 + TOLERATED_LOSS * gain
+        is_harmless &= self._keeps_names(adapted, ~is_changed)
         is_worthwhile = gain - loss >= LEAST_GAIN * after.flows[is_changed].sum()
         return np.asarray(
             failures if failures.any() or (is_harmless and is_worthwhile) else is_changed
         )
+
+    def _keeps_names(self, adapted: ModelState, is_left: Array) -> bool:
+        """Few labelled flows say little, so these classes must keep their flows in the traffic."""
+        before = self._traffic_named[is_left].sum()
+        after = _named_counts(adapted, self._traffic, adapted.false_alarms)[is_left].sum()
+        by_chance = adapted.false_alarms * len(self._traffic) * is_left.mean()
+        return bool(after >= (1 - TOLERATED_LOSS) * before - by_chance - 1)
+
+
+def _named_counts(state: ModelState, flows: Flows, level: float) -> Array:
+    judgement = judgement_of(state, flows)
+    return np.bincount(judgement.nearest[judgement.chance <= level], minlength=len(state.classes))
 
 
 def _naming(state: ModelState, level: float) -> Naming:

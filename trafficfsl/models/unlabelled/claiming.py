@@ -20,8 +20,10 @@ SEEN_SHARE = 0.25  # the class is there
 CLAIMING_SHARE = 0.35  # surely enough to learn from them
 SURPLUS_FLOWS = 0.5
 LEAST_CONFIDENCE = 0.8
-COMPANY_SECONDS = 10  # an unknown flow this near to some of a class's may be that class's too
+COMPANY_SECONDS = 10  # flows this near in time are likely to be of one app
 LEAST_COMPANY = 2
+LEAST_NAMED_NEARBY = 0.3  # the share of named flows around a claimed one, beside the class's usual
+MOST_STRANGE = 0.35  # of a class's claimed flows; past that, the rest is not trusted either
 
 
 def groups_holding(survey: Survey, share: float) -> Array:
@@ -49,8 +51,20 @@ def claims(survey: Survey) -> Array:
 
 
 def claimed_flows(survey: Survey) -> Array:
-    """Return the class of each flow, or NO_GROUP."""
-    return relabelled(survey.grouping.where_sure(LEAST_CONFIDENCE), claims(survey))
+    """Return the class of each flow, or NO_GROUP.
+
+    A group may have swallowed a stranger. Its launches show, since the model names little in them.
+    """
+    labels = relabelled(survey.grouping.where_sure(LEAST_CONFIDENCE), claims(survey))
+    is_named = survey.judgement.accepted & (survey.judgement.nearest == labels)
+    for label in np.unique(labels[labels != NO_GROUP]):
+        rows = np.flatnonzero(labels == label)
+        moments = survey.timeline.moments[rows]
+        named_nearby = _company(moments, moments[is_named[rows]]) / _company(moments, moments)
+        is_strange = named_nearby <= LEAST_NAMED_NEARBY * is_named[rows].mean()
+        is_mixed = is_strange.mean() > MOST_STRANGE
+        labels[rows if is_mixed else rows[is_strange]] = NO_GROUP
+    return labels
 
 
 def unknown_flows(survey: Survey) -> Array:
@@ -59,7 +73,11 @@ def unknown_flows(survey: Survey) -> Array:
     suspect_groups = np.flatnonzero(groups_holding(survey, SUSPECT_SHARE).any(axis=1))
     is_suspect = np.isin(groups, suspect_groups)
     moments = survey.timeline.moments
-    suspect_moments = moments[is_suspect]
-    before = np.searchsorted(suspect_moments, moments - COMPANY_SECONDS)
-    company = np.searchsorted(suspect_moments, moments + COMPANY_SECONDS) - before
+    company = _company(moments, moments[is_suspect])
     return np.asarray((groups != NO_GROUP) & ~is_suspect & (company < LEAST_COMPANY))
+
+
+def _company(moments: Array, others: Array) -> Array:
+    """Count the `others` that are near each moment. Both are in order."""
+    first = np.searchsorted(others, moments - COMPANY_SECONDS)
+    return np.asarray(np.searchsorted(others, moments + COMPANY_SECONDS) - first)
