@@ -188,10 +188,10 @@ def test_a_capture_may_start_with_one_real_byte(extract):
 def test_a_flood_evicts_its_own_flows(extract, monkeypatch, flood):
     monkeypatch.setattr(state, "MAX_OPEN_FLOWS", 100)
     syn, answer, _ = map(bytes, Connection().open())
+    first = bytes(udp()) if flood == "UDP" else syn
     spoofed = []
     for number in range(2000):
         address = (0x0A000000 + number).to_bytes(4)
-        first = bytes(udp()) if flood == "UDP" else syn
         spoofed.append(first[:12] + address + first[16:])
         if flood == "answered SYN":
             spoofed.append(answer[:16] + address + answer[20:])

@@ -1,5 +1,6 @@
 import functools
 import random
+import tracemalloc
 
 import pyarrow as pa
 import pytest
@@ -18,6 +19,8 @@ from tests.support.captures import (
 from trafficfsl.extract import resorting
 from trafficfsl.extract.ordering import pieces, window
 from trafficfsl.extract.plan import plan_extraction
+from trafficfsl.extract.reading.chunks import CHUNK_BYTES
+from trafficfsl.extract.supply import Supply
 
 SECOND = 1000 * MILLISECOND
 pytestmark = pytest.mark.filterwarnings("error")
@@ -140,3 +143,21 @@ def test_disorder_that_outgrows_the_windows_memory_is_still_sorted(tmp_path, mon
     up, down = legs(traffic())
     found = table_of(tmp_path, content_of(up + down), chunk_bytes=500)
     assert found == table_of(tmp_path, content_of(traffic()))
+
+
+def test_small_pieces_that_all_overlap_keep_no_buffers(tmp_path):
+    packet = bytes(udp())
+    for number in range(200):
+        own = packet[:20] + (1024 + number).to_bytes(2) + packet[22:]
+        times = [START + number, START + 9 * SECOND]
+        (tmp_path / f"{number}.pcap").write_bytes(pcap([own, own], times))
+    plan = plan_extraction([tmp_path], join=True)
+    supply = Supply(plan.captures(), CHUNK_BYTES, False, lambda count: None, None)
+    tracemalloc.start()
+    try:
+        frame_count = sum(len(chunk.frames) for chunk in supply.chunks())
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert frame_count == 400
+    assert peak_bytes < 200 * 250_000

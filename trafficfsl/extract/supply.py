@@ -76,7 +76,7 @@ class Supply:
     def _piece(self, number: int) -> Piece:
         chunk_bytes = min(self.chunk_bytes, PIECE_CHUNK_BYTES)
         chunks = self._read(range(number, number + 1), chunk_bytes)
-        return Piece(self._first_time(number), map(_no_larger_than_needed, chunks))
+        return Piece(self._first_time(number), chunks)
 
     def _read(self, numbers: range, chunk_bytes: int) -> Iterator[Chunk]:
         sources = self.sources[numbers.start : numbers.stop]
@@ -100,12 +100,6 @@ class Supply:
         start = int(self._dropped[number])
         end = start + frame_count
         for data, frames in ChunkReader([self.sources[number]], first_number=number):
-            yield _no_larger_than_needed(Chunk(data, frames[max(start, 0) : max(end, 0)]))
+            yield Chunk(data, frames[max(start, 0) : max(end, 0)])
             start -= len(frames)
             end -= len(frames)
-
-
-def _no_larger_than_needed(chunk: Chunk) -> Chunk:
-    """Thousands of small pieces may overlap, and must not each keep a whole buffer."""
-    is_small = len(chunk.data) < PIECE_CHUNK_BYTES // 2
-    return Chunk(chunk.data.copy(), chunk.frames.copy()) if is_small else chunk

@@ -13,6 +13,8 @@ from trafficfsl.extract.reading.sources import CaptureFile
 from trafficfsl.extract.reading.streams import open_plain
 
 CHUNK_BYTES = 4 << 20
+# Those of pipes and of small pieces wait in their thousands, so they keep no whole buffer.
+SMALL_CHUNK_BYTES = 512 << 10
 MAGIC_NUMBER_BYTES = 4
 
 
@@ -53,8 +55,10 @@ class ChunkReader:
             except OSError as error:
                 self.findings.failures[number] = f"cannot be read: {error.strerror or error}"
             self._filled = int(self._cursor["at"])
-        if self._cursor["frames"]:
-            yield self._found()
+        last = self._found()
+        del self._room  # a joined piece may wait long at its last chunk
+        if len(last.frames):
+            yield last
 
     def _read(self, number: int, source: CaptureFile, read_into: ReadInto) -> Iterator[Chunk]:
         error: Exception | None = None
@@ -105,14 +109,15 @@ class ChunkReader:
 
     def _found(self) -> Chunk:
         data, frames = self._room
-        return Chunk(data[: self._cursor["at"]], frames[: self._cursor["frames"]])
+        found = Chunk(data[: self._cursor["at"]], frames[: self._cursor["frames"]])
+        if len(found.data) < SMALL_CHUNK_BYTES:
+            return Chunk(found.data.copy(), found.frames.copy())
+        return found
 
     def _pass_on(self) -> Iterator[Chunk]:
         """Yield the frames found so far, and start new room with the record that they end in."""
         found = self._found()
         unread = self._room.data[len(found.data) : self._filled]
-        if self.is_live:  # many such small chunks may wait, so they get no more room than they fill
-            found = Chunk(found.data.copy(), found.frames.copy())
         self._take_room(max(self.chunk_bytes, 2 * len(unread)))
         self._room.data[: len(unread)] = unread
         self._filled = len(unread)
