@@ -24,7 +24,7 @@ class ConventionError(Exception):
 
 def flat_types(kinds: Iterable[Any]) -> list[Any]:
     """Return the dtype of each array among these parameters and their fields; None for an int."""
-    found = []
+    found: list[Any] = []
     for kind in kinds:
         if kind is int:
             found.append(None)
@@ -58,7 +58,7 @@ def words_of(dtypes: list[Any], values: Iterable[Any]) -> list[int]:
 
 
 def _flat(values: Iterable[Any]) -> list[Any]:
-    found = []
+    found: list[Any] = []
     for value in values:
         if isinstance(value, tuple):
             found += _flat(value)
