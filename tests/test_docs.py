@@ -36,6 +36,7 @@ def test_the_readmes_commands_run(tmp_path):
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/flow-table.md"])
 def test_the_docs_programs_run(page, tmp_path):
     (program,) = blocks(page, "python")
+    run("extract", SAMPLE, tmp_path / "flows.parquet")
     output_of([sys.executable, "-c", program], tmp_path)
 
 
