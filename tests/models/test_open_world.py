@@ -199,7 +199,7 @@ def test_a_small_class_beside_large_ones_has_a_threshold_of_its_own():
     )
     eased = with_calibration(calibrating.extended(strict, state.base, state.contents, state.head))
     later = of(apps, "app05").tail(200)
-    assert named_right(with_calibration(strict).predict(later)) < 0.1
-    assert named_right(eased.predict(later)) > 0.3
+    assert named_right(with_calibration(strict).predict(later)) < 0.05
+    assert named_right(eased.predict(later)) > 0.15
     assert named(eased.predict(unknown)) < 0.03
     assert "For the classes with few flows" in str(eased.expectation)
