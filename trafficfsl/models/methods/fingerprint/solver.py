@@ -22,6 +22,7 @@ from trafficfsl.models.methods.fingerprint.columns import (
     Vocabulary,
     vocabulary_of,
 )
+from trafficfsl.models.methods.fingerprint.hashing import key_of
 from trafficfsl.models.methods.fingerprint.lanes import LANE_COUNT, Lanes, zero_lanes
 from trafficfsl.models.methods.fingerprint.slicing import in_threads
 from trafficfsl.models.methods.fingerprint.weight_table import (
@@ -133,7 +134,6 @@ def _vocabularies(rows: Rows, firsts: range) -> list[Vocabulary]:
 
 
 def _descend(block: Block, longest: int, rounds: int) -> None:
-    random = np.random.default_rng(0)
     scratch = Scratch(
         np.empty(longest + SUMS, np.int32),
         np.empty(longest + SUMS, np.float32),
@@ -141,25 +141,38 @@ def _descend(block: Block, longest: int, rounds: int) -> None:
     )
     # Most rows of other classes have no say once a few like them have had theirs.
     is_own = (block.labels >= 0) & (block.labels < LANE_COUNT)
-    is_early = is_own | (random.random(len(is_own)) < EARLY_OTHERS * is_own.mean())
-    _round(block, np.flatnonzero(is_early), random, scratch)
-    for _ in range(rounds):
-        if not _round(block, np.arange(len(block.labels)), random, scratch):
-            break
-
-
-def _round(block: Block, order: Array, random: np.random.Generator, scratch: Scratch) -> bool:
-    """Pass over the rows, and again over those that moved. Return whether any did."""
-    moved = len(order)
-    for number in range(1 + PARTIAL_PASSES):
-        random.shuffle(order[:moved])
-        moved = _one_pass(block, order[:moved], scratch)
-        if moved == 0:
-            return number > 0
-    return True
+    lots = np.random.default_rng(0).random(len(is_own))
+    _run_rounds(block, np.flatnonzero(is_own | (lots < EARLY_OTHERS * is_own.mean())), 1, scratch)
+    _run_rounds(block, np.arange(len(block.labels)), rounds, scratch)
 
 
 @entry
+def _run_rounds(block: Block, rows: Int64s, rounds: int, scratch: Scratch) -> int:
+    """Stop early when a pass over all of the rows moves none."""
+    count = 0
+    for number in range(rounds * (1 + PARTIAL_PASSES)):
+        is_full = number % (1 + PARTIAL_PASSES) == 0
+        if is_full:
+            count = len(rows)
+        _shuffle(rows[:count], number)
+        count = _one_pass(block, rows[:count], scratch)
+        if is_full and count == 0:
+            break
+    return 0
+
+
+@kernel
+def _shuffle(rows: Int64s, seed: int) -> None:
+    for last in range(1, len(rows)):
+        _swap(rows, last, key_of(0, seed, last) % (last + 1))
+
+
+@kernel
+def _swap(rows: Int64s, first: int, second: int) -> None:
+    rows[first], rows[second] = rows[second], rows[first]
+
+
+@kernel
 def _one_pass(block: Block, order: Int64s, scratch: Scratch) -> int:
     """Visit the rows in `order`. Move those that had not settled to its front, and count them."""
     unsettled = 0
@@ -171,7 +184,7 @@ def _one_pass(block: Block, order: Int64s, scratch: Scratch) -> int:
         if _step(block, row, squares, steps.lane):
             for at in range(count):
                 add_scaled(steps, scratch.values[at], block.weights[unsigned(scratch.places[at])])
-            order[unsettled] = row
+            _swap(order, unsettled, index)
             unsettled += 1
     return unsettled
 
