@@ -14,6 +14,10 @@ import polars as pl
 from recipe import Experiment, by_popularity, of_classes, print_table, scores, trained_model
 
 import trafficfsl
+from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.models.data.requirements import common_settings
+from trafficfsl.models.methods.registry import new_learner, options_for
+from trafficfsl.models.training import trained
 
 TABLES = ["android", "sites", "iscx", "iot", "streams", "pages", "tunnelled"]
 PARTS = ["comparison", "closed", "ablation", "use"]
@@ -21,8 +25,12 @@ RIVALS = ["bag-of-sizes", "statistics-forest"]
 COLUMNS = ["`fingerprint`", "on the base apps", *(f"`{name}`" for name in RIVALS)]
 LEAST_ISCX_FLOWS = 100
 LEAST_ISCX_PACKETS = 3
-IOT_SPLITS = 5
-ABLATED_SHARE = 0.25  # of the episodes
+MOST_FOREST_EPISODES = 100  # it takes twenty times as long as the others
+IOT_SPLITS = 3
+ABLATED_SHARE = 0.15  # of the episodes
+PADDED_EPISODES = 20
+MOST_PADDING = 64  # bytes
+FULL_SEGMENT = 1400
 HELD_OUT_CAPTURES = 5  # one in this many
 
 
@@ -44,7 +52,12 @@ class Study:
 
     @functools.cached_property
     def model(self):
-        return trafficfsl.fit(self.base)
+        """Trained on the base apps, with hardly anything enrolled."""
+        learner = new_learner(
+            "fingerprint", options_for("fingerprint", {}), common_settings(self.base)
+        )
+        base = trained("fingerprint", learner, *examples_of(self.base, learner.reader))
+        return trained_model(base, self.base)
 
     @functools.cached_property
     def tasks(self):
@@ -58,17 +71,20 @@ class Study:
             "pages": Task(_odd_classes(given.pages), 10, 5, episodes=40),
             "tunnelled sites": Task(_odd_classes(given.tunnelled), 20, 2, queries=2, episodes=60),
             "sites": Task(of_classes(sites, test_sites), 5, 1),
-            "ISCX": Task(iscx.filter(pl.len().over("label") >= LEAST_ISCX_FLOWS), 5, 5),
+            "ISCX": Task(
+                iscx.filter(pl.len().over("label") >= LEAST_ISCX_FLOWS), 5, 5, episodes=1000
+            ),
             "validation apps": Task(self.validation, 5, 5),
             "test apps": Task(self.test, 5, 5),
         }
 
-    @functools.cached_property
-    def light_model(self):
-        return trained_model(self.model.state.base, self.base)
-
     def compared(self, name):
-        return macro_f1s(self.tasks[name], ["fingerprint", self.light_model, *RIVALS])
+        task = self.tasks[name]
+        for_forest = task._replace(episodes=min(task.episodes, MOST_FOREST_EPISODES))
+        return [
+            *macro_f1s(task, ["fingerprint", self.model, "bag-of-sizes"]),
+            *macro_f1s(for_forest, ["statistics-forest"]),
+        ]
 
     def ablated(self, variant):
         """The test apps stay out of it. Only apps gain from the base, so only they are on it."""
@@ -76,12 +92,18 @@ class Study:
         for name, task in self.tasks.items():
             if name == "test apps":
                 continue
-            method = self.light_model if name == "validation apps" else "fingerprint"
+            method = self.model if name == "validation apps" else "fingerprint"
             shorter = task._replace(episodes=round(task.episodes * ABLATED_SHARE))
             with ablations.VARIANTS[variant]():
                 found += macro_f1s(shorter, [method])
+        return found
+
+    def ablated_where_sizes_fail(self, variant):
+        task = self.tasks["tunnelled sites"]
+        padded = task._replace(flows=_padded(task.flows), episodes=PADDED_EPISODES)
         with ablations.VARIANTS[variant]():
-            return [*found, closed_set(self.given.iot, "fingerprint", 1, epochs=0)[0]]
+            (devices,) = scores(self.given.iot, "fingerprint", closed_set=True, epochs=0)
+            return [*macro_f1s(padded, ["fingerprint"]), devices["macro_f1"]]
 
     def enrolment(self):
         is_held = pl.col("capture").hash(0) % HELD_OUT_CAPTURES == 0
@@ -96,6 +118,15 @@ def _odd_classes(path):
     return of_classes(flows, sorted(flows["label"].unique())[1::2])
 
 
+def _padded(flows):
+    random = np.random.default_rng(0)
+    sizes = [
+        np.where(row < FULL_SEGMENT, row + random.integers(MOST_PADDING, size=len(row)), row)
+        for row in flows["sizes"].to_numpy()
+    ]
+    return flows.with_columns(pl.Series("sizes", sizes).cast(flows.schema["sizes"]))
+
+
 def macro_f1s(task, methods):
     protocol = task._asdict()
     flows = protocol.pop("flows")
@@ -103,8 +134,8 @@ def macro_f1s(task, methods):
     return [row["macro_f1"] for row in found]
 
 
-def closed_set(path, method, splits, **options):
-    runs = [scores(path, method, closed_set=True, seed=n, **options)[0] for n in range(splits)]
+def closed_set(path, method, splits):
+    runs = [scores(path, method, closed_set=True, seed=n)[0] for n in range(splits)]
     return np.mean([[run["macro_f1"], run["capture_accuracy"]] for run in runs], axis=0).tolist()
 
 
@@ -118,8 +149,11 @@ def print_comparison(experiment, study):
 
 def print_closed_sets(experiment, given):
     rows = []
-    for path, splits in ((given.iot, IOT_SPLITS), (given.android, 1)):
-        for method in ("fingerprint", *RIVALS, "random-forest"):
+    for path, splits, methods in (
+        (given.iot, IOT_SPLITS, ["fingerprint", *RIVALS, "random-forest"]),
+        (given.android, 1, ["fingerprint", "bag-of-sizes"]),
+    ):
+        for method in methods:
             found = experiment.cell(
                 f"closed {path.stem} {method}", closed_set, path, method, splits
             )
@@ -129,17 +163,21 @@ def print_closed_sets(experiment, given):
 
 def print_ablations(experiment, study):
     rows = [
-        [variant, *experiment.cell(f"ablation {variant}", study.ablated, variant)]
+        [
+            variant,
+            *experiment.cell(f"ablation {variant}", study.ablated, variant),
+            *experiment.cell(f"further {variant}", study.ablated_where_sizes_fail, variant),
+        ]
         for variant in ablations.VARIANTS
     ]
     names = [name for name in study.tasks if name != "test apps"]
-    print_table("Ablations", ["Variant", *names, "devices"], rows)
+    print_table("Ablations", ["Variant", *names, "padded", "devices"], rows)
 
 
 def print_use(experiment, study):
     for title, compute in {
         "Five flows of a new app beside 24 large classes": study.enrolment,
-        "Other networks": lambda: measures.other_networks(study.light_model, study.validation),
+        "Other networks": lambda: measures.other_networks(study.model, study.validation),
     }.items():
         print_table(title, ["Measure", "Value"], experiment.cell(title, compute).items())
 

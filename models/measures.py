@@ -33,7 +33,7 @@ def nearest(learner, head, classes, flows):
     return np.array(classes)[logits.argmax(axis=1)]
 
 
-def newcomer(model, known, flows, count=4):
+def newcomer(model, known, flows, count=3):
     """Add a class of five flows to a large model, by a correction and by a whole new fit.
 
     `known` are unseen flows of the model's own classes.
