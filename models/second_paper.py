@@ -132,8 +132,11 @@ def main() -> None:
     methods = [*TABLE_V, *TABLE_VI, *REFERENCES, "monolithic"]
     experiment = Experiment(__doc__, ["first", "second"], PARTS, methods)
     only = experiment.given.only
-    first = DataSet(experiment, experiment.given.first)
-    second = DataSet(experiment, experiment.given.second)
+    paths = experiment.given.first, experiment.given.second
+    stems_differ = paths[0].stem != paths[1].stem  # the names also tell the cached cells apart
+    first, second = (
+        DataSet(experiment, path, path.stem if stems_differ else str(path)) for path in paths
+    )
     if "table5" in only:
         print_table_5(first, 0)
         print_table_5(second, 1)

@@ -66,10 +66,10 @@ class Training(NamedTuple):
 
 
 class DataSet:
-    def __init__(self, experiment: Experiment, path: Path) -> None:
+    def __init__(self, experiment: Experiment, path: Path, name: str) -> None:
         self.experiment = experiment
         self.is_paper = experiment.given.paper
-        self.name = path.stem
+        self.name = name
         flows = labelled_flows(trafficfsl.read_flows(path), Options(max_flows=NO_LIMIT))
         self.base, self.validation, self.test = by_popularity(flows)
         self.flows = flows if self.is_paper else flows.filter(place_in_class() < SHORT_FLOWS)
