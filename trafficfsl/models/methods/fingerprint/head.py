@@ -32,7 +32,7 @@ LEAST_ROW_WEIGHT = 1e-6
 LARGE_CLASS = 1000
 LIFT = 0.33
 
-# Up to this many flows a new fit takes under a second, and no enrolment is made a correction.
+# Up to this many flows a whole fit takes seconds at most, so no enrolment is made a correction.
 QUICKLY_FITTED = 20_000
 MOST_CORRECTED = 2000
 MOST_SEARCHED = 120_000  # for the added flows' rivals
