@@ -29,7 +29,7 @@ def output_of(command, folder):
 
 
 def test_the_readmes_commands_run(tmp_path):
-    (commands,) = blocks("README.md", "sh")
+    commands = "".join(blocks("README.md", "sh"))
     assert '"prediction":"mqtt"' in output_of(["bash", "-e", "-c", commands], tmp_path)
 
 
@@ -66,7 +66,7 @@ def test_the_pages_keep_up_with_the_code():
 
 @pytest.mark.parametrize(
     "page",
-    [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))],
+    [*sorted(ROOT.glob("*.md")), ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))],
     ids=lambda page: page.name,
 )
 def test_links_lead_somewhere(page):
