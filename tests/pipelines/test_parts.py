@@ -299,9 +299,9 @@ def test_after_kills_a_rerun_gives_the_rows_of_a_clean_run(spool):
     spool.put("a.pcap", many_flows(80))
     command = [sys.executable, "-c", IN_SMALL_TASKS, "extract", spool.source, f"{spool.parts}/"]
     for more in (1, 2, 4):
-        files = {*os.listdir(spool.parts)}
+        parts = {*spool.parts.glob("part-*.parquet")}
         process = subprocess.Popen(command)
-        wait_until(lambda: len({*os.listdir(spool.parts)} - files) >= more)  # noqa: B023
+        wait_until(lambda: len({*spool.parts.glob("part-*.parquet")} - parts) >= more)  # noqa: B023
         process.kill()
         assert process.wait() == -9
     assert 0 < spool.update()["done"] < 17
