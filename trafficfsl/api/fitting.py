@@ -44,5 +44,6 @@ def fit(
     columns = {*new_learner(method, chosen, Settings()).requirements().columns, *IDENTITY_COLUMNS}
     inputs = TrainingInputs(flows, where, label, labels, background, background_where)
     given = inputs.read(extraction_like_tables(flows), columns, chosen.max_flows, chosen.seed)
-    is_detector = label is not None or given.background is not None
-    return Model(enrolling.fit(given, method, chosen, false_alarms, is_detector))
+    learner, contents = enrolling.prepared(given, method, chosen, is_one_label=label is not None)
+    del given  # the frames are several times the size of what training needs of them
+    return Model(enrolling.fit(method, learner, contents, false_alarms))

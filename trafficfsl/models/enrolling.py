@@ -5,11 +5,13 @@ import logging
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from trafficfsl.errors import TrafficError, UsageError, list_some
 from trafficfsl.models import admitting, calibrating
 from trafficfsl.models.capabilities import ExtendsHead
 from trafficfsl.models.contents import Contents
+from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.kept import KeptFlows
 from trafficfsl.models.data.labelled import labelled_flows
@@ -24,13 +26,22 @@ from trafficfsl.sources import TrainingFlows
 log = logging.getLogger(__name__)
 
 
-def fit(
-    given: TrainingFlows, method: str, options: Options, false_alarms: float, is_detector: bool
-) -> ModelState:
-    """One class is most often a slip in the folders, so a detector must be asked for."""
+def fit(method: str, learner: Learner, contents: Contents, false_alarms: float) -> ModelState:
+    # The frames that the contents came from are gone, but Arrow would keep their memory.
+    pa.default_memory_pool().release_unused()
+    base = trained(method, learner, contents.classes, contents.examples)
+    return state_of(base, contents, false_alarms)
+
+
+def prepared(
+    given: TrainingFlows, method: str, options: Options, is_one_label: bool
+) -> tuple[Learner, Contents]:
+    """Return the untrained method, and what it is to be fitted on."""
     frame = labelled_flows(pl.DataFrame() if given.labelled is None else given.labelled, options)
     learner = new_learner(method, options, common_settings(frame))
     contents = admitting.first_contents(frame, learner.reader)
+    # One class is most often a slip in the folders, so a detector must be asked for.
+    is_detector = is_one_label or given.background is not None
     least_classes = learner.reader.requirements.least_classes if is_detector else 2
     if len(contents.classes) < least_classes:
         raise TrafficError(
@@ -40,8 +51,7 @@ def fit(
         )
     if given.background is not None:
         contents = admitting.with_background(contents, given.background, learner.reader, 1)
-    base = trained(method, learner, contents.classes, contents.examples)
-    return state_of(base, contents, false_alarms)
+    return learner, contents
 
 
 def state_of(base: Base, contents: Contents, false_alarms: float) -> ModelState:

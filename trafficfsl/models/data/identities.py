@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.names import hashed_texts
 
@@ -13,7 +14,6 @@ ADDRESS_COLUMNS = ("client_ip", "server_ip")
 PORT_COLUMNS = ("client_port", "server_port")
 IDENTITY_COLUMNS = ("start_time", "capture", *ADDRESS_COLUMNS, *PORT_COLUMNS)
 DISTINCTIVE_GAPS = 4  # changes of gap; timers repeat fewer in flows that are not the same one
-FLOWS_AT_ONCE = 65_536
 MIXER = np.uint64(0xD6E8FEB86659FD93)
 
 
@@ -25,14 +25,14 @@ class Identities(NamedTuple):
 
 def identities_of(flows: Flows, frame: pl.DataFrame) -> Identities:
     """`frame` has a row for each flow, and those of `IDENTITY_COLUMNS` that are known."""
-    of_series, gap_changes = _series_hashes(flows)
+    of_series = digests_of(flows)
     times = _whole_numbers(frame, "start_time")
     ports = [_whole_numbers(frame, name) for name in PORT_COLUMNS]
     addresses = [text_hashes(frame, name) for name in ADDRESS_COLUMNS]
     numbers = of_series
     for values in (times, *ports, *addresses):
         numbers = np.where(values == 0, numbers, _mixed(numbers, values))
-    is_distinctive = (gap_changes >= DISTINCTIVE_GAPS) | ((times != 0) & (ports[0] != 0))
+    is_distinctive = (_gap_changes(flows) >= DISTINCTIVE_GAPS) | ((times != 0) & (ports[0] != 0))
     # A capture may well hold the same short exchange twice, so those are told apart by count.
     in_capture = pl.DataFrame({"flow": _mixed(numbers, text_hashes(frame, "capture"))})
     occurrence = in_capture.select(pl.int_range(pl.len()).over("flow")).to_series().to_numpy()
@@ -57,22 +57,9 @@ def _mixed(first: Array, second: Array) -> Array:
     return np.asarray(mixed ^ mixed >> np.uint64(32))
 
 
-def _series_hashes(flows: Flows) -> tuple[Array, Array]:
-    """Return a hash of each flow's sizes and gaps, and how often its gap changes."""
-    hashes = np.empty(len(flows), np.uint64)
-    gap_changes = np.empty(len(flows), np.uint64)
-    for start in range(0, len(flows), FLOWS_AT_ONCE):
-        rows = slice(start, start + FLOWS_AT_ONCE)
-        part = flows.take(rows)
-        positions = np.arange(len(part.sizes)) - part.offsets[:-1].repeat(np.diff(part.offsets))
-        packets = _mixed(_mixed(positions + 1, part.sizes), part.gaps.view(np.uint32))
-        changes = (part.gaps != np.roll(part.gaps, 1)) & (positions > 0)
-        hashes[rows] = _sums_by_flow(packets, part.offsets)
-        gap_changes[rows] = _sums_by_flow(changes, part.offsets)
-    return hashes, gap_changes
-
-
-def _sums_by_flow(values: Array, offsets: Array) -> Array:
-    totals = np.zeros(len(values) + 1, np.uint64)
-    np.cumsum(values, dtype=np.uint64, out=totals[1:])
-    return np.diff(totals[offsets])
+def _gap_changes(flows: Flows) -> Array:
+    """Return for each flow how often a gap differs from the one before it."""
+    changes = np.zeros(len(flows.gaps) + 1, np.uint32)
+    np.cumsum(flows.gaps[1:] != flows.gaps[:-1], dtype=np.uint32, out=changes[2:])
+    firsts = np.minimum(flows.offsets[:-1] + 1, flows.offsets[1:])
+    return np.asarray(changes[flows.offsets[1:]] - changes[firsts])

@@ -28,8 +28,8 @@ def labelled_flows(
             "These flows have no labels. Put each class's captures in a folder of its own, "
             "or give --label NAME, or extract with --labels filename."
         )
-    labelled = frame.filter(pl.col("label").is_not_null())
-    usable = labelled.filter(has_payload(labelled))
+    labelled = _rows(frame, frame["label"].is_not_null().to_numpy())
+    usable = _rows(labelled, has_payload(labelled))
     if usable.is_empty():
         raise TrafficError(
             "None of the labelled flows has any payload, so there is nothing to learn."
@@ -41,6 +41,10 @@ def labelled_flows(
     for name in sorted({*labelled["label"].unique()} - {*usable["label"].unique()}):
         log.info(f"Left out the class {name}, none of whose flows has any payload.")
     return sample_classes([usable], options.max_flows, options.seed)
+
+
+def _rows(frame: pl.DataFrame, is_kept: np.ndarray) -> pl.DataFrame:
+    return frame if is_kept.all() else frame.filter(is_kept)  # a filter copies
 
 
 def class_numbers(frame: pl.DataFrame, known: Sequence[str] = ()) -> tuple[list[str], np.ndarray]:

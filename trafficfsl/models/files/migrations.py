@@ -26,7 +26,11 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
     description, groups = stored
     count = len(groups["enrolled"]["labels"])
     flows = Flows(**groups["flows"], names=np.empty((count, 0), np.uint32))
-    if len(flows) != count or flows.offsets[-1] != len(flows.sizes):
+    if (
+        len(flows) != count
+        or np.diff(flows.offsets).min() < 0
+        or flows.offsets[-1] != len(flows.sizes)
+    ):
         raise ValueError("its enrolled flows are inconsistent")
     enrolled = groups["enrolled"] | {
         "weights": np.ones(count, np.float32),
