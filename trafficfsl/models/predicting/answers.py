@@ -4,6 +4,7 @@ The live answers are also given None, several times a second, while their pipe i
 """
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -20,6 +21,7 @@ from trafficfsl.models.verdicts.profiles import Profiles
 from trafficfsl.models.verdicts.runs import Runs, varieties_of
 
 Rows = Iterator[pl.DataFrame]
+MOST_BATCHES_WAITING = 8
 NO_TIME = -(1 << 62)
 
 
@@ -121,9 +123,17 @@ class Answers:
         yield summary.rows().with_columns(event=pl.lit("final"))
 
     def _hosts(self, digests: Iterable[Digest]) -> Rows:
-        inventory = self.inventory()
-        for digest in digests:
-            inventory.add(digest.host_flows)
+        with ThreadPoolExecutor(1) as pool:
+            # The classes' profiles take as long as the first batches do, and need none of them.
+            coming = pool.submit(self.inventory)
+            waiting = []
+            for digest in digests:
+                waiting.append(digest.host_flows)
+                while waiting and (coming.done() or len(waiting) > MOST_BATCHES_WAITING):
+                    coming.result().add(waiting.pop(0))
+        inventory = coming.result()
+        for flows in waiting:
+            inventory.add(flows)
         yield inventory.rows().drop("machine")
 
     def _live_hosts(self, digests: Iterable[Digest | None]) -> Rows:

@@ -10,6 +10,7 @@ from trafficfsl.models.verdicts import context
 from trafficfsl.models.verdicts.naming import Naming
 from trafficfsl.models.verdicts.notes import CLIENT_ORDER, MICROSECONDS
 from trafficfsl.models.verdicts.spool import Spool, in_blocks
+from trafficfsl.threads import chain_ahead, usable_cores
 
 PROBABILITIES_AT_ONCE = 1 << 19  # so that the chains work within the processor's cache
 MARGIN = 4 * context.NEIGHBOURS  # flows further away have no say
@@ -38,6 +39,10 @@ def rejudged(notes: pl.DataFrame) -> pl.DataFrame:
         # A flow's evidence was for the class that it had alone.
         chance=np.where(nearest == own, chance, 1.0).clip(max=1),
     )
+
+
+def _rejudged_on_demand(notes: pl.DataFrame, rows: slice) -> Iterator[pl.DataFrame]:
+    yield rejudged(notes)[rows]
 
 
 def _backing(nearest: Array, chance: Array, clients: Array, seconds: Array) -> Array:
@@ -78,7 +83,7 @@ class InContext:
 
     def rows(self) -> Iterator[pl.DataFrame]:
         verdicts = Spool(["row"])
-        for block in self._verdicts():
+        for block in chain_ahead(self._verdicts(), usable_cores(), depth=1):
             verdicts.add(block)
         upcoming = in_blocks(verdicts, ROWS_AT_ONCE)
         waiting = next(upcoming)
@@ -92,8 +97,8 @@ class InContext:
             waiting = waiting.slice(count)
             done += len(predictions)
 
-    def _verdicts(self) -> Iterator[pl.DataFrame]:
-        """Judge a block at a time, with a margin of neighbours on both sides."""
+    def _verdicts(self) -> Iterator[Iterator[pl.DataFrame]]:
+        """Yield the work of judging each block, with a margin of neighbours on both sides."""
         size = max(
             PROBABILITIES_AT_ONCE // len(self._naming.classes), LEAST_MARGINS_A_BLOCK * MARGIN
         )
@@ -102,7 +107,7 @@ class InContext:
         for block in in_blocks(self._notes, size):
             notes = block if before is None else pl.concat([before, block])
             stop = len(notes) - MARGIN if len(block) == size else len(notes)
-            yield rejudged(notes)[told:stop]
+            yield _rejudged_on_demand(notes, slice(told, stop))
             before = notes.tail(2 * MARGIN)
             told = MARGIN
 
