@@ -75,6 +75,8 @@ def command(
     """
     # Unused here, and its threads start by spinning.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's allocator would hand each batch's memory back, and pay for it again with the next.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "-1")
     from trafficfsl.extract.output import check_output_name, write_output
     from trafficfsl.extract.plan import plan_extraction
     from trafficfsl.storage import shown
