@@ -17,7 +17,8 @@ def aligned_zeros(count: int, dtype: Any) -> Array:
     alignment = HUGE_PAGE_BYTES if size >= HUGE_PAGE_BYTES else CACHE_LINE_BYTES
     room = np.zeros(size + alignment, np.uint8)
     start = -room.ctypes.data % alignment
-    return room[start : start + size].view(dtype)
+    aligned: Array = room[start : start + size].view(dtype)
+    return aligned
 
 
 class BufferPool:

@@ -55,7 +55,7 @@ def held_out_scores(
     parts: list[HeldOutScores] = []
     known_count = 0
     fitted_count = 0
-    classes_wanted = min(ENOUGH_LEFT_OUT, np.count_nonzero(is_stranger))
+    classes_wanted = min(ENOUGH_LEFT_OUT, int(np.count_nonzero(is_stranger)))
     for number in range(FOLDS):
         fold = _fold_of_enrolled(enrolled, number, known_count < ENOUGH_KNOWN, least_classes)
         if background is not None:

@@ -90,7 +90,8 @@ def _short(random: np.random.Generator) -> Array:
     count = random.integers(MOST_SHORT_PACKETS) + 1
     sizes = [_log_uniform(random, SMALLEST_PAYLOAD, LARGEST_SHORT_PAYLOAD) for _ in range(count)]
     is_answered = random.random() < 0.5
-    return np.asarray(sizes) * np.resize([1, -1] if is_answered else [1], count)
+    directions = np.resize([1, -1] if is_answered else [1], count)
+    return np.asarray(sizes * directions)
 
 
 def _any_shape(random: np.random.Generator) -> Array:

@@ -24,7 +24,10 @@ from trafficfsl.storage import Location
 from trafficfsl.table.reading import settings_in
 from trafficfsl.table.sampling import sample_classes
 
-SHOWN_PACKETS, SPELLED_PACKETS, SEQUENCES_A_CLASS, FLOWS_A_CLASS = 20, 6, 3, 300
+SHOWN_PACKETS = 20
+SPELLED_PACKETS = 6
+SEQUENCES_A_CLASS = 3
+FLOWS_A_CLASS = 300
 DETAILED_METHODS = 3
 
 Sample = tuple[Learner, list[str], Examples]
@@ -126,7 +129,8 @@ def _typical_series(sizes: Array) -> Array:
 def _add_sequences(page: Page, classes: list[str], examples: Examples) -> None:
     examples = examples.take(examples.sample_rows(FLOWS_A_CLASS, np.random.default_rng(0)))
     sizes = examples.flows.padded(examples.flows.sizes, SHOWN_PACKETS).astype(np.int64)
-    typical, rows = [], []
+    typical = []
+    rows = []
     for name, own in zip(classes, examples.rows_by_class()):
         typical.append(_typical_series(sizes[own]))
         openings = (

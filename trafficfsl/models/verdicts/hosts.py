@@ -90,9 +90,10 @@ class Inventory:
         self._counts = counts
 
     def _summed(self, contacts: pl.DataFrame, owner: str, owner_count: int) -> "csr_array":
-        places = (contacts[name].to_numpy() for name in (owner, "contact"))
+        rows = contacts[owner].to_numpy()
+        columns = contacts["contact"].to_numpy()
         shape = (owner_count, len(self._contacts))
-        return sparse(*places, np.ones(len(contacts)), shape) @ self._counts
+        return sparse(rows, columns, np.ones(len(contacts)), shape) @ self._counts
 
     def _without_peers_traffic(self, contacts: pl.DataFrame, served_share: Array) -> pl.DataFrame:
         """Give what two local machines exchange to the one that it is typical of.

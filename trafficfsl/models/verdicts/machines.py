@@ -129,8 +129,8 @@ def _links_of(ends: pl.DataFrame) -> pl.DataFrame:
 def _local_public_networks(links: pl.DataFrame) -> pl.Series:
     """A public network is local if it talks on the link, or has more peers than its peers have."""
     routed = links.filter(~pl.col("is_on_link"))
-    peer_counts = pl.concat([routed[f"{end}_network"].alias("network") for end in ENDS])
-    peer_counts = peer_counts.value_counts(name="peers")
+    networks = pl.concat([routed[f"{end}_network"].alias("network") for end in ENDS])
+    peer_counts = networks.value_counts(name="peers")
 
     def reach(end: str) -> pl.Expr:
         peers = pl.col(f"{end}_network").replace_strict(

@@ -36,8 +36,9 @@ def squared_distances(queries: Tensor, points: Tensor) -> Tensor:
 
 
 def class_means(support: Tensor, labels: Tensor, ways: int) -> Tensor:
-    members = functional.one_hot(labels, ways).to(support.dtype)
-    return (members / members.sum(dim=0).clamp(min=1)).T @ support
+    members = (labels[:, None] == torch.arange(ways, device=labels.device)).to(support.dtype)
+    members /= members.sum(dim=0).clamp(min=1)
+    return members.T @ support
 
 
 class Prototypes(Head):

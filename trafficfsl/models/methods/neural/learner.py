@@ -97,7 +97,11 @@ class NeuralLearner(Learner):
     @torch.no_grad()
     def _embed(self, flows: Flows) -> Tensor:
         inputs = self.encoder.inputs(flows)
-        return torch.cat([self.encoder(part) for part in inputs.split(FLOWS_AT_ONCE)])
+        # Filled in place: joining the parts would hold a million flows' vectors twice.
+        vectors = torch.empty(len(inputs), self.encoder.width, device=inputs.device)
+        for part, room in zip(inputs.split(FLOWS_AT_ONCE), vectors.split(FLOWS_AT_ONCE)):
+            room.copy_(self.encoder(part))
+        return vectors
 
     def _for_head(self, flows: Flows) -> Tensor:
         return self.encoder.inputs(flows) if self.head.adapts_encoder else self._embed(flows)
