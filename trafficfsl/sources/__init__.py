@@ -6,7 +6,6 @@ from trafficfsl.sources.training import (
     TrainingFlows,
     TrainingInputs,
     extraction_like_tables,
-    training_flows,
 )
 
 __all__ = [
@@ -17,5 +16,4 @@ __all__ = [
     "TrainingInputs",
     "as_list",
     "extraction_like_tables",
-    "training_flows",
 ]

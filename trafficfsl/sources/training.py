@@ -45,7 +45,7 @@ class TrainingInputs:
         others = None if self.background is None else Source(self.background, **extraction)
         if self.inputs is not None:
             source = Source(self.inputs, self.label, self.labels, **extraction)
-            labelled = gathered(source, self._batches(source, columns), most_a_class, seed)
+            labelled = _gathered(source, self._batches(source, columns), most_a_class, seed)
         if labelled is not None and self.background_where:
             is_background = pl.col("label").eq_missing(BACKGROUND_LABEL)
             backgrounds.append(labelled.filter(is_background))
@@ -68,13 +68,7 @@ class TrainingInputs:
             yield _named(Selection(columns).of(background), BACKGROUND_LABEL)
 
 
-def training_flows(
-    source: Source, columns: Collection[str], where: str | None, most_a_class: int, seed: int
-) -> pl.DataFrame:
-    return gathered(source, source.read(columns, where).telling(), most_a_class, seed)
-
-
-def gathered(
+def _gathered(
     source: Source, batches: Iterable[pl.DataFrame], most_a_class: int, seed: int
 ) -> pl.DataFrame:
     """Join a source's batches. What is not in memory yet is sampled, so that it will fit."""
