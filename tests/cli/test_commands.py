@@ -172,3 +172,13 @@ def test_file_names_need_not_be_text(tmp_path, model_path):
     (folder / os.fsdecode(b"\xff.pcap")).write_bytes(CAPTURE.read_bytes())
     verdict = json.loads(run("predict", model_path, folder, "--by", "capture").stdout)
     assert (verdict["capture"], verdict["prediction"]) == (r"\udcff.pcap", "ssh")
+
+
+@pytest.mark.parametrize("name", ["flows.parquet", "parts/"])
+def test_python_writes_what_the_command_writes(tmp_path, name):
+    printed = run("extract", SAMPLE / "ssh", f"{tmp_path}/command-{name}", "--json").stdout
+    summary = trafficfsl.extract_table(SAMPLE / "ssh", f"{tmp_path}/python-{name}")
+    assert summary == json.loads(printed)
+    written = trafficfsl.read_flows(f"{tmp_path}/python-{name}")
+    assert len(written) == 32
+    assert written.equals(trafficfsl.read_flows(f"{tmp_path}/command-{name}"))

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from trafficfsl.errors import TrafficError, UsageError, suggest
-from trafficfsl.extract.output import check_something_read
+from trafficfsl.extract.output import check_something_read, write_output
 from trafficfsl.extract.plan import plan_extraction
 from trafficfsl.sources import Source, as_list
 from trafficfsl.storage import PathLike, locate, shown
@@ -29,6 +29,24 @@ def extract_flows(
     check_something_read(run.report)
     run.report.tell(keep_going)
     return to_frame(table)
+
+
+def extract_table(
+    inputs: Any,
+    output: PathLike,
+    *,
+    scheduler: str | None = None,
+    keep_going: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Write a flow table, or add to a folder of parts, as `trafficfsl extract` does.
+
+    Return what that prints with `--json`. A capture that cannot be read is told of as in
+    `extract_flows`, once the others are written.
+    """
+    report = write_output(plan_extraction(as_list(inputs), **options), output, scheduler)
+    report.tell(keep_going)
+    return report.to_dict()
 
 
 def iter_flows(
