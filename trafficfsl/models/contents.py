@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -12,6 +12,7 @@ import polars as pl
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.kept import KeptFlows
 
 USERS_BACKGROUND = 0  # the label, among the background, of what the user gave as such
@@ -45,7 +46,7 @@ class Contents:
     @classmethod
     def of(cls, classes: list[str], members: KeptFlows) -> "Contents":
         """Return the contents of a first enrolment."""
-        return cls(classes, members, members.take(slice(0)), [], {1: Origin.FIT})
+        return cls(classes, members, members.emptied(), [], {1: Origin.FIT})
 
     @functools.cached_property
     def examples(self) -> Examples:
@@ -126,7 +127,7 @@ class Contents:
         most = MOST_RETIRED_FLOWS // max(len(base_classes), 1) + 1
         sample = candidates.take(_ranks(candidates.identities, candidates.labels) < most)
         background = self.background.followed_by(sample.relabelled(labels))
-        return Contents([], self.members.take(slice(0)), background, retired, self.enrolments)
+        return Contents([], self.members.emptied(), background, retired, self.enrolments)
 
     def without(self, is_dropped: Array) -> "Contents":
         """Drop these members, and the classes that then have no flow with a user's label."""
@@ -153,6 +154,12 @@ class Contents:
         labels = [numbers[names[old]] if old in names else -1 for old in self.classes]
         members = self.members.relabelled(labels)
         return dataclasses.replace(self, classes=classes, members=members)._tidied()
+
+    def with_flows(self, changed: Callable[[Flows], Flows]) -> "Contents":
+        """Return the same contents, with every kept flow as another reader would have it."""
+        members = dataclasses.replace(self.members, flows=changed(self.members.flows))
+        background = dataclasses.replace(self.background, flows=changed(self.background.flows))
+        return dataclasses.replace(self, members=members, background=background)
 
     def _tidied(self) -> "Contents":
         """Drop a retired class that is enrolled again, and what has no flows left."""

@@ -117,13 +117,8 @@ def _read_as(contents: Contents, old: FlowReader, new: FlowReader) -> Contents:
     """Give kept flows the views that a wider reader wants: those of their series."""
     if new.reads == old.reads:
         return contents
-
-    def with_views(kept: KeptFlows) -> KeptFlows:
-        views = np.ascontiguousarray(old.views(kept.flows))
-        return dataclasses.replace(kept, flows=dataclasses.replace(kept.flows, views=views))
-
-    return dataclasses.replace(
-        contents, members=with_views(contents.members), background=with_views(contents.background)
+    return contents.with_flows(
+        lambda flows: dataclasses.replace(flows, views=np.ascontiguousarray(old.views(flows)))
     )
 
 
@@ -160,14 +155,6 @@ def restricted_to(state: ModelState, frame: pl.DataFrame) -> ModelState:
         return state
     if settings not in state.restricted:
         base = with_settings(state.base, settings)
-
-        def cut_down(kept: KeptFlows) -> KeptFlows:
-            return dataclasses.replace(kept, flows=base.learner.reader.cut_down(kept.flows))
-
-        contents = dataclasses.replace(
-            state.contents,
-            members=cut_down(state.contents.members),
-            background=cut_down(state.contents.background),
-        )
+        contents = state.contents.with_flows(base.learner.reader.cut_down)
         state.restricted[settings] = state_of(base, contents, state.false_alarms)
     return state.restricted[settings]

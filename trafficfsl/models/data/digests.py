@@ -2,27 +2,39 @@
 
 import numpy as np
 
-from trafficfsl.kernels import Array
+from trafficfsl.kernels import Array, Int32s, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.models.data.flows import Flows
 
-FLOWS_AT_ONCE = 4096
 MIXER = np.uint64(0x9E3779B97F4A7C15)
+LOW_HALF = 2**32 - 1
 
 
 def digests_of(flows: Flows) -> Array:
     """Only flows with the same sizes and gaps, in the same order, get the same number."""
-    digests = np.empty(len(flows), np.uint64)
-    for start in range(0, len(flows), FLOWS_AT_ONCE):
-        offsets = flows.offsets[start : start + FLOWS_AT_ONCE + 1]
-        packets = slice(offsets[0], offsets[-1])
-        positions = np.arange(offsets[0], offsets[-1]) - offsets[:-1].repeat(np.diff(offsets))
-        placed = positions.astype(np.uint64) << np.uint64(32) | flows.sizes[packets].view(np.uint32)
-        mixed = _mixed(_mixed(placed) ^ flows.gaps[packets].view(np.uint32))
-        totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
-        digests[start : start + FLOWS_AT_ONCE] = np.diff(totals[offsets - offsets[0]])
-    return digests
+    digests = np.empty(len(flows), np.int64)
+    _digest(flows.offsets, flows.sizes, flows.gaps.view(np.int32), digests)
+    return digests.view(np.uint64)
 
 
-def _mixed(values: Array) -> Array:
-    values = values * MIXER
-    return np.asarray((values ^ values >> np.uint64(29)) * MIXER)
+@entry
+def _digest(offsets: Int64s, sizes: Int32s, gap_bits: Int32s, digests: Int64s) -> int:
+    for flow in range(len(digests)):
+        total = unsigned(0)
+        for at in range(offsets[flow], offsets[flow + 1]):
+            placed_size = (at - offsets[flow]) << 32 | widen(sizes[at]) & LOW_HALF
+            total += mixed(unsigned(placed_size), unsigned(widen(gap_bits[at]) & LOW_HALF))
+        digests[flow] = widen(total)
+    return 0
+
+
+@kernel
+def mixed(first: Array, second: Array) -> Array:
+    """Hash two unsigned numbers into one. Python may call this too, with arrays of them."""
+    return _scrambled(_scrambled(first) ^ second)
+
+
+@kernel
+def _scrambled(value: Array) -> Array:
+    value = value * MIXER
+    scrambled: Array = (value ^ value >> np.uint64(29)) * MIXER
+    return scrambled

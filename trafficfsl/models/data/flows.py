@@ -6,16 +6,48 @@ from dataclasses import dataclass
 import numpy as np
 
 from trafficfsl.features.series import Series
-from trafficfsl.kernels import Array
+from trafficfsl.kernels import Array, Bytes, Int64s, entry
 from trafficfsl.table.settings import MAX_PACKETS
 
 Tensors = dict[str, Array]
 
 
+def offsets_of(lengths: Array) -> Array:
+    """Return where ranges of these lengths start when laid end to end, and where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def joined_offsets(parts: Sequence[Array]) -> Array:
+    return offsets_of(np.concatenate([np.diff(offsets) for offsets in parts]))
+
+
 def spans(starts: Array, lengths: Array) -> tuple[Array, Array]:
     """Return the offsets of the ranges laid end to end, and the index of each of their items."""
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+    offsets = offsets_of(lengths)
     return offsets, np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
+def gathered(values: Array, starts: Array, offsets: Array) -> Array:
+    """Lay ranges of `values` end to end. Ranges that lie so already are not copied."""
+    if len(starts) and np.array_equal(starts - starts[0], offsets[:-1]):
+        return values[starts[0] : starts[0] + offsets[-1]]
+    found = np.empty(offsets[-1], values.dtype)
+    width = values.itemsize
+    source = np.ascontiguousarray(values).view(np.uint8)
+    _copy_ranges(source, starts * width, offsets * width, found.view(np.uint8))
+    return found
+
+
+@entry
+def _copy_ranges(source: Bytes, starts: Int64s, offsets: Int64s, target: Bytes) -> int:
+    for number, start in enumerate(starts):
+        copy = target[offsets[number] : offsets[number + 1]]
+        original = source[start:]
+        for index in range(len(copy)):
+            copy[index] = original[index]
+    return 0
 
 
 @dataclass(frozen=True)
@@ -36,15 +68,14 @@ class Flows:
         return Series(self.offsets, self.sizes, self.gaps)
 
     def take(self, rows: Array | slice, packets: int = MAX_PACKETS) -> "Flows":
-        """Return the flows in `rows`, each cut to its first `packets`."""
+        """Return the flows in `rows`, each cut to its first `packets`. A slice is a view."""
         starts = self.offsets[:-1][rows]
-        lengths = (self.offsets[1:][rows] - starts).clip(max=packets)
-        offsets, at = spans(starts, lengths)
+        offsets = offsets_of(np.minimum(self.offsets[1:][rows] - starts, packets))
         return Flows(
             offsets=offsets,
-            sizes=self.sizes[at],
-            gaps=self.gaps[at],
-            windows=self.windows[at] if len(self.windows) else self.windows,
+            sizes=gathered(self.sizes, starts, offsets),
+            gaps=gathered(self.gaps, starts, offsets),
+            windows=gathered(self.windows, starts, offsets) if len(self.windows) else self.windows,
             protocols=self.protocols[rows],
             views=self.views[rows],
             names=self.names[rows],
@@ -55,12 +86,11 @@ class Flows:
         lengths = np.diff(self.offsets).clip(max=packets)
         matrix = np.zeros((len(self), packets), np.float32)
         if len(values):
-            _, at = spans(self.offsets[:-1], lengths)
-            matrix[np.arange(packets) < lengths[:, None]] = values[at]
+            is_filled = np.arange(packets) < lengths[:, None]
+            matrix[is_filled] = gathered(values, self.offsets[:-1], offsets_of(lengths))
         return matrix
 
     @staticmethod
     def join(parts: Sequence["Flows"]) -> "Flows":
         joined = {name: np.concatenate([vars(p)[name] for p in parts]) for name in vars(parts[0])}
-        lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
-        return Flows(**joined | {"offsets": np.cumsum(lengths)})
+        return Flows(**joined | {"offsets": joined_offsets([part.offsets for part in parts])})

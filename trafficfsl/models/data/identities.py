@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.data.digests import digests_of
+from trafficfsl.models.data.digests import digests_of, mixed
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.names import hashed_texts
 
@@ -14,7 +14,6 @@ ADDRESS_COLUMNS = ("client_ip", "server_ip")
 PORT_COLUMNS = ("client_port", "server_port")
 IDENTITY_COLUMNS = ("start_time", "capture", *ADDRESS_COLUMNS, *PORT_COLUMNS)
 DISTINCTIVE_GAPS = 4  # changes of gap; timers repeat fewer in flows that are not the same one
-MIXER = np.uint64(0xD6E8FEB86659FD93)
 
 
 class Identities(NamedTuple):
@@ -31,12 +30,12 @@ def identities_of(flows: Flows, frame: pl.DataFrame) -> Identities:
     addresses = [text_hashes(frame, name) for name in ADDRESS_COLUMNS]
     numbers = of_series
     for values in (times, *ports, *addresses):
-        numbers = np.where(values == 0, numbers, _mixed(numbers, values))
+        numbers = np.where(values == 0, numbers, mixed(numbers, values))
     is_distinctive = (_gap_changes(flows) >= DISTINCTIVE_GAPS) | ((times != 0) & (ports[0] != 0))
     # A capture may well hold the same short exchange twice, so those are told apart by count.
-    in_capture = pl.DataFrame({"flow": _mixed(numbers, text_hashes(frame, "capture"))})
+    in_capture = pl.DataFrame({"flow": mixed(numbers, text_hashes(frame, "capture"))})
     occurrence = in_capture.select(pl.int_range(pl.len()).over("flow")).to_series().to_numpy()
-    counted = _mixed(in_capture["flow"].to_numpy(), occurrence)
+    counted = mixed(in_capture["flow"].to_numpy(), occurrence.astype(np.uint64))
     return Identities(np.where(is_distinctive, numbers, counted), of_series, is_distinctive)
 
 
@@ -48,13 +47,8 @@ def text_hashes(frame: pl.DataFrame, column: str) -> Array:
 
 def _whole_numbers(frame: pl.DataFrame, column: str) -> Array:
     if column not in frame.columns:
-        return np.zeros(len(frame), np.int64)
-    return frame[column].cast(pl.Int64, strict=False).fill_null(0).to_numpy()
-
-
-def _mixed(first: Array, second: Array) -> Array:
-    mixed = (first.astype(np.uint64) * MIXER ^ second.astype(np.uint64)) * MIXER
-    return np.asarray(mixed ^ mixed >> np.uint64(32))
+        return np.zeros(len(frame), np.uint64)
+    return frame[column].cast(pl.Int64, strict=False).fill_null(0).to_numpy().view(np.uint64)
 
 
 def _gap_changes(flows: Flows) -> Array:

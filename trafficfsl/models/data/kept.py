@@ -40,9 +40,12 @@ class KeptFlows:
         """All but the flows themselves."""
         return {name: values for name, values in vars(self).items() if name != "flows"}
 
-    def take(self, rows: Array | slice) -> "KeptFlows":
+    def take(self, rows: Array) -> "KeptFlows":
         columns = {name: values[rows] for name, values in self.columns.items()}
         return KeptFlows(self.flows.take(rows), **columns)
+
+    def emptied(self) -> "KeptFlows":
+        return self.take(np.empty(0, np.intp))  # a slice would keep all the flows in memory
 
     def without(self, is_dropped: Array) -> "KeptFlows":
         return self.take(~is_dropped) if is_dropped.any() else self

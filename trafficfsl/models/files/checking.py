@@ -32,6 +32,16 @@ def check_contents(contents: Contents, reader: FlowReader) -> None:
     _require(len(np.unique(contents.members.labels)) == len(classes), "a class has no flows")
 
 
+def check_series(flows: Flows, longest: int) -> None:
+    packets = len(flows.sizes)
+    _require(len(flows.offsets) == len(flows) + 1, "its flows and series differ in number")
+    _require(flows.offsets[0] == 0, "its first series is cut")
+    _require(flows.offsets[-1] == packets == len(flows.gaps), "its last series is cut")
+    _require(len(flows.windows) in (0, packets), "its windows are cut")
+    _require(_are_within(flows.offsets, 0, packets), "a series is out of range")
+    _require(_are_within(np.diff(flows.offsets), 0, longest), "a series is too long")
+
+
 def check_head(head: Tensors, learner: Learner, contents: Contents) -> None:
     class_count = len(contents.classes)
     check_finite(head)
@@ -49,11 +59,7 @@ def _check_kept(kept: KeptFlows, reader: FlowReader) -> None:
         _require(vars(flows)[name].shape == shape, f"{name} has the wrong shape")
     for name, values in kept.columns.items():
         _require(values.shape == (len(flows),), f"{name} has the wrong shape")
-    _require(flows.offsets[0] == 0 and flows.offsets[-1] == len(flows.sizes), "its series are cut")
-    _require(_are_within(flows.offsets, 0, len(flows.sizes)), "a series is out of range")
-    _require(
-        _are_within(np.diff(flows.offsets), 0, reader.settings.packets), "a series is too long"
-    )
+    check_series(flows, reader.settings.packets)
     _require(_are_within(flows.sizes, 1 - 2**31, 2**31), "a size is out of range")
     _require(_are_within(flows.gaps, 0, np.inf), "a gap is negative")
     _require(_are_within(kept.weights, 0, 1), "a weight is out of range")

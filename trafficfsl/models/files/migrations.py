@@ -9,9 +9,11 @@ import polars as pl
 from trafficfsl.models.contents import Origin
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.identities import identities_of
+from trafficfsl.models.files.checking import check_series
 from trafficfsl.models.files.container import StoredModel
 from trafficfsl.models.methods.fingerprint.base import upgraded_weights
 from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
+from trafficfsl.table.settings import MAX_PACKETS
 
 
 def migrated(stored: StoredModel) -> StoredModel:
@@ -26,12 +28,7 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
     description, groups = stored
     count = len(groups["enrolled"]["labels"])
     flows = Flows(**groups["flows"], names=np.empty((count, 0), np.uint32))
-    if (
-        len(flows) != count
-        or np.diff(flows.offsets).min() < 0
-        or flows.offsets[-1] != len(flows.sizes)
-    ):
-        raise ValueError("its enrolled flows are inconsistent")
+    check_series(flows, MAX_PACKETS)
     enrolled = groups["enrolled"] | {
         "weights": np.ones(count, np.float32),
         "identities": identities_of(flows, pl.DataFrame({"row": np.arange(count)})).numbers,

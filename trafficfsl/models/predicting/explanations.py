@@ -7,6 +7,7 @@ import pyarrow as pa
 from trafficfsl.errors import UsageError
 from trafficfsl.kernels import Array
 from trafficfsl.models.capabilities import Explains
+from trafficfsl.models.data.flows import offsets_of
 from trafficfsl.models.scoring import JudgedFrame
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.verdicts.flows import class_names
@@ -48,5 +49,5 @@ def _described(state: ModelState, rows: Array) -> pl.Series:
 
 
 def _lists(values: pl.Series, is_listed: Array) -> pl.Series:
-    offsets = np.concatenate([[0], np.cumsum(is_listed.sum(axis=1))])
+    offsets = offsets_of(is_listed.sum(axis=1))
     return pl.Series(pa.LargeListArray.from_arrays(offsets, values.to_arrow()))

@@ -12,6 +12,7 @@ import numpy as np
 
 from trafficfsl.kernels import Array, Int32s, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.kernels.memory import prefetch
+from trafficfsl.models.data.flows import joined_offsets
 from trafficfsl.models.methods.fingerprint.slicing import FLOWS_AT_ONCE, in_threads
 from trafficfsl.models.methods.fingerprint.vectors import Keys, Vectors
 
@@ -70,7 +71,7 @@ class Columns:
         parts = in_threads(
             lambda rows: self._pack(vectors_of(rows)), _in_parts(np.arange(row_count))
         )
-        offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
+        offsets = joined_offsets([part.offsets for part in parts])
         items = np.empty(offsets[-1], ITEM)
         end = len(items)
         while parts:  # each is freed as it is copied, so that there are never two of the whole

@@ -19,18 +19,7 @@ def slices_of(count: int) -> list[slice]:
 
 
 def part_of(flows: Flows, rows: slice) -> Flows:
-    """Do what `Flows.take` does, without copying."""
-    offsets = flows.offsets[rows.start : rows.stop + 1]
-    packets = slice(offsets[0], offsets[-1])
-    return Flows(
-        offsets=offsets - offsets[0],
-        sizes=flows.sizes[packets],
-        gaps=flows.gaps[packets],
-        windows=flows.windows[packets],
-        protocols=flows.protocols[rows],
-        views=flows.views[rows],
-        names=flows.names[rows],
-    )
+    return flows.take(rows)
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -41,4 +30,4 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
 
 
 def by_slice(work: Callable[[Flows], Result], flows: Flows) -> list[Result]:
-    return in_threads(lambda rows: work(part_of(flows, rows)), slices_of(len(flows)))
+    return in_threads(lambda rows: work(flows.take(rows)), slices_of(len(flows)))

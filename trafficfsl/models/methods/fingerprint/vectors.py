@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from trafficfsl.kernels import Array, Bytes, Floats, Int32s, Int64s, entry, kernel, unsigned, widen
-from trafficfsl.models.data.flows import spans
+from trafficfsl.models.data.flows import gathered, joined_offsets, offsets_of
 from trafficfsl.models.methods.fingerprint.hashing import Tokens
 from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE
 
@@ -33,15 +33,18 @@ class Vectors(NamedTuple):
         return np.arange(len(self.offsets) - 1).repeat(np.diff(self.offsets))
 
     def take(self, rows: Array) -> "Vectors":
-        offsets, at = spans(self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows])
-        return Vectors(offsets, self.keys[at], self.values[at])
+        starts = self.offsets[rows]
+        offsets = offsets_of(self.offsets[rows + 1] - starts)
+        keys = gathered(self.keys, starts, offsets)
+        return Vectors(offsets, keys, gathered(self.values, starts, offsets))
 
     @staticmethod
     def join(parts: Sequence["Vectors"]) -> "Vectors":
-        lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+        if len(parts) == 1:
+            return parts[0]
         keys = np.concatenate([part.keys for part in parts])
         values = np.concatenate([part.values for part in parts])
-        return Vectors(np.cumsum(lengths), keys, values)
+        return Vectors(joined_offsets([part.offsets for part in parts]), keys, values)
 
 
 class TokenWeights(NamedTuple):
@@ -76,7 +79,7 @@ def weigh_with_sizes(parts: Sequence[Part]) -> tuple[Vectors, Array]:
     shares = np.stack([(count > 0) * part.share for count, part in zip(counts, parts)])
     lengths = np.sqrt(shares / shares.sum(axis=0).clip(min=1e-30)).astype(np.float32)
     # Each flow gets room for all of its tokens, and the gaps that faint ones leave are then closed.
-    offsets = np.concatenate([[0], np.cumsum(sum(counts))])
+    offsets = offsets_of(np.sum(counts, axis=0))
     room = offsets[-1]
     vectors = Vectors(offsets, np.empty(room, np.uint32), np.empty(room, np.float32))
     sizes = np.empty(room, np.int32)
