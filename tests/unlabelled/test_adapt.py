@@ -126,7 +126,7 @@ def test_flows_that_come_again_are_kept_once(adapted, traffic):
     assert len(np.unique(digests_of(flows))) == len(flows)
 
 
-class PassingTrial:
+class PassingCheck:
     def __init__(self, state, survey, is_unknown):
         pass
 
@@ -150,7 +150,7 @@ def test_thirty_nights_neither_move_a_class_nor_grow_the_model(
     calibrated = calibrating.calibrate(first.state.base, first.state.contents, first.state.head)
     with monkeypatch.context() as patch:
         # A class must stay put even if the check passes everything; and these two take the time.
-        patch.setattr(adapting, "Trial", PassingTrial)
+        patch.setattr(adapting, "GainCheck", PassingCheck)
         patch.setattr(calibrating, "calibrate", lambda *_: calibrated)
         for night in range(2, 30):
             model = after_night(model, night)

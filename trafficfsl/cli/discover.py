@@ -1,3 +1,4 @@
+import shlex
 from typing import TYPE_CHECKING
 
 import click
@@ -61,7 +62,8 @@ def command(
     if written := [shown(path) for path in (output, rules, report) if path]:
         say(f"Wrote {', '.join(written)}.")
     if rules and output and len(groups):
-        fit = f"trafficfsl fit {shown(output)} --labels {shown(rules)} -o model.safetensors"
+        paths = shlex.join([shown(output), "--labels", shown(rules)])
+        fit = f"trafficfsl fit {paths} -o model.safetensors"
         say(f"Fill in the labels of the groups that you know, and then run: {fit}")
 
 

@@ -13,6 +13,7 @@ from trafficfsl.evaluation.pitfalls import Pitfall
 from trafficfsl.models.capabilities import Describes
 from trafficfsl.models.contents import USERS_BACKGROUND, Contents
 from trafficfsl.models.state import ModelState
+from trafficfsl.models.unlabelled.describing import PROTOCOL_NAMES
 from trafficfsl.table.reading import settings_in
 from trafficfsl.table.settings import Settings
 
@@ -20,16 +21,6 @@ COLUMNS = (
     *("label", "capture", "start_time", "protocol", "server_ip", "server_port"),
     *("server_name", "sizes", "directions", "gaps", "settings", "chatter"),
 )
-PROTOCOLS = {
-    1: "ICMP",
-    2: "IGMP",
-    6: "TCP",
-    17: "UDP",
-    47: "GRE",
-    50: "ESP",
-    58: "ICMPv6",
-    132: "SCTP",
-}
 TOP_NAMES = 10
 
 
@@ -75,7 +66,8 @@ def inspect_flows(
         first, last = flows.select(first=pl.min("start_time"), last=pl.max("start_time")).row(0)
         facts["Time span"] = f"{first:%Y-%m-%d %H:%M:%S} to {last:%Y-%m-%d %H:%M:%S} UTC"
     if protocols := _most_common(flows["protocol"], None):
-        facts["Protocols"] = ", ".join(f"{PROTOCOLS.get(p, p)} {count:,}" for p, count in protocols)
+        counted = (f"{PROTOCOL_NAMES.get(number, number)} {n:,}" for number, n in protocols)
+        facts["Protocols"] = ", ".join(counted).upper()
     if frame_counts:
         skipped = [f"{n:,} {why.replace('_', ' ')}" for why, n in frame_counts["skipped"].items()]
         facts["Frames"] = f"{frame_counts['read']:,} read, {frame_counts['used']:,} used"

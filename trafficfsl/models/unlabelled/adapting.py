@@ -18,7 +18,7 @@ from trafficfsl.models.enrolling import with_adapted
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled import claiming, memory
 from trafficfsl.models.unlabelled.all_known import label_all
-from trafficfsl.models.unlabelled.checking import Trial
+from trafficfsl.models.unlabelled.checking import GainCheck
 from trafficfsl.models.unlabelled.communities import NO_GROUP
 from trafficfsl.models.unlabelled.drift import drift_in
 from trafficfsl.models.unlabelled.survey import Survey, survey_columns, survey_of
@@ -28,7 +28,7 @@ from trafficfsl.sources import Source
 MOST_SURVEYED = 100_000
 LEAST_CONFIDENCE = 0.5  # of a label, where all traffic is known
 SECONDS_A_CAPTURE = 120  # calibration holds learned background out in stretches of this length
-MOST_TRIALS = 3
+MOST_CHECKS = 3
 
 
 class Adapted(NamedTuple):
@@ -62,10 +62,10 @@ def _checked(state: ModelState, survey: Survey) -> tuple[ModelState, Array]:
     if (labels == NO_GROUP).all():
         return state, labels
     is_unknown = claiming.unknown_flows(survey)
-    trial = Trial(state, survey, is_unknown)
-    for _ in range(MOST_TRIALS):
+    check = GainCheck(state, survey, is_unknown)
+    for _ in range(MOST_CHECKS):
         adapted = with_adapted(state, learned_from(state, survey, labels, is_unknown))
-        failures = trial.failures(adapted, is_changed=_counts(labels, state) > 0)
+        failures = check.failures(adapted, is_changed=_counts(labels, state) > 0)
         if not failures.any():
             return adapted, labels
         labels = np.where(np.isin(labels, np.flatnonzero(failures)), NO_GROUP, labels)

@@ -24,7 +24,7 @@ LEAST_GAIN = 0.03  # of the changed classes' flows; holding flows out flatters w
 TOLERATED_LOSS = 0.1
 
 
-class Naming(NamedTuple):
+class HeldOutNames(NamedTuple):
     """Held-out flows, by class. One that is just at the threshold is half named."""
 
     flows: Array
@@ -33,7 +33,7 @@ class Naming(NamedTuple):
     all_flows: int
 
 
-class Trial:
+class GainCheck:
     """Compares adapted models with the model of the user's labels alone."""
 
     def __init__(self, state: ModelState, survey: Survey, is_unknown: Array) -> None:
@@ -50,7 +50,7 @@ class Trial:
         if np.count_nonzero(is_unknown) >= ENOUGH_UNKNOWN:
             chances = judgement_of(state, sample_of(is_unknown)).chance
             level = min(level, float(np.quantile(chances, level)))
-        self._before = _naming(state, level)
+        self._before = _held_out_names(state, level)
         self._traffic = sample_of(~is_unknown)
         self._traffic_named = _named_counts(state, self._traffic, level)
 
@@ -60,7 +60,7 @@ class Trial:
         That is all of them if the other classes have lost by it, or the whole has hardly gained.
         """
         before = self._before
-        after = _naming(adapted, adapted.false_alarms)
+        after = _held_out_names(adapted, adapted.false_alarms)
         gains = after.rightly - before.rightly
         allowed = adapted.false_alarms * after.all_flows / len(is_changed)
         is_looser = after.wrongly > np.maximum(before.wrongly, allowed) + 1
@@ -87,7 +87,7 @@ def _named_counts(state: ModelState, flows: Flows, level: float) -> Array:
     return np.bincount(judgement.nearest[judgement.chance <= level], minlength=len(state.classes))
 
 
-def _naming(state: ModelState, level: float) -> Naming:
+def _held_out_names(state: ModelState, level: float) -> HeldOutNames:
     """Judge the user's flows by heads that have not seen them, naming those of chance `level`."""
     examples = state.enrolled
     background = examples.background or examples.take(np.empty(0, np.intp))
@@ -96,11 +96,11 @@ def _naming(state: ModelState, level: float) -> Naming:
     background_folds = _folds(background, is_users)
 
     classes = examples.class_count
-    naming = Naming(np.zeros(classes), np.zeros(classes), np.zeros(classes), 0)
+    names = HeldOutNames(np.zeros(classes), np.zeros(classes), np.zeros(classes), 0)
     for fold in range(FOLDS):
         known = examples.take(folds == fold)
         unknown = background.take(background_folds == fold)
-        if len(known) == 0 or naming.flows.sum() >= ENOUGH_HELD_OUT:
+        if len(known) == 0 or names.flows.sum() >= ENOUGH_HELD_OUT:
             continue
         rest = background.take(background_folds != fold)
         fitted = dataclasses.replace(examples.take(folds != fold), background=rest or None)
@@ -108,13 +108,13 @@ def _naming(state: ModelState, level: float) -> Naming:
         judgement = judgement_of(blind, Flows.join([known.flows, unknown.flows]))
         named = level / (level + judgement.chance)
         is_right = judgement.nearest == np.concatenate([known.labels, np.full(len(unknown), -1)])
-        naming = Naming(
-            naming.flows + known.counts,
-            naming.rightly + np.bincount(judgement.nearest, named * is_right, classes),
-            naming.wrongly + np.bincount(judgement.nearest, named * ~is_right, classes),
-            naming.all_flows + len(named),
+        names = HeldOutNames(
+            names.flows + known.counts,
+            names.rightly + np.bincount(judgement.nearest, named * is_right, classes),
+            names.wrongly + np.bincount(judgement.nearest, named * ~is_right, classes),
+            names.all_flows + len(named),
         )
-    return naming
+    return names
 
 
 def _folds(examples: Examples, is_users: Array) -> Array:

@@ -3,13 +3,14 @@
 import polars as pl
 
 from trafficfsl.errors import TrafficError
-from trafficfsl.models.unlabelled.encoding import host_names
+from trafficfsl.extract.labels.cells import PROTOCOLS
+from trafficfsl.models.unlabelled.vectorising import host_names
 from trafficfsl.table.schema import SCHEMA
 
 MOST_LISTED = 4
 LEAST_LISTED_SHARE = 0.03  # of a group's flows
 LEAST_FILLED_SHARE = 0.1
-PROTOCOL_NAMES = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "icmpv6"}
+PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
 DESCRIBED = ("client_ip", "server_ip", "server_port", "protocol", "start_time")
 
 

@@ -12,13 +12,6 @@ from trafficfsl.models.enrolling import restricted_to
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled import voting
 from trafficfsl.models.unlabelled.communities import NO_GROUP, by_size
-from trafficfsl.models.unlabelled.encoding import (
-    NAME_COLUMNS,
-    Encoder,
-    encoder_of,
-    name_keys,
-    plain_encoder,
-)
 from trafficfsl.models.unlabelled.grouping import LEAST_FLOWS, find_groups
 from trafficfsl.models.unlabelled.marking import known_classes
 from trafficfsl.models.unlabelled.neighbours import NeighbourIndex
@@ -27,6 +20,13 @@ from trafficfsl.models.unlabelled.timeline import (
     Timeline,
     sampled_rows,
     timeline_of,
+)
+from trafficfsl.models.unlabelled.vectorising import (
+    NAME_COLUMNS,
+    Vectoriser,
+    name_keys,
+    plain_vectoriser,
+    vectoriser_of,
 )
 from trafficfsl.models.unlabelled.voting import Assignment
 from trafficfsl.threads import usable_cores
@@ -41,10 +41,13 @@ def with_groups(frame: pl.DataFrame, state: ModelState | None) -> pl.DataFrame:
     frame = frame.drop("group", "known_as", strict=False)
     groups = np.full(len(frame), NO_GROUP)
     if len(frame):
-        state = None if state is None else restricted_to(state, frame)
-        encoder = plain_encoder(common_settings(frame)) if state is None else encoder_of(state.base)
-        wanted = {*encoder.reader.columns, *CONTEXT_COLUMNS, *NAME_COLUMNS}
-        groups = _groups(frame.select(name for name in frame.columns if name in wanted), encoder)
+        if state is None:
+            vectoriser = plain_vectoriser(common_settings(frame))
+        else:
+            state = restricted_to(state, frame)
+            vectoriser = vectoriser_of(state.base)
+        wanted = {*vectoriser.reader.columns, *CONTEXT_COLUMNS, *NAME_COLUMNS}
+        groups = _groups(frame.select(name for name in frame.columns if name in wanted), vectoriser)
     numbers = pl.Series(groups, dtype=pl.Int32).replace(NO_GROUP, None)
     grouped = frame.with_columns(group=numbers + 1)
     if state is None:
@@ -52,18 +55,18 @@ def with_groups(frame: pl.DataFrame, state: ModelState | None) -> pl.DataFrame:
     return grouped.with_columns(known_as=known_classes(state, frame, groups).gather(numbers))
 
 
-def _groups(frame: pl.DataFrame, encoder: Encoder) -> Array:
+def _groups(frame: pl.DataFrame, vectoriser: Vectoriser) -> Array:
     rows, timeline = timeline_of(frame)
     is_sampled = np.isin(rows, sampled_rows(frame, MOST_SAMPLED))
     sample = frame[rows[is_sampled]]
     sample_timeline = timeline.take(is_sampled)
     with progress.stage("Finding groups", None):
-        flows = encoder.reader.read(sample)
-        index = encoder.index(flows, sample_timeline.moments, name_keys(sample))
+        flows = vectoriser.reader.read(sample)
+        index = vectoriser.index(flows, sample_timeline.moments, name_keys(sample))
         assignment = find_groups(index.own_neighbours(), sample_timeline)
     if not is_sampled.all():
         own_rows = np.where(is_sampled, np.cumsum(is_sampled) - 1, -1)
-        sorter = _Sorter(encoder, index, assignment)
+        sorter = _Sorter(vectoriser, index, assignment)
         assignment = sorter.assign_all(frame, rows, timeline, own_rows)
     groups = np.full(len(frame), NO_GROUP)
     groups[rows] = by_size(assignment.where_sure(LEAST_CONFIDENCE), LEAST_FLOWS)
@@ -73,8 +76,8 @@ def _groups(frame: pl.DataFrame, encoder: Encoder) -> Array:
 class _Sorter:
     """Sorts any flows into the groups of an indexed sample."""
 
-    def __init__(self, encoder: Encoder, index: NeighbourIndex, voters: Assignment) -> None:
-        self._encoder = encoder
+    def __init__(self, vectoriser: Vectoriser, index: NeighbourIndex, voters: Assignment) -> None:
+        self._vectoriser = vectoriser
         self._index = index
         self._voters = voters
 
@@ -96,7 +99,7 @@ class _Sorter:
         return Assignment(*map(np.concatenate, zip(*parts)))
 
     def _assign(self, frame: pl.DataFrame, timeline: Timeline, own_rows: Array) -> Assignment:
-        vectors = self._encoder.vectors(self._encoder.reader.read(frame), name_keys(frame))
+        vectors = self._vectoriser.vectors(self._vectoriser.reader.read(frame), name_keys(frame))
         neighbours = self._index.neighbours_of(vectors, timeline.moments, own_rows)
         ballots = voting.ballots(neighbours, len(self._index))
         return voting.assigned(voting.votes_for(ballots, self._voters), timeline)

@@ -15,10 +15,10 @@ from trafficfsl.models.scoring import judgement_of
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled import voting
 from trafficfsl.models.unlabelled.communities import membership
-from trafficfsl.models.unlabelled.encoding import encoder_of
 from trafficfsl.models.unlabelled.grouping import find_groups
 from trafficfsl.models.unlabelled.neighbours import NeighbourIndex, Neighbours
 from trafficfsl.models.unlabelled.timeline import CONTEXT_COLUMNS, Timeline, timeline_of
+from trafficfsl.models.unlabelled.vectorising import vectoriser_of
 from trafficfsl.models.unlabelled.voting import Assignment
 from trafficfsl.models.verdicts.flows import Judgement
 
@@ -64,7 +64,7 @@ class Survey:
     @functools.cached_property
     def echoes(self) -> Neighbours:
         """The neighbours in the traffic of each of `labelled`."""
-        return self.index.neighbours_of(encoder_of(self.state.base).vectors(self.labelled.flows))
+        return self.index.neighbours_of(vectoriser_of(self.state.base).vectors(self.labelled.flows))
 
     @functools.cached_property
     def landings(self) -> Array:
@@ -84,5 +84,5 @@ def survey_of(state: ModelState, frame: pl.DataFrame, groups: Array | None = Non
     rows, timeline = timeline_of(frame)
     frame = frame[rows]
     flows = state.learner.reader.read(frame)
-    index = encoder_of(state.base).index(flows, timeline.moments)
+    index = vectoriser_of(state.base).index(flows, timeline.moments)
     return Survey(state, frame, flows, timeline, index, None if groups is None else groups[rows])

@@ -29,7 +29,7 @@ KEY_MIXER = np.uint32(0x9E3779B1)
 
 
 @dataclass(frozen=True)
-class Encoder:
+class Vectoriser:
     reader: FlowReader
     tokens: Fingerprint
     other_method: Learner | None = None
@@ -47,17 +47,17 @@ class Encoder:
         return NeighbourIndex(self.vectors(flows, names), moments, self.rarity_power)
 
 
-def plain_encoder(settings: Settings) -> Encoder:
+def plain_vectoriser(settings: Settings) -> Vectoriser:
     reader = FlowReader(settings, InputRequirements(wanted={"times", "protocol"}))
-    return Encoder(reader, Fingerprint(Fingerprint.options_type(), settings))
+    return Vectoriser(reader, Fingerprint(Fingerprint.options_type(), settings))
 
 
-def encoder_of(base: Base) -> Encoder:
+def vectoriser_of(base: Base) -> Vectoriser:
     learner = base.learner
     if isinstance(learner, Fingerprint):
-        return Encoder(learner.reader, learner, rarity_power=0.5 if base.weights else 1.0)
-    tokens = plain_encoder(learner.reader.settings).tokens
-    return Encoder(learner.reader, tokens, learner if base.weights else None)
+        return Vectoriser(learner.reader, learner, rarity_power=0.5 if base.weights else 1.0)
+    tokens = plain_vectoriser(learner.reader.settings).tokens
+    return Vectoriser(learner.reader, tokens, learner if base.weights else None)
 
 
 def host_names(frame: pl.DataFrame) -> pl.Series:
