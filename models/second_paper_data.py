@@ -97,10 +97,10 @@ class DataSet:
     @functools.cache  # noqa: B019
     def _trainer(self, fold: int, class_count: int) -> Trainer:
         """Return the trainer on the most popular classes, which trains each encoder only once."""
-        flows = of_classes(self.flows, self.base[:class_count])
+        is_base = pl.col("label").is_in(self.base[:class_count])
         if self.is_paper:
-            flows = flows.filter(place_in_class() % FOLDS != fold)
-        return Trainer(flows, self.flows)
+            is_base &= place_in_class() % FOLDS != fold
+        return Trainer(self.flows, is_base)
 
     @functools.cache  # noqa: B019
     def model(self, method: str, training: Training) -> trafficfsl.Model:

@@ -13,7 +13,6 @@ from trafficfsl.evaluation import metrics
 from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.evaluation.splits import class_splits, closed_split
 from trafficfsl.models.data.episodes import ClassSampler
-from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.scoring import each_episodes_logits
 
 QUICK = {"episodes": 20, "shots": 5}
@@ -49,7 +48,7 @@ def test_support_and_queries_never_share_a_capture_or_else_a_period(captures):
 def test_a_closed_set_holds_out_whole_captures_even_if_classes_share_them():
     labels = np.arange(300) % 3
     captures = np.arange(300) // 30
-    held, by_time = closed_split(Examples(None, labels, captures, 3), True, seed=0)
+    held, by_time = closed_split(labels, captures, True, seed=0)
     assert held.sum() == 60
     assert not {*captures[held]} & {*captures[~held]}
     assert not by_time
@@ -120,6 +119,16 @@ def test_the_notes_name_what_was_left_out_or_split_by_time(applications):
     small, by_time = trafficfsl.evaluate(flows, "input-nn", **QUICK).notes
     assert small.endswith("25 flows: app19.")
     assert by_time.endswith("time instead: app18.")
+
+
+def test_labels_with_stray_spaces_are_the_same_classes(applications):
+    is_odd = pl.int_range(pl.len()) % 2 == 1
+    spaced = applications.with_columns(
+        label=pl.when(is_odd).then(pl.col("label") + " ").otherwise("label")
+    )
+    clean, typed = (trafficfsl.evaluate(f, "bag-of-sizes", **QUICK) for f in (applications, spaced))
+    assert typed.to_dict() == clean.to_dict()
+    assert repr(clean).startswith("5-way, 20 queries") and len(repr(clean)) < 2000
 
 
 def test_repeated_series_are_reported(applications):

@@ -5,6 +5,7 @@ import pytest
 
 import trafficfsl
 from tests.support.commands import run
+from trafficfsl.demo import SAMPLE
 
 
 def pitfalls(flows, tmp_path, where=None):
@@ -20,6 +21,11 @@ def test_a_table_and_a_model_are_described(sample, model_path, tmp_path):
     )
     shown = " ".join(run("inspect", model_path).stdout.split())
     assert all(text in shown for text in ("Method: fingerprint", "packets 64", "redis 16 2"))
+
+
+def test_captures_are_described_as_their_table_is(model_path):
+    assert trafficfsl.inspect(SAMPLE / "redis").facts["Flows"] == "32"
+    assert "Leave out --where" in run("inspect", model_path, "--where", "x = 1", status=2).stderr
 
 
 def test_a_clean_table_has_no_pitfalls(applications, tmp_path):

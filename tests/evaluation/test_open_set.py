@@ -5,7 +5,7 @@ import pytest
 
 import trafficfsl
 from tests.support import synthetic
-from trafficfsl.evaluation.open_set_scores import UNKNOWN, OpenSetAnswers
+from trafficfsl.evaluation.open_set_scores import UNKNOWN, OpenSetAnswers, open_set_score
 
 
 def test_known_flows_are_a_mean_over_classes_and_must_be_named_right():
@@ -16,6 +16,19 @@ def test_known_flows_are_a_mean_over_classes_and_must_be_named_right():
     )
     assert answers.known_named(0.02) == (2 / 4 + 1) / 2
     assert answers.unknown_named(0.02) == 1 / 2
+
+
+def test_an_interval_stays_within_0_and_1_and_is_over_the_class_splits():
+    def episode(chance):
+        return OpenSetAnswers(np.array([0, UNKNOWN]), np.zeros(2, int), np.array([0.01, chance]))
+
+    episodes = [episode(0.01)] + [episode(0.5)] * 9
+    assert open_set_score("m", 1, 0.02, episodes, splits=1).unknown_named_interval == (
+        pytest.approx([0, 0.326], abs=0.001)
+    )
+    score = open_set_score("m", 1, 0.02, episodes * 2, splits=2)
+    assert score.unknown_named_interval == pytest.approx([0.1, 0.1])
+    assert score.known_named_interval == [1, 1]
 
 
 @pytest.fixture(scope="module")

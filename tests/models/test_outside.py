@@ -44,7 +44,7 @@ def installed(page, tmp_path, monkeypatch):
     information = tmp_path / "site/my_methods-1.0.dist-info"
     information.mkdir(parents=True)
     (information / "METADATA").write_text("Metadata-Version: 2.1\nName: my-methods\nVersion: 1.0\n")
-    more = "broken = my_methods:absent\nobjects = my_methods:KeepsObjects\n"
+    more = "broken = my_methods:absent\nobjects = my_methods:KeepsObjects\nown = my_methods:Own\n"
     (information / "entry_points.txt").write_text(f"[trafficfsl.methods]\n{points}{more}")
     monkeypatch.syspath_prepend(information.parent)
     monkeypatch.setitem(sys.modules, "my_methods", page)
@@ -80,6 +80,23 @@ def test_a_registered_object_is_known_by_its_name(installed, page, sample):
     assert trafficfsl.fit(sample, page.CommonSizes).method == "common-sizes"
     with pytest.raises(TrafficError, match="registered as my_methods:absent, which fails"):
         trafficfsl.fit(sample, "broken")
+
+
+def test_a_methods_own_options_are_given_on_the_command_line(installed, page, sample, tmp_path):
+    @dataclasses.dataclass(frozen=True)
+    class OwnOptions(trafficfsl.Options):
+        first_packets: int = 10
+        kernel: str = "linear"
+
+    page.Own = type("Own", (page.CommonSizes,), {"options_type": OwnOptions})
+    sample.write_parquet(table := tmp_path / "flows.parquet")
+    fit = ["fit", table, "--method", "own", "-o", tmp_path / "model.safetensors"]
+    run(*fit, "--option", "first-packets=4", "--option", "kernel=rbf")
+    options = trafficfsl.load_model(fit[-1]).state.learner.options
+    assert (options.first_packets, options.kernel) == (4, "rbf")
+    assert "Did you mean 'kernel'" in run(*fit, "--option", "kernal=rbf", status=2).stderr
+    for wrong in ("kernel", "seed=1"):
+        assert "must be NAME=VALUE" in run(*fit, "--option", wrong, status=2).stderr
 
 
 def test_a_model_that_would_need_pickle_says_so(installed, page, sample, tmp_path):
@@ -202,6 +219,11 @@ def test_the_estimator_works_in_a_pipeline_on_a_matrix_of_sizes(applications):
     probabilities = pipeline.predict_proba(np.vstack([sizes[-1], np.zeros(10, int)]))
     assert probabilities[0].argmax() == 2
     assert probabilities[1] == pytest.approx([1 / 3] * 3)
+
+
+def test_the_estimator_gives_back_labels_as_they_were_typed(sample):
+    labels = (sample["label"] + " ").to_numpy()
+    assert trafficfsl.FlowClassifier("bag-of-sizes").fit(sample, labels).score(sample, labels) > 0.9
 
 
 def test_the_estimator_enrols_in_a_base_model(model_path, sample):

@@ -12,6 +12,7 @@ from trafficfsl.api.fitting import fit
 from trafficfsl.api.importing import import_flows
 from trafficfsl.errors import UsageError
 from trafficfsl.kernels import Array
+from trafficfsl.models.data.labels import class_names
 from trafficfsl.models.methods.registry import DEFAULT_METHOD
 from trafficfsl.models.model import Model, load_model
 from trafficfsl.models.scoring import judge_frame
@@ -69,7 +70,9 @@ class FlowClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         flows = _as_flows(X)
         judged = judge_frame(self.model_.state, flows)
-        positions = {name: at for at, name in enumerate(self.classes_.astype(str))}
+        labels = self.classes_.astype(str).tolist()
+        names = class_names(labels)
+        positions = {names[label]: at for at, label in enumerate(labels)}
         columns = np.array([positions[name] for name in self.model_.classes])
         probabilities = np.zeros((len(flows), len(self.classes_)))
         probabilities[np.ix_(judged.present, columns)] = judged.judgement.probabilities

@@ -1,9 +1,7 @@
 """Compares methods and models."""
 
-import contextlib
 import dataclasses
 import itertools
-import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -20,19 +18,19 @@ from trafficfsl.evaluation.trainer import Entrants
 from trafficfsl.models.files import is_model_file
 from trafficfsl.models.methods.registry import (
     DEFAULT_METHOD,
+    common_options,
+    is_name_or_path,
     method_named,
     new_learner,
     options_for,
     refuse_foreign_options,
 )
-from trafficfsl.models.methods.row import UnlistedMethod
 from trafficfsl.models.model import Model, load_model
 from trafficfsl.models.options import Options
 from trafficfsl.models.state import ModelState
 from trafficfsl.sources import Source, extraction_like_tables
-from trafficfsl.storage import Location, PathLike, shown
+from trafficfsl.storage import PathLike, shown
 from trafficfsl.table.filtering import matching
-from trafficfsl.table.schema import IDENTIFYING_COLUMNS
 from trafficfsl.table.settings import Settings
 
 
@@ -64,21 +62,22 @@ def evaluate(
     if report is not None:
         page_file = check_report_output(report)
         protocol = dataclasses.replace(protocol, details=True)
-    names = [field.name for field in dataclasses.fields(Options)]
-    common = Options(**{name: given[name] for name in names if given.get(name) is not None})
+    common = common_options(given)
     entrants = _entrants(methods, given, common)
     refuse_foreign_options([n for n, e in entrants.items() if isinstance(e, Options)], given)
     models = [entrant for entrant in entrants.values() if isinstance(entrant, ModelState)]
-    if models:
-        source = Source(flows, labels=labels, **models[0].settings.extraction_options())
-    else:
-        source = Source(flows, labels=labels, **extraction_like_tables(flows))
+    extraction = (
+        models[0].settings.extraction_options() if models else extraction_like_tables(flows)
+    )
+    source = Source(flows, labels=labels, **extraction)
     frames = _numbered(source, _columns_for(entrants, protocol), where)
     result = run_evaluation(frames, entrants, protocol, common)
     if episodes_file:
         write_predictions(iter([result.episodes()]), episodes_file)
     if page_file:
-        _write_page(result, page_file)
+        from trafficfsl.evaluation.reports import pages  # Matplotlib takes half a second
+
+        pages.write_evaluation_page(result, page_file)
     return result
 
 
@@ -96,15 +95,6 @@ def _columns_for(entrants: Entrants, protocol: Protocol) -> set[str]:
     return columns
 
 
-def _write_page(result: Evaluation, target: Location) -> None:
-    # Matplotlib takes most of a second to import.
-    from trafficfsl.evaluation.reports.open_set import write_open_set_page
-    from trafficfsl.evaluation.reports.pages import write_evaluation_page
-
-    write = write_open_set_page if result.protocol.open_set else write_evaluation_page
-    write(result, target)
-
-
 def _entrants(methods: Any, given: dict[str, Any], common: Options) -> Entrants:
     if isinstance(methods, Mapping):
         listed = [(str(name), method) for name, method in methods.items()]
@@ -114,14 +104,13 @@ def _entrants(methods: Any, given: dict[str, Any], common: Options) -> Entrants:
         raise UsageError("Name at least one method.")
     entrants: dict[str, ModelState | Options] = {}
     for number, (name, method) in enumerate(listed, start=1):
-        is_text = isinstance(method, str | os.PathLike) and not isinstance(method, UnlistedMethod)
         if isinstance(method, Model):
             entrants[name or f"model {number} ({method.method})"] = method.state
-        elif is_text and is_model_file(method):
+        elif is_name_or_path(method) and is_model_file(method):
             entrants[name or shown(method)] = load_model(method, common.device).state
         else:
             named = method_named(method, name)
-            if named in entrants and not is_text:  # two classifiers of one class, say
+            if named in entrants and not is_name_or_path(method):  # two of one class, say
                 numbered = (f"{named} {count}" for count in itertools.count(2))
                 named = method_named(method, next(n for n in numbered if n not in entrants))
             entrants[named] = options_for(named, given)
@@ -132,13 +121,8 @@ def _numbered(
     source: Source, columns: Collection[str], where: str | None
 ) -> Iterator[pl.DataFrame]:
     """Number the rows before `where` drops any, so that the numbers are those of the input."""
-    read = {*columns}
-    if where:
-        read.update(IDENTIFYING_COLUMNS)  # to suggest one for a misspelled name
-        with contextlib.suppress(pl.exceptions.PolarsError):  # `matching` says what is wrong
-            read.update(pl.sql_expr(where).meta.root_names())
     rows_before = 0
-    for frame in source.read(read).telling():
+    for frame in source.read(None if where else columns).telling():
         rows = pl.int_range(rows_before, rows_before + len(frame), eager=True).alias(INPUT_ROW)
         kept = [name for name in frame.columns if name in columns]
         yield matching(frame.with_columns(rows), where).select(*kept, INPUT_ROW)

@@ -1,11 +1,12 @@
-"""Describes a flow table or a model."""
+"""Describes flows or a model."""
 
 import os
 
-from trafficfsl.api.flows import source_of_tables
+from trafficfsl.errors import UsageError
 from trafficfsl.evaluation import inspection
 from trafficfsl.evaluation.reports import check_report_output
 from trafficfsl.models.files import is_model_file, load_state
+from trafficfsl.sources import Source
 from trafficfsl.storage import PathLike, shown
 from trafficfsl.table.reading import frame_counts, table_files
 
@@ -13,15 +14,17 @@ from trafficfsl.table.reading import frame_counts, table_files
 def inspect(
     subject: PathLike, *, where: str | None = None, report: PathLike | None = None
 ) -> inspection.Inspection:
-    """Describe a flow table or a model file. `report` names an HTML page to write as well."""
+    """Describe a flow table, captures or a model file. `report` names an HTML page to write too."""
     target = check_report_output(report) if report else None
     state = load_state(subject) if is_model_file(subject) else None
+    if state and where:
+        raise UsageError("A model has no flows to choose from. Leave out --where.")
     if state:
         found = inspection.inspect_model(state)
     else:
-        source = source_of_tables(subject)
-        counts = frame_counts(table_files(subject))
-        found = inspection.inspect_flows(source.read(inspection.COLUMNS, where), counts)
+        source = Source(subject)
+        frames = source.read(inspection.COLUMNS, where).telling()
+        found = inspection.inspect_flows(frames, frame_counts(table_files(subject)))
     if target:
         from trafficfsl.evaluation.reports import pages  # Matplotlib takes half a second
 

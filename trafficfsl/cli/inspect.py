@@ -14,7 +14,7 @@ ROWS_SHOWN = 60
 @options.report
 @options.as_json
 def command(subject: str, where: str | None, report: str | None, as_json: bool) -> None:
-    """Show what is in a flow table or a model, and what in a table would spoil a model.
+    """Show what is in a table, captures or a model, and what in flows would spoil a model.
 
     \b
     Example:

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import contextlib
+import json
 import signal
 from collections.abc import Callable, Iterator
 
@@ -27,8 +28,6 @@ device = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True
 )
 report = click.option("--report", metavar="FILE.html", help="Also write a page with charts.")
-
-
 label = click.option("--label", metavar="NAME", help="Give every flow this label.")
 labels = click.option(
     "--labels",
@@ -46,6 +45,19 @@ background = click.option(
 background_where = click.option(
     "--background-where", metavar="SQL", help="Take the flows that meet this as background."
 )
+
+
+def _add_own_options(context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> None:
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        name = name.replace("-", "_")
+        if not equals or any(name == parameter.name for parameter in context.command.params):
+            raise click.BadParameter(f"{pair!r} must be NAME=VALUE, of an option with no flag.")
+        try:
+            context.params[name] = json.loads(text)
+        except ValueError:
+            context.params[name] = text
+
 
 _TRAINING = (
     click.option("--seed", type=int, default=0, show_default=True),
@@ -108,6 +120,14 @@ _TRAINING = (
     click.option("--train-ways", type=int, help="Classes in a training episode."),
     click.option("--train-shots", type=int, help="Shots in a training episode.  [default: 5]"),
     click.option("--max-depth", type=int, help="Of the forest's trees.  [default: no limit]"),
+    click.option(
+        "--option",
+        metavar="NAME=VALUE",
+        multiple=True,
+        expose_value=False,
+        callback=_add_own_options,
+        help="Of an installed package's method, as JSON or plain text. May be repeated.",
+    ),
 )
 
 

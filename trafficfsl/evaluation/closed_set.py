@@ -12,9 +12,7 @@ from trafficfsl.evaluation.results import INPUT_ROW, SERIES_HASH, Detail, Evalua
 from trafficfsl.evaluation.splits import ClassSplit, closed_split
 from trafficfsl.evaluation.trainer import Entrants, Trainer
 from trafficfsl.kernels import Array
-from trafficfsl.models.data.labelled import examples_of
-from trafficfsl.models.data.reader import FlowReader
-from trafficfsl.models.data.requirements import common_settings
+from trafficfsl.models.data.labelled import capture_numbers, class_numbers, examples_of
 from trafficfsl.models.enrolling import enrolled_in
 from trafficfsl.models.options import Options
 from trafficfsl.models.scoring import judgement_of
@@ -31,9 +29,10 @@ def evaluate_closed_set(
         raise UsageError(
             "A saved model may have seen the held-out captures. Name its method instead."
         )
-    classes, everything = examples_of(frame, FlowReader(common_settings(frame)))
+    classes, labels = class_numbers(frame)
+    all_captures = capture_numbers(frame)
     by_capture = result.protocol.split == "capture"
-    held, by_time = closed_split(everything, by_capture, options.seed)
+    held, by_time = closed_split(labels, all_captures, by_capture, options.seed)
     if len(classes) < 2 or not held.any():
         raise TrafficError("A closed set needs two classes or more, with a few flows each.")
     result.splits = [ClassSplit(classes, classes)]
@@ -42,20 +41,19 @@ def evaluate_closed_set(
         result.notes.append(
             f"Too few captures, so the last fifth in time is held out instead: {names}."
         )
-    enrolled = frame.filter(~held)
     tested = frame.filter(held)
-    truth = everything.labels[held]
+    truth = labels[held]
     # A capture that holds several classes counts once for each.
     _, first_rows, captures = np.unique(
-        everything.captures[held] * len(classes) + truth, return_index=True, return_inverse=True
+        all_captures[held] * len(classes) + truth, return_index=True, return_inverse=True
     )
-    episode = _only_episode(classes, enrolled, tested)
-    trainer = Trainer(enrolled, frame)
+    episode = _only_episode(classes, frame.select(INPUT_ROW, SERIES_HASH).filter(~held), tested)
+    trainer = Trainer(frame, pl.lit(pl.Series(~held)))
     capture_accuracies = {}
     for name, own in methods.items():
         base = trainer.trained(name, own)
         learner = base.learner
-        model = enrolled_in(base, *examples_of(enrolled, learner.reader, classes))
+        model = enrolled_in(base, *trainer.examples(learner.reader, classes))
         _, queries = examples_of(tested, learner.reader, classes)
         judgement = judgement_of(model, queries.flows)
         episode.answers[name] = answers_to(truth, judgement.nearest[None], len(classes))

@@ -1,6 +1,5 @@
-"""Every method's score in every episode, and the means and paired differences that follow."""
+"""Every method's score in every episode."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,12 +54,3 @@ def answers_to(truth: Array, predicted: Array, ways: int) -> Answers:
     """Score (episodes, queries) against the truth that all episodes share."""
     f1, recall = metrics.episode_class_scores(truth, predicted, ways)
     return Answers(predicted.astype(np.int32), np.nanmean(f1, axis=1), np.nanmean(recall, axis=1))
-
-
-def independent_values(rounds: Sequence[Round], method: str, measure: str) -> Array:
-    """Return each episode's score or, across class splits, each split's mean.
-
-    The episodes of one split share their classes, so they say nothing of another split.
-    """
-    values: list[Array] = [getattr(one.answers[method], measure) for one in rounds]
-    return values[0] if len(values) == 1 else np.mean(values, axis=1)

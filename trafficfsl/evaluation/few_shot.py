@@ -3,26 +3,22 @@
 import numpy as np
 import polars as pl
 
-from trafficfsl.errors import list_some
 from trafficfsl.evaluation import metrics
-from trafficfsl.evaluation.episode_scores import Round, answers_to, independent_values
-from trafficfsl.evaluation.protocol import Protocol
+from trafficfsl.evaluation.drawing import choose_splits, drawn_splits
+from trafficfsl.evaluation.episode_scores import Round, answers_to
 from trafficfsl.evaluation.results import INPUT_ROW, SERIES_HASH, Detail, Evaluation, Score
-from trafficfsl.evaluation.splits import LEAST_BASE_CLASSES, class_splits
-from trafficfsl.evaluation.trainer import Entrants, Trainer
+from trafficfsl.evaluation.trainer import Entrants
 from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
-from trafficfsl.models.data.episodes import ClassSampler, Episodes, draw_episodes
+from trafficfsl.models.data.episodes import Episodes
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.labelled import capture_numbers, examples_of
+from trafficfsl.models.data.labelled import examples_of
 from trafficfsl.models.enrolling import enrolled_in, widened_for
-from trafficfsl.models.methods.registry import DEFAULT_METHOD, options_for
 from trafficfsl.models.options import Options
 from trafficfsl.models.scoring import episode_logits, judgement_of
 from trafficfsl.models.state import Base, ModelState
 from trafficfsl.models.training import with_settings
 
-NEED_NO_TRAINING = (DEFAULT_METHOD, "random-forest", "input-nn")
 CALIBRATED_EPISODES = 20
 MAPPED_FLOWS = 1200
 
@@ -33,14 +29,7 @@ def evaluate_few_shot(
     protocol = result.protocol
     entrants = choose_splits(frame, entrants, options, result)
     truth = np.arange(protocol.ways).repeat(protocol.queries)
-    split_by_time: set[str] = set()
-    for number, split in enumerate(result.splits):
-        tested = frame.filter(pl.col("label").is_in(split.tested))
-        trainer = Trainer(frame.filter(pl.col("label").is_in(split.base)), frame)
-        drawn = {
-            shots: episodes_of(tested, shots, protocol, (options.seed, number), split_by_time)
-            for shots in protocol.shots
-        }
+    for number, (trainer, tested, drawn) in enumerate(drawn_splits(frame, options.seed, result)):
         rounds = {shots: _round(tested, number, shots, drawn[shots]) for shots in drawn}
         result.rounds += rounds.values()
         for name, entrant in entrants.items():
@@ -60,74 +49,11 @@ def evaluate_few_shot(
                 predicted = rounds[most].answers[name].predicted
                 result.details[name] = _detail(base, classes, examples, drawn[most], predicted)
                 result.tested_flows = tested
-    if split_by_time:
-        result.notes.append(time_split_note(split_by_time))
     result.scores = [
         _score(name, [one for one in result.rounds if one.shots == shots])
         for name in entrants
         for shots in protocol.shots
     ]
-
-
-def choose_splits(
-    frame: pl.DataFrame, entrants: Entrants, options: Options, result: Evaluation
-) -> Entrants:
-    """Fill in the result's class splits, and return the entrants that those allow."""
-    sizes = result.class_sizes
-    models = [entrant for entrant in entrants.values() if isinstance(entrant, ModelState)]
-    seen = {name for model in models for name in model.base.trained_on}
-    trains = len(models) < len(entrants)
-    result.splits = class_splits(sizes, seen, trains, result.protocol, options.seed)
-    needed = result.protocol.flows_needed
-    if small := sorted(name for name, size in sizes.items() if size < needed):
-        result.notes.append(f"Not tested, for fewer than {needed} flows: {', '.join(small)}.")
-    if known := sorted(seen & sizes.keys()):
-        result.notes.append(f"Not tested, since a model was trained on them: {list_some(known)}.")
-    if trains and len(result.splits[0].base) < LEAST_BASE_CLASSES:
-        result.splits[0].base.clear()
-        return _without_training(entrants, Trainer(frame, frame), options, result)
-    return entrants
-
-
-def _without_training(
-    entrants: Entrants, trainer: Trainer, options: Options, result: Evaluation
-) -> Entrants:
-    kept = {
-        name: entrant
-        for name, entrant in entrants.items()
-        if isinstance(entrant, ModelState)
-        or not trainer.untrained(name, entrant).requirements().needs_base_classes
-    }
-    skipped = [name for name in entrants if name not in kept]
-    result.notes.append(
-        "There are too few classes to set some aside for training, so only methods that need "
-        "none are evaluated" + (f", and not {', '.join(skipped)}." if skipped else ".")
-    )
-    return kept or {name: options_for(name, vars(options)) for name in NEED_NO_TRAINING}
-
-
-def episodes_of(
-    tested: pl.DataFrame, shots: int, protocol: Protocol, seed: tuple[int, int], by_time: set[str]
-) -> Episodes:
-    random = np.random.default_rng([*seed, shots])
-    captures = capture_numbers(tested)
-    by_class = tested.select("label").with_row_index("row").group_by("label").agg("row")
-    samplers = []
-    for name, listed in zip(*by_class.sort("label")):
-        rows = listed.to_numpy()
-        apart = captures[rows] if protocol.split == "capture" else None
-        sampler = ClassSampler(rows, apart, shots, protocol.queries, random)
-        if sampler.by_time:
-            by_time.add(name)
-        samplers.append(sampler)
-    return draw_episodes(samplers, protocol.ways, protocol.episodes, random)
-
-
-def time_split_note(classes: set[str]) -> str:
-    return (
-        "Too few captures, so support and queries come from different periods of time instead: "
-        f"{', '.join(sorted(classes))}."
-    )
 
 
 def _round(tested: pl.DataFrame, class_split: int, shots: int, episodes: Episodes) -> Round:
@@ -149,9 +75,13 @@ def _round(tested: pl.DataFrame, class_split: int, shots: int, episodes: Episode
 
 
 def _score(name: str, rounds: list[Round]) -> Score:
-    f1s = {method: independent_values(rounds, method, "macro_f1") for method in rounds[0].answers}
+    f1s = {
+        method: metrics.independent(np.array([one.answers[method].macro_f1 for one in rounds]))
+        for method in rounds[0].answers
+    }
     differences = f1s[name] - max(f1s.values(), key=np.mean)
-    accuracy = independent_values(rounds, name, "balanced_accuracy")
+    accuracies = np.array([one.answers[name].balanced_accuracy for one in rounds])
+    accuracy = metrics.independent(accuracies)
     return Score(
         method=str(name),
         shots=rounds[0].shots,

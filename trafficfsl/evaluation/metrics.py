@@ -35,6 +35,14 @@ def episode_class_scores(truth: Array, predicted: Array, classes: int) -> tuple[
     return class_scores(hits, np.bincount(truth, minlength=classes), named)
 
 
+def independent(scores: Array) -> Array:
+    """Of (class splits, episodes), return each episode's score or, with several, each split's mean.
+
+    The episodes of one split share their classes, so they say nothing of another split.
+    """
+    return np.asarray(scores[0] if len(scores) == 1 else scores.mean(axis=1))
+
+
 def margin(values: Array) -> float:
     """Return half the width of the 95% interval of the mean, by Student's t."""
     quantile = special.stdtrit(len(values) - 1, 0.975)

@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl import progress
-from trafficfsl.errors import TrafficError
-from trafficfsl.evaluation.few_shot import choose_splits, episodes_of, time_split_note
+from trafficfsl.evaluation.drawing import choose_splits, drawn_splits
 from trafficfsl.evaluation.open_set_scores import UNKNOWN, OpenSetAnswers, open_set_score
 from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.evaluation.results import Evaluation
@@ -23,9 +22,6 @@ from trafficfsl.models.options import DEFAULT_FALSE_ALARMS, Options
 from trafficfsl.models.scoring import judgement_of
 from trafficfsl.models.state import Base, ModelState
 
-LEAST_UNKNOWN_CLASSES = 3  # that are set aside, where there are enough
-MOST_UNKNOWN_CLASSES = 50  # in an episode
-
 
 def evaluate_open_set(
     frame: pl.DataFrame, entrants: Entrants, options: Options, result: Evaluation
@@ -33,19 +29,9 @@ def evaluate_open_set(
     """Each episode is an `enroll --replace` of its classes, with the calibration that it brings."""
     protocol = result.protocol
     false_alarms = protocol.false_alarms or DEFAULT_FALSE_ALARMS
-    entrants = _choose_splits(frame, entrants, options, result)
+    entrants = choose_splits(frame, entrants, options, result)
     answers = collections.defaultdict[tuple[str, int], list[OpenSetAnswers]](list)
-    split_by_time: set[str] = set()
-    for number, split in enumerate(result.splits):
-        tested = frame.filter(pl.col("label").is_in(split.tested))
-        base_flows = frame.filter(pl.col("label").is_in(split.base))
-        trainer = Trainer(base_flows, frame)
-        all_ways = min(len(split.tested), protocol.ways + MOST_UNKNOWN_CLASSES)
-        widened = dataclasses.replace(protocol, ways=all_ways)
-        drawn = {
-            shots: episodes_of(tested, shots, widened, (options.seed, number), split_by_time)
-            for shots in protocol.shots
-        }
+    for trainer, tested, drawn in drawn_splits(frame, options.seed, result):
         for name, entrant in entrants.items():
             emptied: Contents | None
             if isinstance(entrant, ModelState):
@@ -54,7 +40,7 @@ def evaluate_open_set(
                 emptied = state.contents.retiring(base.trained_on)
             else:
                 base = trainer.trained(name, entrant)
-                emptied = _emptied(base, base_flows)
+                emptied = _emptied(base, trainer)
             _, examples = examples_of(tested, base.learner.reader)
             for shots, episodes in drawn.items():
                 with progress.stage("Episodes", protocol.episodes) as advance:
@@ -63,40 +49,17 @@ def evaluate_open_set(
                         model = _model_of(base, emptied, examples.take(enrolled), protocol.ways)
                         answers[name, shots].append(_answers(model, examples, queries, protocol))
                         advance(1)
-    if split_by_time:
-        result.notes.append(time_split_note(split_by_time))
     result.open_set_scores = [
-        open_set_score(name, shots, false_alarms, found) for (name, shots), found in answers.items()
+        open_set_score(name, shots, false_alarms, found, len(result.splits))
+        for (name, shots), found in answers.items()
     ]
 
 
-def _choose_splits(
-    frame: pl.DataFrame, entrants: Entrants, options: Options, result: Evaluation
-) -> Entrants:
-    """Split the classes as for episodes of more ways, so that some are left to be unknown."""
-    protocol = result.protocol
-    models = [entrant for entrant in entrants.values() if isinstance(entrant, ModelState)]
-    seen = {name for model in models for name in model.base.trained_on}
-    large = {name for name, size in result.class_sizes.items() if size >= protocol.flows_needed}
-    spare = len({*(protocol.test_classes or large)} - seen) - protocol.ways
-    if spare == 0:
-        raise TrafficError(
-            f"An open set needs unseen classes beyond the {protocol.ways} that are enrolled, to "
-            "stand for unknown traffic. Lower --ways."
-        )
-    unknown_count = 1 if protocol.class_counts else min(max(spare, 0), LEAST_UNKNOWN_CLASSES)
-    widened = dataclasses.replace(protocol, ways=protocol.ways + unknown_count)
-    trial = dataclasses.replace(result, protocol=widened, notes=result.notes)
-    entrants = choose_splits(frame, entrants, options, trial)
-    result.splits = trial.splits
-    return entrants
-
-
-def _emptied(base: Base, base_flows: pl.DataFrame) -> Contents | None:
+def _emptied(base: Base, trainer: Trainer) -> Contents | None:
     """Return what a model that was fitted on the base flows would keep of them."""
     if not base.trained_on:
         return None
-    classes, examples = examples_of(base_flows, base.learner.reader)
+    classes, examples = trainer.examples(base.learner.reader)
     # The identities decide which flows are kept.
     lots = np.random.default_rng(0).permutation(len(examples)).astype(np.uint64)
     members = dataclasses.replace(KeptFlows.of(examples, enrolment=1), identities=lots)

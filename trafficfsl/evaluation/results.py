@@ -44,7 +44,7 @@ class Detail:
     embedded_labels: Array
 
 
-@dataclass
+@dataclass(repr=False)
 class Evaluation:
     protocol: Protocol
     class_sizes: dict[str, int] = field(default_factory=dict)  # in flows, before any sampling
@@ -55,6 +55,9 @@ class Evaluation:
     notes: list[str] = field(default_factory=list)
     details: dict[str, Detail] = field(default_factory=dict)
     tested_flows: pl.DataFrame | None = None  # with `details`
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{self.describe()}.", str(self.table()), *self.notes])
 
     def table(self) -> pl.DataFrame:
         """Return one row for each method and number of shots."""

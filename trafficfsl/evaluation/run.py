@@ -13,6 +13,7 @@ from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.evaluation.results import SERIES_HASH, Evaluation
 from trafficfsl.evaluation.trainer import Entrants
 from trafficfsl.models.data.labelled import labelled_flows
+from trafficfsl.models.data.labels import class_names
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.options import Options
 from trafficfsl.table.sampling import sample_classes
@@ -27,13 +28,16 @@ def run_evaluation(
             f"An episode needs {protocol.flows_needed} flows of a class, more than --max-flows."
         )
     # Counted before sampling, or the limit would decide which classes are the rare ones.
-    class_sizes = collections.Counter[str]()
-    frame = sample_classes(_counting(frames, class_sizes), options.max_flows, options.seed)
+    label_sizes = collections.Counter[str]()
+    frame = sample_classes(_counting(frames, label_sizes), options.max_flows, options.seed)
     frame = labelled_flows(frame, options)
     if "start_time" in frame.columns:
         frame = frame.sort("start_time", maintain_order=True)
     frame = frame.with_columns(pl.struct("sizes", "directions").hash().alias(SERIES_HASH))
-    result = Evaluation(protocol, class_sizes=dict(class_sizes))
+    result = Evaluation(protocol)
+    for label, name in class_names(label_sizes).items():
+        if name is not None:
+            result.class_sizes[name] = result.class_sizes.get(name, 0) + label_sizes[label]
     if protocol.closed_set:
         evaluate_closed_set(frame, entrants, options, result)
     elif protocol.open_set:
@@ -44,11 +48,11 @@ def run_evaluation(
 
 
 def _counting(
-    frames: Iterable[pl.DataFrame], class_sizes: collections.Counter[str]
+    frames: Iterable[pl.DataFrame], label_sizes: collections.Counter[str]
 ) -> Iterator[pl.DataFrame]:
-    """Pass the frames on, and count the flows of each class that can be learned from."""
+    """Pass the frames on, and count the flows of each label that can be learned from."""
     for frame in frames:
         if "label" in frame.columns:
             labels = frame["label"].cast(pl.String).filter(has_payload(frame))
-            class_sizes.update(dict(labels.filter(labels != "").value_counts().iter_rows()))
+            label_sizes.update(dict(labels.drop_nulls().value_counts().iter_rows()))
         yield frame

@@ -1,13 +1,15 @@
 """Trains several methods on the same flows, and each encoder only once."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
 from trafficfsl.models.capabilities import SharesEncoder
 from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import common_settings
 from trafficfsl.models.methods.registry import new_learner
 from trafficfsl.models.options import Options
@@ -19,22 +21,26 @@ Entrants = Mapping[str, ModelState | Options]
 
 
 class Trainer:
-    def __init__(self, base_flows: pl.DataFrame, everything: pl.DataFrame) -> None:
-        self._base_flows = base_flows
-        self._settings = common_settings(everything)
+    """Trains on the rows of a frame that `is_base`. They are copied only while they are read."""
+
+    def __init__(self, frame: pl.DataFrame, is_base: pl.Expr) -> None:
+        self._frame = frame
+        self._is_base = frame.select(is_base).to_series()
+        self._settings = common_settings(frame)
         self._trained: dict[object, Base] = {}
 
-    def untrained(self, method: str, options: Options) -> Learner:
-        return new_learner(method, options, self._settings)
+    def examples(self, reader: FlowReader, known: Sequence[str] = ()) -> tuple[list[str], Examples]:
+        return examples_of(self._frame.filter(self._is_base), reader, known)
 
     def trained(self, method: str, options: Options) -> Base:
-        learner = self.untrained(method, options)
-        key = learner.encoder_key if isinstance(learner, SharesEncoder) else None
-        if self._base_flows.is_empty() or type(learner).train is Learner.train:
+        learner = new_learner(method, options, self._settings)
+        if not self._is_base.any() or type(learner).train is Learner.train:
             return Base(method, learner)
-        if key is not None and (earlier := self._trained.get(key)) and earlier.weights:
+        key = learner.encoder_key if isinstance(learner, SharesEncoder) else None
+        if earlier := self._trained.get(key):
             learner.restore(earlier.weights)
             return dataclasses.replace(earlier, method=method, learner=learner)
-        base = trained(method, learner, *examples_of(self._base_flows, learner.reader))
-        self._trained[key] = base
+        base = trained(method, learner, *self.examples(learner.reader))
+        if key is not None and base.weights:
+            self._trained[key] = base
         return base

@@ -3,6 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+import numpy as np
+
+from trafficfsl.errors import UsageError
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
@@ -53,3 +56,17 @@ class Learner(ABC):
     @abstractmethod
     def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
         """Score each flow for each class. No flow's scores may depend on another's."""
+
+
+def checked_scores(learner: Learner, head: Tensors, flows: Flows, class_count: int) -> Scores:
+    """Score flows where a method first does so, and tell its author if it breaks the contract."""
+    scores: object = learner.score(head, flows, class_count)
+    lead = f"{type(learner).__name__}.score must return"
+    if not isinstance(scores, Scores):
+        raise UsageError(f"{lead} trafficfsl.Scores(logits), not {type(scores).__name__}.")
+    shape = (len(flows), class_count)
+    if not isinstance(scores.logits, np.ndarray) or scores.logits.shape != shape:
+        raise UsageError(f"{lead} logits as a NumPy array of (flows, classes), here {shape}.")
+    if np.isnan(scores.logits).any():
+        raise UsageError(f"{lead} no NaN. Give a class that has no examples a low logit.")
+    return scores

@@ -58,7 +58,7 @@ def by_class(classes: Sequence[str], extra: float = 1.0) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def _legend(figure: Figure, marks: list[Any], names: Sequence[str]) -> None:
+def legend(figure: Figure, marks: list[Any], names: Sequence[str]) -> None:
     columns = 1 + (len(names) - 1) // 30
     figure.legend(
         marks, list(map(shortened, names)), loc="outside right upper", frameon=False, ncols=columns
@@ -77,7 +77,7 @@ def scores_by_shots(scores: Sequence[Score]) -> Figure:
     axes.set_xticks(shots, list(map(str, shots)))
     axes.minorticks_off()
     axes.grid(alpha=0.3)
-    _legend(figure, lines, methods)
+    legend(figure, lines, methods)
     return figure
 
 
@@ -130,7 +130,7 @@ def calibration(details: dict[str, Detail]) -> Figure:
             f"{method} ({metrics.calibration_error(detail.confidence, detail.is_right):.3f})"
         )
     axes.set(xlabel="Stated confidence", ylabel="Share named right")
-    _legend(figure, lines, names)
+    legend(figure, lines, names)
     return figure
 
 
@@ -152,7 +152,7 @@ def embedding_map(classes: Sequence[str], vectors: Array, labels: Array) -> Figu
             axes.scatter(*points[labels == n].T, s=12, alpha=0.7, **_look(n))
             for n in range(len(classes))
         ]
-        _legend(figure, marks, classes)
+        legend(figure, marks, classes)
     axes.set(xticks=[], yticks=[])
     return figure
 

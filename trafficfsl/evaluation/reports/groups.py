@@ -57,7 +57,7 @@ def _listing(groups: pl.DataFrame) -> tuple[list[str], list[tuple[object, ...]]]
         **{"Names, or servers": _joined("names").fill_null(_joined("servers"))},
         Ports=_joined("ports"),
         Hosts=pl.concat_str(_joined("hosts"), more_hosts, separator=" ", ignore_nulls=True),
-        **{"Seen (UTC)": pl.concat_str(times, separator=" to ")},
+        **{"First and last seen (UTC)": pl.concat_list(times)},
     )
     return listed.columns, listed.rows()
 
@@ -109,10 +109,12 @@ def _activity(grouped: pl.DataFrame, groups: pl.DataFrame) -> Figure:
         aspect="auto",
         interpolation="none",
     )
-    ticked = np.unique(np.searchsorted(seconds, np.linspace(0, seconds[-1], TIME_TICKS)))
-    axes.set_xticks(
-        seconds[ticked], flows["start_time"][ticked].dt.to_string(TICK_FORMAT).to_list()
-    )
+    # A tick gets the time of the flow before it, and what has passed since.
+    ticks = np.linspace(0, seconds[-1], TIME_TICKS)
+    before = np.searchsorted(seconds, ticks, side="right") - 1
+    since = ((ticks - seconds[before]) * 1e6).astype("timedelta64[us]")
+    times = flows["start_time"][before] + pl.Series(since)
+    axes.set_xticks(ticks, times.dt.to_string(TICK_FORMAT).to_list())
     is_shortened = pauses.max() > LONGEST_PAUSE_SECONDS
     axes.set_xlabel("UTC, with long pauses shortened" if is_shortened else "UTC")
     figure.colorbar(image, label="Flows started", format="%d", shrink=0.7)

@@ -1,31 +1,23 @@
-"""The report of `evaluate --open-set`."""
+"""The charts and curves in the report of `evaluate --open-set`."""
 
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from trafficfsl.evaluation.open_set_scores import CURVE_LEVELS, LEGEND, OpenSetScore, open_set_rows
-from trafficfsl.evaluation.reports.charts import WIDTH
+from trafficfsl.evaluation.open_set_scores import CURVE_LEVELS, OpenSetScore
+from trafficfsl.evaluation.reports.charts import WIDTH, legend
 from trafficfsl.evaluation.reports.page import Page
 from trafficfsl.evaluation.results import Evaluation
-from trafficfsl.storage import Location
-from trafficfsl.text import plain
 
 HEIGHT = 5.0  # inches
 LINEAR_BELOW = 0.001  # the axis is logarithmic above it, and still shows a share of 0
 
 
-def write_open_set_page(result: Evaluation, target: Location) -> None:
+def add_open_set(page: Page, result: Evaluation) -> None:
     scores = result.open_set_scores
-    page = Page("Open-set evaluation")
-    page.add("p", f"{result.describe()}.")
-    page.table(*open_set_rows(scores))
-    page.add("p", LEGEND)
-    for text in result.notes:
-        page.add("p", text)
     for shots in result.protocol.shots:
-        title = f"Known flows named right against unknown flows named, at {shots} shots"
-        page.chart(title, curves, [score for score in scores if score.shots == shots])
+        title = f"Known flows named right against unknown flows named, {shots}-shot"
+        page.chart(title, _curves, [score for score in scores if score.shots == shots])
     page.add(
         "p", "A curve runs through the values of --false-alarms. Its dot is the one asked for."
     )
@@ -40,10 +32,9 @@ def write_open_set_page(result: Evaluation, target: Location) -> None:
             )
         ),
     )
-    page.save(target)
 
 
-def curves(scores: Sequence[OpenSetScore]) -> Figure:
+def _curves(scores: Sequence[OpenSetScore]) -> Figure:
     figure = Figure((WIDTH, HEIGHT))
     axes = figure.subplots()
     lines = []
@@ -59,5 +50,5 @@ def curves(scores: Sequence[OpenSetScore]) -> Figure:
     axes.set(
         xlim=(0, 1), ylim=(0, 1), xlabel="Unknown flows named", ylabel="Known flows named right"
     )
-    figure.legend(lines, [plain(score.method) for score in scores], loc="outside right upper")
+    legend(figure, lines, [score.method for score in scores])
     return figure

@@ -21,7 +21,7 @@ HEAD = """<!doctype html>
 <meta http-equiv="Content-Security-Policy"
   content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 68em; margin: 2em auto; padding: 0 1em;
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em;
   color: #1c2430; background: white; overflow-wrap: break-word }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #d5dae1 }
 img { max-width: 100% }
@@ -33,7 +33,7 @@ th { position: sticky; top: 0; background: white }
 tr + tr { border-top: 1px solid #eceff3 }
 code { display: block; padding: .4em; background: #f2f4f7; user-select: all }
 td div { white-space: nowrap }
-td code { padding: .1em .4em; font-size: 12px; width: 21em; white-space: nowrap; overflow: hidden;
+td code { padding: .1em .4em; font-size: 12px; width: 16em; white-space: nowrap; overflow: hidden;
   text-overflow: ellipsis }
 td code:hover { white-space: normal }
 </style>

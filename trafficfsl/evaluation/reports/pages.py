@@ -11,6 +11,7 @@ from trafficfsl.evaluation import metrics
 from trafficfsl.evaluation.few_shot import embedded_sample
 from trafficfsl.evaluation.inspection import Inspection
 from trafficfsl.evaluation.reports import charts
+from trafficfsl.evaluation.reports.open_set import add_open_set
 from trafficfsl.evaluation.reports.page import Page
 from trafficfsl.evaluation.results import Evaluation
 from trafficfsl.kernels import Array
@@ -35,18 +36,23 @@ Sample = tuple[Learner, list[str], Examples]
 
 def write_evaluation_page(result: Evaluation, target: Location) -> None:
     page = Page("Evaluation")
-    scores = result.scores
     page.add("p", f"{result.describe()}.")
     page.table(*result.rows())
-    page.add("p", result.legend)
-    for text in result.notes:
+    for text in (result.legend, *result.notes):
         page.add("p", text)
+    add_findings = add_open_set if result.protocol.open_set else _add_scores
+    add_findings(page, result)
+    page.save(target)
+
+
+def _add_scores(page: Page, result: Evaluation) -> None:
+    scores = result.scores
     if result.protocol.closed_set:
         values, margins = np.array([(s.macro_f1, s.macro_f1_margin) for s in scores]).T
         page.chart("Scores", charts.bars, [s.method for s in scores], values, "Macro-F1", margins)
     else:
         page.chart("Score against shots", charts.scores_by_shots, scores)
-    most = f" at {result.protocol.shots[-1]} shots" * (not result.protocol.closed_set)
+    most = "" if result.protocol.closed_set else f", {result.protocol.shots[-1]}-shot"
     page.chart(f"Calibration{most}, with its expected error", charts.calibration, result.details)
     last_score = {score.method: score.macro_f1 for score in scores}
     ranked = sorted(result.details, key=lambda method: -last_score[method])
@@ -68,7 +74,6 @@ def write_evaluation_page(result: Evaluation, target: Location) -> None:
     assert result.tested_flows is not None
     reader = FlowReader(common_settings(result.tested_flows))
     _add_sequences(page, *examples_of(result.tested_flows, reader))
-    page.save(target)
 
 
 def sample_of(frames: Iterable[pl.DataFrame]) -> Sample | None:

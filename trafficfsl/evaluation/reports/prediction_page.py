@@ -17,7 +17,7 @@ LANES_A_CHART = 35  # with the time axis, they fit a screen
 MOST_LISTED = 1000  # rows of a table
 FEW_MACHINES = 20
 TALKERS_LISTED = 25
-FILTER = "Wireshark display filter"
+FILTER = "Wireshark filter"
 TIME_FORMAT = "%F %T"
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import importlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trafficfsl.errors import TrafficError, UsageError, list_some, suggest
@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # `--help` lists the methods, and must not wait for NumPy
     from trafficfsl.table.settings import Settings
 
 DEFAULT_METHOD = "fingerprint"
+COMMON_OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
 
 # fmt: off
 METHODS = {
@@ -46,12 +47,16 @@ def method_summaries() -> dict[str, str]:
     return summaries
 
 
+def is_name_or_path(method: Any) -> bool:
+    return isinstance(method, str | os.PathLike) and not isinstance(method, UnlistedMethod)
+
+
 def method_named(method: Any, name: str = "") -> str:
     """Return what the functions here take for a name, or for an object that is a method.
 
     With `name`, it is shown under that name.
     """
-    if isinstance(method, str | os.PathLike) and not isinstance(method, UnlistedMethod):
+    if is_name_or_path(method):
         listed = os.fspath(method)
         return UnlistedMethod(name).making(_maker(listed)) if name else listed
     from trafficfsl.models.methods.outside import makers  # imports NumPy
@@ -96,20 +101,27 @@ def option_names(method: str) -> list[str]:
     """Return the fields of the method's options or, where it says so, those that it reads."""
     maker = _maker(method)
     fields = [field.name for field in dataclasses.fields(maker.options_type)]
-    return list(getattr(maker, "option_names", fields))
+    read = getattr(maker, "option_names", fields)
+    return [name for name in fields if name in COMMON_OPTIONS or name in read]
 
 
 def options_for(method: str, given: Mapping[str, Any]) -> Options:
     """Return the method's options. Those of `given` that are not its own are passed over."""
-    own = {name: given[name] for name in option_names(method) if given.get(name) is not None}
-    options: Options = _maker(method).options_type(**own)
+    options: Options = _maker(method).options_type(**_picked(option_names(method), given))
     return options
+
+
+def common_options(given: Mapping[str, Any]) -> Options:
+    return Options(**_picked(COMMON_OPTIONS, given))
+
+
+def _picked(names: Collection[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if name in names and value is not None}
 
 
 def refuse_foreign_options(methods: Sequence[str], given: Mapping[str, Any]) -> None:
     """Raise for an option that none of the methods takes."""
-    common = [field.name for field in dataclasses.fields(Options)]
-    known = {*common, *(name for method in methods for name in option_names(method))}
+    known = set(COMMON_OPTIONS).union(*map(option_names, methods))
     for name, value in given.items():
         if value is not None and name not in known:
             owner = f"{list_some(methods)} {'has' if len(methods) == 1 else 'have'}"

@@ -20,7 +20,6 @@ from trafficfsl.models.methods.neural.heads import Adapter, Head
 from trafficfsl.models.methods.neural.options import NeuralOptions
 from trafficfsl.models.methods.neural.stages import Episodic, Stage, train_stages
 from trafficfsl.models.methods.neural.threads import sharing_cores
-from trafficfsl.models.options import Options
 from trafficfsl.table.settings import Settings
 
 FLOWS_AT_ONCE = 1024
@@ -38,9 +37,8 @@ class Composition:
 
     @property
     def option_names(self) -> list[str]:
-        common = [field.name for field in dataclasses.fields(Options)]
         of_stages = [name for stage in self.stages for name in stage.option_names]
-        return list(dict.fromkeys([*common, *self.encoder.option_names, *of_stages]))
+        return [*self.encoder.option_names, *of_stages]
 
     def __call__(self, options: NeuralOptions, settings: Settings) -> "NeuralLearner":
         return NeuralLearner(self, options, settings)

@@ -1,6 +1,5 @@
 """The second paper's reference: a CNN trained from scratch on the enrolled flows alone."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from trafficfsl.models.methods.neural.options import NeuralOptions
 from trafficfsl.models.methods.neural.series_encoders import Cnn
 from trafficfsl.models.methods.neural.stages import CrossEntropy, train_stages
 from trafficfsl.models.methods.neural.threads import sharing_cores
-from trafficfsl.models.options import Options
 from trafficfsl.table.settings import Settings
 
 STAGE = CrossEntropy(paper_epochs=200)
@@ -31,11 +29,7 @@ LEAST_FLOWS_TO_SPARE = 100  # a smaller class is trained on whole
 class Monolithic(Learner):
     options_type = NeuralOptions
     options: NeuralOptions
-    option_names = (
-        *(field.name for field in dataclasses.fields(Options)),
-        *Cnn.option_names,
-        *STAGE.option_names,
-    )
+    option_names = (*Cnn.option_names, *STAGE.option_names)
 
     def __init__(self, options: NeuralOptions, settings: Settings) -> None:
         super().__init__(options, settings)
