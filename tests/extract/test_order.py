@@ -16,11 +16,11 @@ from tests.support.captures import (
     spaced,
     udp,
 )
-from trafficfsl.extract import resorting
-from trafficfsl.extract.ordering import pieces, window
+from trafficfsl.extract import resorting, supply
+from trafficfsl.extract.ordering import pieces, sorting, steps_back, window
 from trafficfsl.extract.plan import plan_extraction
 from trafficfsl.extract.reading.chunks import CHUNK_BYTES
-from trafficfsl.extract.supply import Supply
+from trafficfsl.extract.reading.containers import PCAP_HEADER_BYTES
 
 SECOND = 1000 * MILLISECOND
 pytestmark = pytest.mark.filterwarnings("error")
@@ -130,12 +130,57 @@ def test_an_unclear_step_back_names_the_cause_and_the_cure(extract):
         extract(content_of(timed[60:] + timed[:60]))
 
 
-@pytest.mark.parametrize("limit", ["MOST_SORTED_BYTES", "MOST_SORTED_FRAMES"])
-def test_a_capture_too_large_to_sort_says_so(extract, monkeypatch, limit):
-    monkeypatch.setattr(resorting, limit, 100)
-    up, down = legs(traffic(step=2 * SECOND))
-    with pytest.warns(trafficfsl.TrafficWarning, match="steps back"):
-        extract(content_of(up + down))
+@pytest.fixture
+def large(tmp_path, monkeypatch):
+    """A tap's legs end to end, with too many flows to wait; and the table that they should give."""
+    monkeypatch.setattr(resorting, "MOST_WAITING_FLOWS", 100)
+    monkeypatch.setattr(sorting, "RUN_BYTES", 100_000)
+    monkeypatch.setattr(sorting, "PIECE_FRAMES", 50)
+    monkeypatch.setattr(pieces, "MERGED_BYTES", 10_000)
+    monkeypatch.setattr(supply, "PIECE_CHUNK_BYTES", 30_000)
+    timed = traffic(step=2 * SECOND)
+    up, down = legs(timed)
+    others = many_flows(9000, start=START + 1000 * SECOND)[PCAP_HEADER_BYTES:]
+    path = tmp_path / "large.pcap"
+    path.write_bytes(content_of(timed) + others)
+    expected = trafficfsl.extract_flows(path)
+    path.write_bytes(content_of(up) + others + content_of(down)[PCAP_HEADER_BYTES:])
+    return path, expected
+
+
+@pytest.mark.parametrize("output", [None, "flows.parquet", "parts/"])
+def test_a_capture_whose_flows_cannot_wait_is_sorted_by_a_second_run(large, tmp_path, output):
+    path, expected = large
+    if output:
+        summary = trafficfsl.extract_table(path, f"{tmp_path}/{output}")
+        assert (summary["flows"], summary["files"]["done"]) == (9010, 1)
+    found = trafficfsl.read_flows(tmp_path / output) if output else trafficfsl.extract_flows(path)
+    assert found.equals(expected)
+
+
+def test_a_stream_that_has_passed_on_such_flows_fails(large):
+    with pytest.raises(trafficfsl.TrafficError, match=r"large.pcap steps back .*Extract it"):
+        list(trafficfsl.iter_flows(large[0]))
+
+
+@pytest.mark.parametrize("is_clock", [True, False])
+def test_a_sample_of_the_flows_tells_the_order(extract, monkeypatch, is_clock):
+    monkeypatch.setattr(steps_back, "MOST_JUDGED_PACKETS", 20)
+    timed = traffic(2 * SECOND, ("TCP",))
+    stepped = [(time - 9 * SECOND, up, packet) for time, up, packet in timed[70:]]
+    stored = timed[:70] + stepped if is_clock else timed[70:] + timed[:70]
+    found = [flow["sizes"] for flow in extract(content_of(stored))]
+    assert found == [flow["sizes"] for flow in extract(content_of(timed))]
+
+
+@pytest.mark.parametrize("chunk_bytes", [200, 1 << 20])
+def test_pcap_files_may_be_joined_with_cat(tmp_path, chunk_bytes):
+    timed = traffic(step=2 * SECOND)
+    up, down = legs(timed)
+    times, _, packets = zip(*down)
+    content = content_of(up) + pcap([]) + pcap(packets, times, order=">")
+    found = table_of(tmp_path, content, chunk_bytes=chunk_bytes)
+    assert found == table_of(tmp_path, content_of(timed))
 
 
 def test_disorder_that_outgrows_the_windows_memory_is_still_sorted(tmp_path, monkeypatch):
@@ -152,10 +197,10 @@ def test_small_pieces_that_all_overlap_keep_no_buffers(tmp_path):
         times = [START + number, START + 9 * SECOND]
         (tmp_path / f"{number}.pcap").write_bytes(pcap([own, own], times))
     plan = plan_extraction([tmp_path], join=True)
-    supply = Supply(plan.captures(), CHUNK_BYTES, False, lambda count: None, None)
+    source = supply.Supply(plan.captures(), CHUNK_BYTES, False, lambda count: None, None)
     tracemalloc.start()
     try:
-        frame_count = sum(len(chunk.frames) for chunk in supply.chunks())
+        frame_count = sum(len(chunk.frames) for chunk in source.chunks())
         peak_bytes = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -64,7 +64,9 @@ def test_a_cluster_gives_the_local_result_even_if_a_worker_dies(
     running = Cluster(tmp_path, stack)
     doomed, _ = running.workers(2)
     there = ("--scheduler", running.address)
-    run("extract", SAMPLE, tmp_path / "one.parquet", *there)
+    with monkeypatch.context() as here:
+        here.delattr(plan.Plan, "run")  # so that only the workers can do it
+        trafficfsl.extract_table(SAMPLE, tmp_path / "one.parquet", scheduler=running.address)
     flows = trafficfsl.read_flows(tmp_path / "one.parquet")
     assert flows.equals(trafficfsl.extract_flows(SAMPLE))
     run("predict", model_path, SAMPLE, "-o", tmp_path / "p.parquet", *there)

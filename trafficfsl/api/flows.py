@@ -6,10 +6,12 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from trafficfsl.api.extracting import extract_table as extract_table
 from trafficfsl.errors import TrafficError, UsageError, suggest
-from trafficfsl.extract.output import check_something_read, write_output
+from trafficfsl.extract.inputs import as_list
+from trafficfsl.extract.output import check_something_read
 from trafficfsl.extract.plan import plan_extraction
-from trafficfsl.sources import Source, as_list
+from trafficfsl.sources import Source
 from trafficfsl.storage import PathLike, locate, shown
 from trafficfsl.table.reading import table_files, to_frame
 
@@ -25,28 +27,14 @@ def extract_flows(
     """
     plan = plan_extraction([*as_list(inputs), *more], **options)
     run = plan.run()
-    table = pa.Table.from_batches(list(run), plan.schema)
+    batches = list(run)
+    if second_try := plan.second_try(run.report):
+        batches.clear()
+        run = second_try.run()
+        batches = list(run)
     check_something_read(run.report)
     run.report.tell(keep_going)
-    return to_frame(table)
-
-
-def extract_table(
-    inputs: Any,
-    output: PathLike,
-    *,
-    scheduler: str | None = None,
-    keep_going: bool = False,
-    **options: Any,
-) -> dict[str, Any]:
-    """Write a flow table, or add to a folder of parts, as `trafficfsl extract` does.
-
-    Return what that prints with `--json`. A capture that cannot be read is told of as in
-    `extract_flows`, once the others are written.
-    """
-    report = write_output(plan_extraction(as_list(inputs), **options), output, scheduler)
-    report.tell(keep_going)
-    return report.to_dict()
+    return to_frame(pa.Table.from_batches(batches, plan.schema))
 
 
 def iter_flows(

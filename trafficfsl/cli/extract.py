@@ -1,16 +1,14 @@
 import json
 import os
-from typing import TYPE_CHECKING, Any
+import warnings
+from typing import Any
 
 import click
 
 from trafficfsl.cli import options
-from trafficfsl.cli.printing import close_with, count, say
+from trafficfsl.cli.printing import count, error, note, say
+from trafficfsl.errors import TrafficWarning
 from trafficfsl.table.settings import DEFAULT_PACKETS, TUNNEL_NAMES
-
-if TYPE_CHECKING:
-    from trafficfsl.extract.plan import Plan
-    from trafficfsl.extract.report import Report
 
 
 @click.command("extract")
@@ -61,9 +59,7 @@ if TYPE_CHECKING:
 @click.option("--jobs", type=options.POSITIVE, help="Tasks at once.  [default: one a core]")
 @options.scheduler
 @options.as_json
-def command(
-    inputs: tuple[str, ...], output: str, scheduler: str | None, as_json: bool, **settings: Any
-) -> None:
+def command(inputs: tuple[str, ...], output: str, as_json: bool, **given: Any) -> None:
     """Turn captures into a flow table.
 
     An INPUT is a capture, a folder, a URI, or - for a pipe. OUTPUT ends in .parquet, or in / for
@@ -77,42 +73,46 @@ def command(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's allocator would hand each batch's memory back, and pay for it again with the next.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "-1")
-    from trafficfsl.extract.output import check_output_name, write_output
-    from trafficfsl.extract.plan import plan_extraction
+    from trafficfsl.api.extracting import extract_table
     from trafficfsl.storage import shown
 
-    check_output_name(output)
-    plan = plan_extraction(inputs, **settings)
-    with options.interrupt_ends_pipe(plan.has_pipe):
-        report = write_output(plan, output, scheduler)
+    with (
+        options.interrupt_ends_pipe(any(map(_is_pipe, inputs))),
+        warnings.catch_warnings(action="ignore", category=TrafficWarning),  # the summary has them
+    ):
+        summary = extract_table(inputs, output, keep_going=True, **given)
     if as_json:
-        print(json.dumps(report.to_dict()))
+        print(json.dumps(summary))
     else:
-        _summarise(plan, report, shown(output))
-    close_with(report)
+        say(f"Wrote {count(summary['flows'], 'flow')} to {shown(output)}.")
+        _say_files(summary["files"])
+        _say_frames(summary["frames"])
+        for line, label in summary["rule_labels"].items():
+            matched = count(summary["rule_matches"].get(line, 0), "flow")
+            say(f"The rule on line {line} ({label}) matched {matched}.")
+    for warning in summary["warnings"]:
+        note(f"Warning: {warning}")
+    if summary["errors"]:
+        error("\n".join(summary["errors"]))
+        raise SystemExit(1)
 
 
-def _summarise(plan: "Plan", report: "Report", output: str) -> None:
-    say(f"Wrote {count(report.flows, 'flow')} to {output}.")
-    _say_files(report)
-    _say_frames(report)
-    for rule in plan.labelling.rules.rules if plan.labelling.rules else ():
-        matched = count(report.rule_matches[rule.line], "flow")
-        say(f"The rule on line {rule.line} ({rule.label}) matched {matched}.")
+def _is_pipe(place: str) -> bool:
+    is_stored = os.path.isfile(place) or os.path.isdir(place)
+    return place == "-" or (os.path.exists(place) and not is_stored)
 
 
-def _say_files(report: "Report") -> None:
+def _say_files(files: dict[str, int]) -> None:
     others = {
-        "unchanged": report.files_unchanged,
-        "ignored as hidden, a second link or no capture": report.files_ignored,
-        "failed": len(report.failures),
+        "unchanged": files["unchanged"],
+        "ignored as hidden, a second link or no capture": files["ignored"],
+        "failed": files["failed"],
     }
     rest = "".join(f", {number:,} {what}" for what, number in others.items() if number)
-    say(f"Files: {report.files_done:,} read{rest}.")
+    say(f"Files: {files['done']:,} read{rest}.")
 
 
-def _say_frames(report: "Report") -> None:
-    frames = report.frame_counts()
+def _say_frames(frames: dict[str, Any]) -> None:
     skipped = f"{frames['read'] - frames['used']:,} skipped"
     reasons = [f"{number:,} {why.replace('_', ' ')}" for why, number in frames["skipped"].items()]
     if reasons:

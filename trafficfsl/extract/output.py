@@ -1,5 +1,6 @@
 """Carries out a plan: into one Parquet file, or into a folder of parts."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Iterable
@@ -16,6 +17,10 @@ from trafficfsl.table.writing import write_table
 FOLDER_ENDS = ("/", os.sep)
 
 
+class _Superseded(Exception):
+    """The table that is being written has rows that a second try will get right."""
+
+
 def check_output_name(output: PathLike) -> None:
     if not shown(output).lower().endswith((".parquet", *FOLDER_ENDS)):
         raise UsageError(
@@ -24,9 +29,8 @@ def check_output_name(output: PathLike) -> None:
 
 
 def write_output(plan: Plan, output: PathLike, scheduler: str | None = None) -> Report:
-    check_output_name(output)
-    if scheduler and plan.has_pipe:
-        raise UsageError("A cluster cannot read a pipe. Leave out --scheduler.")
+    if scheduler:
+        plan.check_can_use_cluster()
     target = locate(output)
     if shown(output).endswith(FOLDER_ENDS):
         from trafficfsl.extract.parts.folder import update_folder
@@ -42,11 +46,15 @@ def write_output(plan: Plan, output: PathLike, scheduler: str | None = None) -> 
         report = run.report
 
     def metadata() -> dict[str, Any]:
+        if plan.second_try(report):
+            raise _Superseded
         check_something_read(report)  # or an earlier table would give way to an empty one
         return table_metadata(report)
 
-    write_table(target, plan.schema, batches, metadata)
-    return report
+    with contextlib.suppress(_Superseded):
+        write_table(target, plan.schema, batches, metadata)
+    second_try = plan.second_try(report)
+    return write_output(second_try, output, scheduler) if second_try else report
 
 
 def check_something_read(report: Report) -> None:

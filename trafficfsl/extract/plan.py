@@ -14,6 +14,7 @@ import pyarrow as pa
 from trafficfsl import progress
 from trafficfsl.cluster import map_on_cluster
 from trafficfsl.errors import UsageError, suggest
+from trafficfsl.extract.inputs import is_scapy_packet
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.live import Promptness
 from trafficfsl.extract.reading.chunks import ChunkReader
@@ -55,6 +56,7 @@ class Plan:
     join: bool = False
     jobs: int | None = None
     files_ignored: int = 0  # already when the inputs were listed
+    to_sort: frozenset[str] = frozenset()  # as in `Task`
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -81,6 +83,16 @@ class Plan:
     def new_report(self) -> Report:
         return Report(files_ignored=self.files_ignored)
 
+    def second_try(self, report: Report) -> "Plan | None":
+        """Return a plan that sorts the captures of which `report` says that they need it."""
+        if not report.unsorted or self.has_pipe:
+            return None
+        return dataclasses.replace(self, to_sort=self.to_sort.union(report.unsorted))
+
+    def check_can_use_cluster(self) -> None:
+        if self.has_pipe:
+            raise UsageError("A cluster cannot read a pipe. Leave out --scheduler.")
+
     def captures(self) -> list[Capture]:
         labelled = [Capture(s.name, (s,), self.labelling.of(s)) for s in self.sources]
         if not self.join or self.has_pipe:
@@ -94,7 +106,7 @@ class Plan:
         return [self.task(group) for group in in_tasks(captures, lambda capture: capture.size)]
 
     def task(self, captures: Sequence[Capture]) -> Task:
-        return Task(list(captures), self.settings, self.labelling, self.width > 1)
+        return Task(list(captures), self.settings, self.labelling, self.width > 1, self.to_sort)
 
     def run(self, live: Promptness | None = None) -> Run[pa.RecordBatch]:
         """Give the whole table in order or, if `live`, each flow as promptly as that says."""
@@ -103,8 +115,7 @@ class Plan:
 
     def run_on_cluster(self, scheduler: str, work: Callable[..., Item], *shared: Any) -> Run[Item]:
         """Give `work(batches, *shared)` for each task in order. It must use up the batches."""
-        if self.has_pipe:
-            raise UsageError("A cluster cannot read a pipe. Leave out --scheduler.")
+        self.check_can_use_cluster()
         report = self.new_report()
         return Run(self._results(scheduler, work, shared, report), report)
 
@@ -171,8 +182,11 @@ def plan_extraction(
     chosen = Settings(**settings)
     labelling = Labelling.choose(label, labels)
     given = list(inputs)
-    if not all(isinstance(item, str | os.PathLike) for item in given):
+    if given and all(map(is_scapy_packet, given)):
         return Plan((scapy_source(given),), chosen, labelling, join, jobs)
+    for item in given:
+        if not isinstance(item, str | os.PathLike):
+            raise UsageError(f"Expected either paths or Scapy packets, not {type(item).__name__}.")
     sources, passed_over = find_sources(given)
     return Plan(tuple(sources), chosen, labelling, join, jobs, passed_over)
 

@@ -1,15 +1,17 @@
 """Reads a task's captures as one stream of chunks."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
+from trafficfsl.errors import TrafficError
 from trafficfsl.extract.buffers import BufferPool
 from trafficfsl.extract.layers.tallies import TALLY
 from trafficfsl.extract.ordering.pieces import Piece, interleaved
+from trafficfsl.extract.ordering.sorting import by_time
 from trafficfsl.extract.reading.chunks import ChunkReader, Findings
 from trafficfsl.extract.reading.containers import Chunk
 from trafficfsl.extract.reading.sources import Capture
@@ -31,6 +33,7 @@ class Supply:
     is_live: bool
     on_read: Callable[[int], None]
     watch: Watch | None
+    to_sort: Container[str] = ()  # captures, by name
     findings: Findings = field(default_factory=Findings)
 
     def __post_init__(self) -> None:
@@ -45,30 +48,32 @@ class Supply:
         tallies["capture"] = np.repeat(np.arange(len(self.captures)), self._piece_counts)
         return tallies
 
-    def numbers_of(self, capture: int) -> slice:
-        return slice(self._first_numbers[capture], self._first_numbers[capture + 1])
+    def numbers_of(self, capture: int) -> range:
+        return range(self._first_numbers[capture], self._first_numbers[capture + 1])
 
     def chunks(self) -> Iterator[Chunk]:
-        first = 0
-        for piece_count, run in itertools.groupby(self._piece_counts):
-            for source_count in [len(list(run))] if piece_count == 1 else run:
-                numbers = range(first, first + source_count)
-                first += source_count
-                if piece_count == 1:
-                    yield from self._read(numbers, self.chunk_bytes)
-                else:
-                    yield from interleaved([self._piece(number) for number in numbers])
+        for are_plain, run in itertools.groupby(range(len(self.captures)), self._is_plain):
+            if are_plain:  # so that small files share chunks
+                numbers = [number for capture in run for number in self.numbers_of(capture)]
+                yield from self._read(range(numbers[0], numbers[-1] + 1), self.chunk_bytes)
+                continue
+            for capture in run:
+                merged = interleaved([self._piece(number) for number in self.numbers_of(capture)])
+                yield from by_time(merged) if self._is_to_sort(capture) else merged
 
     def chunks_again(self, capture: int, tallies: Array) -> Iterator[Chunk]:
         """Yield the frames that `chunks` gave of a capture, even if its files have grown since."""
-        numbers = range(len(self.sources))[self.numbers_of(capture)]
-        pieces = [
-            Piece(
-                self._first_time(number), self._read_again(number, tallies[number]["frames"].sum())
-            )
-            for number in numbers
-        ]
+        pieces = []
+        for number in self.numbers_of(capture):
+            chunks = self._read_again(number, tallies[number]["frames"].sum())
+            pieces.append(Piece(self._first_time(number), chunks))
         return interleaved(pieces)
+
+    def _is_plain(self, capture: int) -> bool:
+        return self._piece_counts[capture] == 1 and not self._is_to_sort(capture)
+
+    def _is_to_sort(self, capture: int) -> bool:
+        return self.captures[capture].name in self.to_sort
 
     def _first_time(self, number: int) -> int:
         return self.sources[number].first_time or 0
@@ -103,3 +108,5 @@ class Supply:
             yield Chunk(data, frames[max(start, 0) : max(end, 0)])
             start -= len(frames)
             end -= len(frames)
+        if frame_count and end > 0:
+            raise TrafficError(f"{self.sources[number]} changed while it was read. Run again.")

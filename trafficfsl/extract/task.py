@@ -42,6 +42,7 @@ class Task:
     settings: Settings
     labelling: Labelling
     threaded: bool = True
+    to_sort: frozenset[str] = frozenset()  # captures that an earlier run has found `unsorted`
     chunk_bytes: int = CHUNK_BYTES
     live: Promptness | None = None
     watch: Watch | None = None
@@ -56,15 +57,16 @@ class Task:
         self, on_read: Callable[[int], None] = lambda count: None
     ) -> Iterator[pa.RecordBatch]:
         self.report = Report()
-        supply = Supply(self.captures, self.chunk_bytes, self.live is not None, on_read, self.watch)
+        is_live = self.live is not None
+        supply = Supply(self.captures, self.chunk_bytes, is_live, on_read, self.watch, self.to_sort)
         tallies = supply.new_tallies()
         builder = BatchBuilder(self.captures, self.settings, self.labelling)
         resorter = Resorter(supply, tallies, self.settings, builder)
         batches: Iterable[Batch] = map(builder.build, self._rows(supply, tallies))
-        if self.live is None:
+        if not is_live:
             batches = resorter.corrected(batches)
         yield from map(self._finished, batches)
-        self.report.warnings += resorter.warnings()
+        resorter.tell_of_the_rest(self.report)
         account(supply.sources, tallies, supply.findings, self.report)
         if self.watch:
             self._keep_readings(tallies, supply.findings)
@@ -87,7 +89,7 @@ class Task:
 
     @property
     def _is_patient(self) -> bool:
-        return not any(source.is_pipe for source in self.sources)
+        return not any(capture.is_pipe for capture in self.captures)
 
     def _finished(self, batch: Batch) -> pa.RecordBatch:
         is_evicted = batch.scalars["end_reason"] == EndReason.EVICTED.value

@@ -1,7 +1,7 @@
 """Frames, flow tables and captures as one kind of source."""
 
 from trafficfsl.sources.frames import Frames, Stream
-from trafficfsl.sources.source import Source, as_list
+from trafficfsl.sources.source import Source
 from trafficfsl.sources.training import (
     TrainingFlows,
     TrainingInputs,
@@ -14,6 +14,5 @@ __all__ = [
     "Stream",
     "TrainingFlows",
     "TrainingInputs",
-    "as_list",
     "extraction_like_tables",
 ]

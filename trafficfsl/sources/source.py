@@ -8,6 +8,7 @@ from collections.abc import Container
 from typing import Any
 
 from trafficfsl.errors import UsageError
+from trafficfsl.extract.inputs import as_list, is_frame
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.labels.rules import Rules
 from trafficfsl.extract.live import Promptness
@@ -16,21 +17,10 @@ from trafficfsl.extract.plan import plan_extraction
 from trafficfsl.extract.report import Report
 from trafficfsl.forking import check_not_forked
 from trafficfsl.sources.frames import Frames, Item, Reading, Stream
-from trafficfsl.sources.in_memory import as_frame, is_frame
+from trafficfsl.sources.in_memory import as_frame
 from trafficfsl.sources.parts import Captures, InMemory, Part, Selection, Table, Work
 from trafficfsl.storage import PathLike, shown
 from trafficfsl.table.reading import table_files
-
-
-def as_list(inputs: Any) -> list[Any]:
-    is_scapy_packet = hasattr(type(inputs), "payload_guess")
-    if isinstance(inputs, str | os.PathLike) or is_frame(inputs) or is_scapy_packet:
-        return [inputs]
-    if not hasattr(inputs, "__iter__") and not hasattr(inputs, "__getitem__"):
-        raise UsageError(
-            f"Expected a frame of flows, a path or a list of those, not {type(inputs).__name__}."
-        )
-    return list(inputs)
 
 
 class Source:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from trafficfsl.extract.inputs import as_list
 from trafficfsl.sources.parts import InMemory, Selection
-from trafficfsl.sources.source import Source, as_list
+from trafficfsl.sources.source import Source
 from trafficfsl.storage import PathLike
 from trafficfsl.table.filtering import matching
 from trafficfsl.table.reading import frames_of, settings_in, table_files

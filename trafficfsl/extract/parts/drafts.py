@@ -53,6 +53,9 @@ def write_draft(job: Job, on_read: Callable[[int], None] = lambda count: None) -
     else:
         with discarded_on_failure(job.draft), job.draft.create() as file:
             write_parquet(file, task.labelling.schema, batches, metadata)
+    if task.report.unsorted:
+        sorting = dataclasses.replace(job.task, to_sort=task.to_sort.union(task.report.unsorted))
+        return write_draft(job._replace(task=sorting), on_read)
     return drafted._replace(report=task.report)
 
 

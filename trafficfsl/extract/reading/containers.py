@@ -121,33 +121,47 @@ def find_frames(data: Bytes, container: Container, frames: Frames) -> int:
             return Damage.NONE
         if read_u32(data, cursor.at) == SECTION_BLOCK:
             cursor.format = Format.PCAPNG
-        elif not _read_pcap_header(data, cursor, container.interfaces[0]):
+        elif not _has_pcap_magic(data, cursor.at):
             return Damage.NOT_A_CAPTURE
-    if cursor.format == Format.PCAP:
-        return _walk_pcap(data, cursor, container.interfaces[0], frames)
     if cursor.format == Format.PCAPNG:
         return _walk_pcapng(data, container, frames)
-    return Damage.NONE
+    interface = container.interfaces[0]
+    while True:  # once for each header, of which `cat` leaves several
+        if cursor.format == Format.PCAP:
+            damage = _walk_pcap(data, cursor, interface, frames)
+            if damage != Damage.NONE or not _starts_another_pcap(data, cursor.at):
+                return damage
+        if cursor.at + PCAP_HEADER_BYTES > len(data):
+            return Damage.NONE
+        _read_pcap_header(data, cursor, interface)
 
 
 @kernel
-def _read_pcap_header(data: Bytes, cursor: Record, interface: Record) -> bool:
+def _has_pcap_magic(data: Bytes, at: int) -> bool:
+    big = read_u8(data, at) == PCAP_MICROSECONDS >> 24
+    return read_u32_in(big, data, at) in (PCAP_MICROSECONDS, PCAP_NANOSECONDS, PCAP_MODIFIED)
+
+
+@kernel
+def _starts_another_pcap(data: Bytes, at: int) -> bool:
+    """A header has zeros where a record has its packet's length."""
+    return at + 16 <= len(data) and read_u32(data, at + 12) == 0 and _has_pcap_magic(data, at)
+
+
+@kernel
+def _read_pcap_header(data: Bytes, cursor: Record, interface: Record) -> None:
     at = cursor.at
     big = read_u8(data, at) == PCAP_MICROSECONDS >> 24
     magic = read_u32_in(big, data, at)
-    if magic not in (PCAP_MICROSECONDS, PCAP_NANOSECONDS, PCAP_MODIFIED):
-        return False
-    if at + PCAP_HEADER_BYTES <= len(data):
-        cursor.format = Format.PCAP
-        cursor.big_endian = big
-        cursor.lengths_may_swap = read_u16_in(big, data, at + 6) < 4  # before version 2.4
-        cursor.is_modified = magic == PCAP_MODIFIED
-        cursor.record_header_bytes = 0
-        interface.number = 0
-        interface.ticks_per_second = 10**9 if magic == PCAP_NANOSECONDS else 10**6
-        interface.link_type = read_u32_in(big, data, at + 20) & 0xFFFF  # the rest is about FCS
-        cursor.at += PCAP_HEADER_BYTES
-    return True
+    cursor.format = Format.PCAP
+    cursor.big_endian = big
+    cursor.lengths_may_swap = read_u16_in(big, data, at + 6) < 4  # before version 2.4
+    cursor.is_modified = magic == PCAP_MODIFIED
+    cursor.record_header_bytes = 0
+    interface.number = 0
+    interface.ticks_per_second = 10**9 if magic == PCAP_NANOSECONDS else 10**6
+    interface.link_type = read_u32_in(big, data, at + 20) & 0xFFFF  # the rest is about FCS
+    cursor.at += PCAP_HEADER_BYTES
 
 
 @kernel
@@ -156,7 +170,7 @@ def _walk_pcap(data: Bytes, cursor: Record, interface: Record, frames: Frames) -
     tick = 10**9 // widen(interface.ticks_per_second)
     header_bytes = cursor.record_header_bytes or _likeliest_header_bytes(data, cursor)
     at = cursor.at
-    while at + header_bytes <= len(data):
+    while at + header_bytes <= len(data) and not _starts_another_pcap(data, at):
         captured = read_u32_in(big, data, at + 8)
         wire = read_u32_in(big, data, at + 12)
         if cursor.lengths_may_swap and captured > wire:

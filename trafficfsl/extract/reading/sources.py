@@ -55,6 +55,10 @@ class Capture:
     def size(self) -> int:
         return sum(source.size for source in self.sources)
 
+    @property
+    def is_pipe(self) -> bool:
+        return self.sources[0].is_pipe  # which is never joined
+
 
 def find_sources(inputs: Sequence[PathLike]) -> tuple[list[CaptureFile], int]:
     """Return the files in `inputs`, each once, and the number passed over.

@@ -1,0 +1,29 @@
+"""Extracts captures to disk. It does without Polars, whose import would slow the command."""
+
+from typing import Any
+
+from trafficfsl.extract.inputs import as_list
+from trafficfsl.extract.output import check_output_name, write_output
+from trafficfsl.extract.plan import plan_extraction
+from trafficfsl.storage import PathLike
+
+
+def extract_table(
+    inputs: Any,
+    output: PathLike,
+    *,
+    scheduler: str | None = None,
+    keep_going: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Write a flow table, or add to a folder of parts, as `trafficfsl extract` does.
+
+    Return what that prints with `--json`. A capture that cannot be read is told of as in
+    `extract_flows`, once the others are written.
+    """
+    check_output_name(output)
+    plan = plan_extraction(as_list(inputs), **options)
+    report = write_output(plan, output, scheduler)
+    report.tell(keep_going)
+    rules = plan.labelling.rules.rules if plan.labelling.rules else ()
+    return report.to_dict() | {"rule_labels": {str(rule.line): rule.label for rule in rules}}
