@@ -103,6 +103,8 @@ def locate(place: PathLike | Location) -> Location:
     if isinstance(place, Location):
         return place
     text = os.fspath(place)
+    if not text:  # as an unset variable of the shell gives; it must not mean the current folder
+        raise UsageError("A path is empty. Name a file or a folder.")
     if not _URI.match(text):
         return Location(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text)), text)
     try:

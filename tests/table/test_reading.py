@@ -105,3 +105,12 @@ def test_a_table_saved_among_captures_does_not_hide_them(table, model, tmp_path)
     (tmp_path / "flows.parquet").write_bytes(table.read_bytes())
     (tmp_path / "ssh").symlink_to(SAMPLE / "ssh")
     assert sum(map(len, trafficfsl.iter_predictions(model, tmp_path))) == 32
+
+
+def test_frames_are_read_like_tables_and_one_column_needs_no_list(table):
+    flows = trafficfsl.read_flows(table)
+    assert trafficfsl.read_flows(flows, columns="label").equals(flows.select("label"))
+
+
+def test_an_empty_path_is_not_the_current_folder(tmp_path):
+    assert "A path is empty" in run("extract", "", tmp_path / "o.parquet", status=2).stderr

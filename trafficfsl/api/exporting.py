@@ -8,6 +8,7 @@ import polars as pl
 from trafficfsl.api.derived_tables import check_derived_output
 from trafficfsl.api.prediction_files import write_predictions
 from trafficfsl.errors import TrafficError, UsageError, suggest
+from trafficfsl.extract.inputs import as_list
 from trafficfsl.features.catalogue import FEATURE_NAMES
 from trafficfsl.kernels import Array
 from trafficfsl.sources import Source, extraction_like_tables
@@ -36,7 +37,7 @@ def export_features(
 
     def counted() -> Iterator[pl.DataFrame]:
         nonlocal flow_count
-        for frame in _feature_frames(flows, USUAL_COLUMNS, columns, where):
+        for frame in _feature_frames(flows, USUAL_COLUMNS, as_list(columns), where):
             flow_count += len(frame)
             yield frame
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from trafficfsl.api.extracting import extract_table as extract_table
 from trafficfsl.errors import TrafficError, UsageError, suggest
-from trafficfsl.extract.inputs import as_list
+from trafficfsl.extract.inputs import as_list, is_frame
 from trafficfsl.extract.output import check_something_read
 from trafficfsl.extract.plan import plan_extraction
 from trafficfsl.sources import Source
@@ -49,6 +49,7 @@ def read_flows(
     tables: Any, columns: Sequence[str] | None = None, where: str | None = None
 ) -> pl.DataFrame:
     """Read flow tables, each a Parquet file or a folder of parts. `where` is an SQL condition."""
+    columns = as_list(columns) if columns else None
     source = source_of_tables(tables)
     frame = pl.concat(source.read(columns, where), how="diagonal_relaxed")
     for name in columns or ():
@@ -60,7 +61,7 @@ def read_flows(
 
 def source_of_tables(tables: Any) -> Source:
     for table in as_list(tables):
-        if not table_files(table):
+        if not is_frame(table) and not table_files(table):
             problem = "is no flow table" if locate(table).exists() else "does not exist"
             raise TrafficError(f"{shown(table)} {problem}. Make one with `trafficfsl extract`.")
     return Source(tables)

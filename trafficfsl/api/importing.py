@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 import polars as pl
@@ -12,14 +13,15 @@ from trafficfsl.errors import TrafficError, UsageError, suggest
 from trafficfsl.extract.importers.conversion import imported_batches
 from trafficfsl.extract.importers.source import DataSet
 from trafficfsl.features.catalogue import FEATURE_NAMES
-from trafficfsl.storage import PathLike, locate, shown
+from trafficfsl.storage import Location, PathLike, locate, shown
 from trafficfsl.table.reading import to_frame
 from trafficfsl.table.schema import FEATURE_NAMES_KEY
 from trafficfsl.table.writing import write_table
 
+TABLE_FORMATS = ("sequences", "nfstream", "ppi")
 # The options that only some formats have a use for.
 FORMATS_FOR_OPTION = {
-    "label_column": ("sequences", "nfstream", "ppi"),
+    "label_column": TABLE_FORMATS,
     "gap_unit": ("sequences",),
     "payload_sizes": ("nfstream",),
 }
@@ -39,8 +41,8 @@ def import_table(source: Any, output: PathLike, format: str = "sequences", **opt
     if not shown(output).lower().endswith(".parquet"):
         raise UsageError(f"The output, {shown(output)}, must end in .parquet.")
     target = locate(output)
-    if _is_path(source) and locate(source).path == target.path:
-        raise UsageError("The output would replace the input. Choose another name.")
+    if _is_path(source):
+        _check_apart(locate(source), target, format)
     batches = _batches(source, format, **options)
     first = next(batches)
     flow_count = 0
@@ -53,6 +55,13 @@ def import_table(source: Any, output: PathLike, format: str = "sequences", **opt
 
     write_table(target, first.schema, counted(), lambda: {FEATURE_NAMES_KEY: FEATURE_NAMES})
     return flow_count
+
+
+def _check_apart(source: Location, target: Location, format: str) -> None:
+    if source.path == target.path:
+        raise UsageError("The output would replace the input. Choose another name.")
+    if format in TABLE_FORMATS and PurePath(target.path).is_relative_to(source.path):
+        raise UsageError(f"The output would become part of the input. Put it outside {source}.")
 
 
 def _is_path(source: Any) -> bool:
@@ -78,4 +87,9 @@ def _batches(
         raise UsageError("Give either a label that is not empty, or a column of labels.")
     if _is_path(source) and not (source := locate(source)).exists():
         raise TrafficError(f"{source} does not exist.")
-    return imported_batches(format, DataSet(source, **stated), packets, series, label)
+    data_set = DataSet(source, **stated)
+    try:
+        yield from imported_batches(format, data_set, packets, series, label)
+    except (pl.exceptions.PolarsError, pa.ArrowInvalid, UnicodeEncodeError) as error:
+        cause = str(error).splitlines()[0]
+        raise TrafficError(f"{data_set} has a column that cannot be kept: {cause}") from None

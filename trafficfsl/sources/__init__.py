@@ -6,6 +6,7 @@ from trafficfsl.sources.training import (
     TrainingFlows,
     TrainingInputs,
     extraction_like_tables,
+    settings_like_tables,
 )
 
 __all__ = [
@@ -15,4 +16,5 @@ __all__ = [
     "TrainingFlows",
     "TrainingInputs",
     "extraction_like_tables",
+    "settings_like_tables",
 ]

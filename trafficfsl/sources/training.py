@@ -78,8 +78,8 @@ def _gathered(
     return sample_classes(batches, most_a_class, seed)
 
 
-def extraction_like_tables(inputs: Any) -> dict[str, Any]:
-    """Return the options that extract captures as the first table or frame of `inputs` was."""
+def settings_like_tables(inputs: Any) -> Settings:
+    """Return those of the first table or frame of `inputs`, by which to extract its captures."""
     for item in as_list(inputs):
         if isinstance(item, pl.DataFrame) and "settings" in item.columns:
             found = settings_in(item.head(1))
@@ -88,8 +88,12 @@ def extraction_like_tables(inputs: Any) -> dict[str, Any]:
         else:
             continue
         if found:
-            return found[0].extraction_options()
-    return Settings().extraction_options()
+            return found[0]
+    return Settings()
+
+
+def extraction_like_tables(inputs: Any) -> dict[str, Any]:
+    return settings_like_tables(inputs).extraction_options()
 
 
 def _named(frame: pl.DataFrame, label: str | None) -> pl.DataFrame:

@@ -47,8 +47,9 @@ class Settings:
     tunnel_ports: tuple[str, ...] = field(default=(), compare=False)  # each NAME=PORT
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.packets, int) and 1 <= self.packets <= MAX_PACKETS):
-            raise UsageError(f"packets must be from 1 to {MAX_PACKETS}, not {self.packets}.")
+        if self.packets not in range(1, MAX_PACKETS + 1):
+            raise UsageError(f"packets must be from 1 to {MAX_PACKETS}, not {self.packets!r}.")
+        object.__setattr__(self, "packets", int(self.packets))
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 allowed = " or ".join(choices)

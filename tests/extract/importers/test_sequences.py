@@ -229,3 +229,35 @@ def test_the_series_of_a_flow_table_come_back_as_they_were(sample):
     again = import_flows(sample.drop("number"))
     unchanged = [name for name in again.columns if not name.endswith(("view", "flags", "settings"))]
     assert again.select(unchanged).equals(sample.select(unchanged))
+
+
+@pytest.mark.parametrize("value", [{}, [{}], {"a": {}, "b": 1}])
+def test_an_empty_object_is_kept_as_text(imported, tmp_path, value):
+    flows = imported("sequences", json_lines(tmp_path, ROW | {"mine": value}, ROW))
+    assert flows["mine"].to_list() == [json.dumps(value), None]
+
+
+@pytest.mark.parametrize(
+    "value", ["\ud800", json.loads("[" * 200 + "1" + "]" * 200)], ids=["text", "deep"]
+)
+def test_what_no_table_can_hold_is_an_error(imported, tmp_path, value):
+    path = json_lines(tmp_path, ROW | {"mine": value})
+    assert "has a column that cannot be kept" in imported("sequences", path, status=1)
+
+
+def test_other_columns_of_a_csv_keep_their_digits(imported, saved):
+    long = "12345678901234567890123"
+    text = f"sizes,protocol,padded,long,whole,real,flag\n1;-2,GRE,007,{long}, 7,0.5,True\n"
+    (flow,) = imported("sequences", saved(text)).rows(named=True)
+    names = ("protocol", "padded", "long", "whole", "real", "flag")
+    assert [flow[name] for name in names] == [47, "007", long, 7, 0.5, True]
+
+
+def test_a_missing_label_does_not_change_the_spelling_of_the_others():
+    table = pd.DataFrame({"sizes": [[1, -2]] * 3, "label": [10, None, 1.5]})
+    assert import_flows(table)["label"].to_list() == ["10", None, "1.5"]
+
+
+def test_an_output_never_becomes_part_of_its_input(imported, saved):
+    folder = saved("sizes\n1;-2\n").parent
+    assert "Put it outside" in imported("sequences", folder, status=2)

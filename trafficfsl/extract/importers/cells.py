@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trafficfsl.extract.labels.cells import PROTOCOLS
 from trafficfsl.table.checking import Rows
 from trafficfsl.table.times import day_comes_first, parse_time
 
@@ -15,7 +16,6 @@ from trafficfsl.table.times import day_comes_first, parse_time
 SEPARATORS = b"[](){},;|"
 SEPARATORS_TO_SPACES = bytes.maketrans(SEPARATORS, b" " * len(SEPARATORS))
 NO_VALUE = ["", "na", "n/a", "nan", "none", "null"]
-PROTOCOL_NUMBERS = {"icmp": "1", "tcp": "6", "udp": "17"}
 SPREADSHEET_DAYS = (36_526, 55_153)  # since 1899: the years 2000 to 2050
 LATEST_MICROSECOND = 9e15  # in the year 2255; a time in milliseconds is far beyond it
 
@@ -73,8 +73,9 @@ def converted(given: pl.Series, kind: pl.DataType, rows: Rows) -> pl.Series:
         rows.require(given.is_null().to_numpy(), f"{given.name} must be one value")
         return pl.Series(given.name, dtype=kind).clear(len(given))
     if kind == pl.String:
-        text = (given.fill_nan(None) if given.dtype.is_float() else given).cast(kind)
-        return text.str.strip_chars().replace("", None)
+        if given.dtype.is_float():  # as pandas holds whole numbers among which one is missing
+            return given.fill_nan(None).cast(kind).str.strip_suffix(".0")
+        return given.cast(kind).str.strip_chars().replace("", None)
     given = _without_blanks(given)
     if kind == pl.Datetime:
         result = _timestamps(given, rows).cast(kind)
@@ -100,7 +101,7 @@ def _amounts(given: pl.Series, kind: pl.DataType) -> pl.Series:
     if isinstance(given.dtype, pl.Duration):
         given = given.dt.total_microseconds() / 1e6
     if given.name == "protocol" and given.dtype == pl.String:
-        given = given.str.to_lowercase().replace(PROTOCOL_NUMBERS)
+        given = given.str.to_lowercase().replace(PROTOCOLS)
     numbers = given.cast(pl.Float64, strict=False)
     result = numbers.cast(kind, strict=False)
     is_exact = numbers.is_finite() & (numbers >= 0) & (result == numbers)

@@ -6,10 +6,11 @@ read and checked once, put aside, and given its views and settings afterwards.
 
 import importlib
 import io
+import json
 import tempfile
 import warnings
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import polars as pl
 import pyarrow as pa
@@ -43,11 +44,7 @@ class _Spool:
 
     def add(self, frame: pl.DataFrame) -> None:
         filled = [column.name for column in frame if column.null_count() < len(frame)]
-        try:
-            self._blank = pl.concat([self._blank, frame.clear()], how="diagonal_relaxed")
-        except pl.exceptions.PolarsError as error:
-            cause = str(error).splitlines()[0]
-            raise TrafficError(f"A column holds values of unlike kinds: {cause}.") from None
+        self._blank = pl.concat([self._blank, frame.clear()], how="diagonal_relaxed")
         self._lengths.append(self._file.write(frame.write_ipc(None).getbuffer()))
         self.filled_columns.update(filled)
         self.rows += len(frame)
@@ -124,6 +121,7 @@ def _batch(flows: pl.DataFrame, settings: Settings) -> pa.RecordBatch:
     protocols = flows.get_column("protocol", default=pl.zeros(count, pl.Int32, eager=True))
     views = series_views(series_of(flows), protocols.fill_null(0).to_numpy(), settings.unknown)
 
+    flows = flows.with_columns(_as_json(each) for each in flows if _has_empty_object(each.dtype))
     given = flows.to_arrow(compat_level=pl.CompatLevel.oldest())
     arrays = {name: given[name].combine_chunks() for name in given.schema.names}
     arrays |= {name: columns.view(name, values) for name, values in zip(VIEW_COLUMNS, views)}
@@ -135,3 +133,15 @@ def _batch(flows: pl.DataFrame, settings: Settings) -> pa.RecordBatch:
         for field in schema
     ]
     return pa.RecordBatch.from_arrays(filled, schema=schema)
+
+
+def _has_empty_object(kind: Any) -> bool:
+    """Parquet has no type for an object that is empty in every row."""
+    if isinstance(kind, pl.Struct):
+        return not kind.fields or any(_has_empty_object(field.dtype) for field in kind.fields)
+    return isinstance(kind, pl.List | pl.Array) and _has_empty_object(kind.inner)
+
+
+def _as_json(column: pl.Series) -> pl.Series:
+    texts = (None if cell is None else json.dumps(cell, default=str) for cell in column.to_list())
+    return pl.Series(column.name, texts, pl.String)

@@ -1,5 +1,6 @@
 """Reads CSV and JSON Lines, as tools write them and as people save them, a block at a time."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, TextIO
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from trafficfsl.errors import TrafficError
@@ -22,6 +24,9 @@ BLOCK_CHARACTERS = 8 << 20
 LINES_ABOVE_HEADER = 30
 DELIMITERS = ",;\t|"
 JSON_OBJECT = re.compile(r'[\s[]*\{\s*("|$)')
+IDENTIFIER = r"^0[0-9x]|^[0-9]{19,}$"
+GUESSED_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us"))
+TRIED_CELLS = 100
 
 Recognise = Callable[[str], str | None]  # from a heading to the column that it means, if any
 
@@ -88,7 +93,6 @@ def _csv_frame(block: str, header: Header, recognise: Recognise, source: str) ->
     if header.is_spaced:
         block = block.replace(f'{header.delimiter} "', f'{header.delimiter}"')
     names = [f"{position}" for position in range(len(header.headings))]  # headings may repeat
-    known = [name for name, heading in zip(names, header.headings) if recognise(heading)]
     ragged: list[Any] = []
 
     def set_aside(row: Any) -> str:
@@ -104,7 +108,7 @@ def _csv_frame(block: str, header: Header, recognise: Recognise, source: str) ->
             delimiter=header.delimiter, newlines_in_values=True, invalid_row_handler=set_aside
         ),
         pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(known, pa.string()),
+            column_types=dict.fromkeys(names, pa.string()),
             null_values=[""],
             strings_can_be_null=True,
         ),
@@ -114,7 +118,11 @@ def _csv_frame(block: str, header: Header, recognise: Recognise, source: str) ->
             f"{source} has {len(names)} headings, but {ragged[0].actual_columns} cells in the row "
             f"{ragged[0].text[:60]!r}. Remove it if it is no flow, and put each list in quotes."
         )
-    frame = to_frame(table).filter(pl.any_horizontal(pl.all().is_not_null()))
+    typed = [
+        column if recognise(heading) else _typed(column)
+        for heading, column in zip(header.headings, table.columns)
+    ]
+    frame = to_frame(pa.table(typed, names)).filter(pl.any_horizontal(pl.all().is_not_null()))
     columns: dict[str, pl.Series] = {}
     for heading, column in zip(header.headings, frame):
         if heading in columns:
@@ -122,6 +130,19 @@ def _csv_frame(block: str, header: Header, recognise: Recognise, source: str) ->
         if heading:  # without one, it is pandas' index, or follows a last delimiter
             columns[heading] = column
     return pl.DataFrame(columns)
+
+
+def _typed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow's own guess would take the zeros off 007, and round a long identifier."""
+    if texts.null_count == len(texts):
+        return pa.chunked_array([pa.nulls(len(texts))])
+    trimmed = pc.ascii_trim_whitespace(texts)
+    if not pl.Series(trimmed).str.contains(IDENTIFIER).any():
+        for kind in GUESSED_TYPES:
+            with contextlib.suppress(pa.ArrowInvalid):
+                trimmed[:TRIED_CELLS].cast(kind)  # Arrow is slow to fail on many
+                return trimmed.cast(kind)
+    return texts
 
 
 def _json_frames(blocks: Iterator[str], source: str) -> Iterator[pl.DataFrame]:
