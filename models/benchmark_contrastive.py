@@ -43,7 +43,7 @@ def train_here(learner: NeuralLearner, examples: Examples) -> None:
 def train_as_usual(learner: NeuralLearner, examples: Examples) -> None:
     """Train the same network with a data loader and a library's loss, and hand its weights over."""
     encoder = learner.encoder
-    encoder.fit_scaler(examples.flows)
+    encoder.fit_scaler(examples.flows, np.arange(len(examples)))
     data = TensorDataset(encoder.inputs(examples.flows), torch.from_numpy(examples.labels))
     loader = DataLoader(data, encoder.batch_size, shuffle=True, drop_last=True)
     torch.manual_seed(0)

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterable, Iterator
 
 import polars as pl
+import pyarrow as pa
 
 from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.closed_set import evaluate_closed_set
@@ -31,8 +32,11 @@ def run_evaluation(
     label_sizes = collections.Counter[str]()
     frame = sample_classes(_counting(frames, label_sizes), options.max_flows, options.seed)
     frame = labelled_flows(frame, options)
+    pa.default_memory_pool().release_unused()  # that of the frames as they were read
     if "start_time" in frame.columns:
-        frame = frame.sort("start_time", maintain_order=True)
+        order = frame.select(pl.arg_sort_by("start_time", maintain_order=True)).to_series()
+        for name in frame.columns:  # one at a time, or the flows would be held twice
+            frame = frame.with_columns(frame[name].gather(order))
     frame = frame.with_columns(pl.struct("sizes", "directions").hash().alias(SERIES_HASH))
     result = Evaluation(protocol)
     for label, name in class_names(label_sizes).items():

@@ -32,7 +32,7 @@ def test_the_waves_are_of_exactly_the_flow_views_sizes(sample):
     assert [unit == "bytes" for unit in units] == [slot < SIZE_SLOTS for slot in range(32)]
     encoder = encoder_of("cl-metaflow")
     flows = examples_of(sample, encoder.reader)[1].flows
-    encoder.fit_scaler(flows)
+    encoder.fit_scaler(flows, np.arange(len(flows)))
     inputs = encoder.inputs(flows)
     is_clipped = inputs[:, 0, :SIZE_SLOTS].abs().numpy() == 6
     sizes = encoder.reader.views(flows)[:, 0, :SIZE_SLOTS]

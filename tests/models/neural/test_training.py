@@ -7,7 +7,9 @@ import torch
 
 import trafficfsl
 from trafficfsl.models.data.labelled import examples_of
-from trafficfsl.models.methods.neural import stages, training
+from trafficfsl.models.methods.neural import encoders, stages, training
+from trafficfsl.models.methods.neural import learner as neural_learner
+from trafficfsl.models.methods.neural.adam import Adam
 from trafficfsl.models.methods.neural.episodic import TRAINING_QUERIES, episode_rows
 from trafficfsl.models.methods.registry import new_learner, options_for
 from trafficfsl.models.options import Options
@@ -18,13 +20,13 @@ from trafficfsl.table.settings import Settings
 def steps(monkeypatch):
     """The learning rates at each step of any Adam."""
     rates = []
-    real_step = torch.optim.Adam.step
+    real_step = Adam.lower
 
-    def step(optimiser):
-        rates.append(sorted(group["lr"] for group in optimiser.param_groups))
-        real_step(optimiser)
+    def step(optimiser, loss):
+        rates.append(sorted({*optimiser.rates.values()}))
+        real_step(optimiser, loss)
 
-    monkeypatch.setattr(torch.optim.Adam, "step", step)
+    monkeypatch.setattr(Adam, "lower", step)
     monkeypatch.setattr(stages, "EPISODES_AN_EPOCH", 2)
     return rates
 
@@ -67,6 +69,39 @@ def test_cl_metaflows_episodes_train_the_views_lengths_and_barely_the_layers(sam
 def test_a_bad_or_idle_option_is_refused(sample, method, option, message):
     with pytest.raises(trafficfsl.UsageError, match=message):
         trafficfsl.fit(sample, method, **option)
+
+
+def test_adam_takes_the_steps_of_torchs_optimiser():
+    ours, theirs = ([torch.ones(3, requires_grad=True) for _ in range(3)] for _ in range(2))
+    rates = [0.1, 0.01, 0.1]
+    optimiser = Adam(dict(zip(ours, rates)))
+    reference = torch.optim.Adam([{"params": each, "lr": lr} for each, lr in zip(theirs, rates)])
+
+    def loss(first, second, unused):
+        return (first * second - torch.arange(3)).square().sum()
+
+    for _ in range(5):
+        optimiser.lower(loss(*ours))
+        reference.zero_grad()
+        loss(*theirs).backward()
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(("method", "fitted"), [("protonet", 100), ("input-nn", 320)])
+def test_very_many_flows_are_sampled_for_a_head_that_can_spare_them(
+    sample, monkeypatch, method, fitted
+):
+    learner = new_learner(method, options_for(method, {}), Settings())
+    _, examples = examples_of(sample, learner.reader)
+    whole = learner.embed(examples.flows)
+    monkeypatch.setattr(encoders, "SCALED_AT_ONCE", 7)
+    np.testing.assert_array_equal(learner.embed(examples.flows), whole)
+
+    monkeypatch.setattr(neural_learner, "MOST_FITTED", 100)
+    monkeypatch.setattr(neural_learner, "ENOUGH_A_CLASS", 5)
+    monkeypatch.setattr(learner.head, "fit", lambda _, labels, ways: {"labels": labels})
+    assert np.bincount(learner.fit_head(examples)["labels"]).tolist() == [fitted // 10] * 10
 
 
 class Slope(training.Objective):

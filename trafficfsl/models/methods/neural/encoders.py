@@ -15,6 +15,9 @@ from trafficfsl.models.methods.neural.options import NeuralOptions
 from trafficfsl.models.methods.neural.training import FASTEST_RATE
 from trafficfsl.table.settings import Settings
 
+MOST_MEASURED = 100_000  # flows, for the scaler
+SCALED_AT_ONCE = 16_384
+
 
 class Encoder(nn.Module):
     """Its scaler is fitted on the training flows, and travels with its weights."""
@@ -51,8 +54,8 @@ class Encoder(nn.Module):
         """Return those that episodes should barely move, once an earlier stage has trained them."""
         return []
 
-    def fit_scaler(self, flows: Flows) -> None:
-        values = self.unscaled(flows)
+    def fit_scaler(self, flows: Flows, rows: Array) -> None:
+        values = self.unscaled(flows.take(rows[:: math.ceil(len(rows) / MOST_MEASURED)]))
         pooled_axes = tuple(range(values.ndim - self.mean.ndim))
         mean, factor = standardiser(values, pooled_axes)
         self.mean.copy_(torch.from_numpy(mean))
@@ -62,4 +65,11 @@ class Encoder(nn.Module):
         return ((values - self.mean) * self.factor).clamp(-CLIPPED_AT, CLIPPED_AT)
 
     def inputs(self, flows: Flows) -> Tensor:
-        return self.scaled(torch.from_numpy(self.unscaled(flows)).to(self.mean.device))
+        """Scale a part at a time, since each step of it makes a copy."""
+        shape = self.unscaled(flows.take(slice(0))).shape[1:]
+        inputs = torch.empty(len(flows), *shape, device=self.mean.device)
+        for start in range(0, len(flows), SCALED_AT_ONCE):
+            part = slice(start, start + SCALED_AT_ONCE)
+            values = torch.from_numpy(self.unscaled(flows.take(part)))
+            inputs[part] = self.scaled(values.to(inputs.device))
+        return inputs

@@ -15,6 +15,7 @@ State = dict[str, Tensor]
 
 class Head(nn.Module):
     adapts_encoder = False  # if so, it is given inputs and not embeddings
+    needs_every_flow = False  # or else a sample of a very large class does as well
     episodes_at_once = 250
 
     def __init__(self, encoder: Encoder) -> None:
@@ -96,6 +97,8 @@ class Relation(Adapter):
 
 class NearestNeighbour(Head):
     """The cosine to the nearest support flow of each class."""
+
+    needs_every_flow = True
 
     def fit(self, support: Tensor, labels: Tensor, ways: int) -> State:
         return {"points": self.prepared(support), "labels": labels}

@@ -24,6 +24,9 @@ from trafficfsl.table.settings import Settings
 
 FLOWS_AT_ONCE = 1024
 VALUES_AT_ONCE = 1 << 23
+# A head is fitted on an even share of so many flows, though never on fewer of a class than this.
+MOST_FITTED = 100_000
+ENOUGH_A_CLASS = 200
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,9 @@ class NeuralLearner(Learner):
     @sharing_cores()
     @torch.no_grad()
     def fit_head(self, examples: Examples) -> Tensors:
+        most = max(MOST_FITTED // examples.class_count, ENOUGH_A_CLASS)
+        if len(examples) > MOST_FITTED and not self.head.needs_every_flow:
+            examples = examples.take(examples.sample_rows(most, np.random.default_rng(0)))
         labels = torch.from_numpy(examples.labels.astype(np.int64)).to(self.device)
         support = self._for_head(examples.flows)[None]
         return to_arrays(self.head.fit(support, labels, examples.class_count))

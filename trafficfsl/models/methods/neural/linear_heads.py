@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from trafficfsl.models.methods.neural.adam import Adam
 from trafficfsl.models.methods.neural.encoders import Encoder
 from trafficfsl.models.methods.neural.heads import Head, State, class_means
 from trafficfsl.models.methods.neural.layers import LOG_SCALES, SCALE_RATE, cosine_logits
@@ -43,11 +44,12 @@ class Linear(Head):
     @torch.enable_grad()
     def fit(self, support: Tensor, labels: Tensor, ways: int) -> State:
         state = _trainable(self.start(support, labels, ways))
-        groups = [
-            {"params": [value], "lr": SCALE_RATE if name == LOG_SCALES else self.rate}
-            for name, value in state.items()
-        ]
-        optimiser = torch.optim.Adam(groups, fused=True)
+        optimiser = Adam(
+            {
+                value: SCALE_RATE if name == LOG_SCALES else self.rate
+                for name, value in state.items()
+            }
+        )
         order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
         supports = support[:, order].split(self.batch_size, dim=1)
         targets = labels[order].split(self.batch_size)
@@ -55,9 +57,7 @@ class Linear(Head):
         for step in range(max(self.least_steps, self.passes * len(targets))):
             batch = step % len(targets)
             logits = self.score(state, supports[batch], ways)
-            optimiser.zero_grad()
-            _summed_loss(logits, targets[batch], weights).backward()
-            optimiser.step()
+            optimiser.lower(_summed_loss(logits, targets[batch], weights))
         return {name: value.detach() for name, value in state.items()}
 
 

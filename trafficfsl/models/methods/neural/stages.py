@@ -82,7 +82,7 @@ def train_stages(
     held_out: Array,
 ) -> TrainingContext:
     options = encoder.options
-    encoder.fit_scaler(examples.flows.take(np.flatnonzero(~held_out)))
+    encoder.fit_scaler(examples.flows, np.flatnonzero(~held_out))
     inputs = encoder.inputs(examples.flows)
     labels = torch.from_numpy(examples.labels.astype(np.int64)).to(inputs.device)
     context = TrainingContext(encoder, head, inputs, labels, examples.class_count)

@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import collections
 import contextlib
 import copy
 import dataclasses
@@ -17,6 +16,7 @@ from torch import Tensor, nn
 from trafficfsl import progress
 from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
+from trafficfsl.models.methods.neural.adam import Adam
 from trafficfsl.models.options import Options
 
 OptionsType = TypeVar("OptionsType", bound=Options)
@@ -147,13 +147,9 @@ class EarlyStopping:
             self._objective.load_state_dict(self._best_weights)
 
 
-def _optimiser(objective: Objective, rate: float) -> torch.optim.Adam:
-    by_rate = collections.defaultdict(list)
-    for name, parameter in objective.named_parameters():
-        if parameter.requires_grad:
-            by_rate[objective.rate_of(name, parameter, rate)].append(parameter)
-    groups = [{"params": parameters, "lr": own} for own, parameters in by_rate.items()]
-    return torch.optim.Adam(groups, fused=True)
+def _optimiser(objective: Objective, rate: float) -> Adam:
+    trained = (pair for pair in objective.named_parameters() if pair[1].requires_grad)
+    return Adam({each: objective.rate_of(name, each, rate) for name, each in trained})
 
 
 def run(
@@ -176,9 +172,7 @@ def run(
         for epoch in range(1, epochs + 1):
             objective.train()
             for batch in objective.batches(rows, random):
-                optimiser.zero_grad()
-                objective.loss(batch).backward()
-                optimiser.step()
+                optimiser.lower(objective.loss(batch))
                 steps += 1
             objective.end_epoch()
             objective.eval()
@@ -188,8 +182,7 @@ def run(
             if options.epochs is None and steps >= schedule.enough_steps:
                 break
             if schedule.halving and epoch % schedule.halving == 0:
-                for group in optimiser.param_groups:
-                    group["lr"] /= 2
+                optimiser.rates = {each: own / 2 for each, own in optimiser.rates.items()}
     objective.eval()
     stopping.restore_best()
     if not all(parameter.isfinite().all() for parameter in objective.parameters()):

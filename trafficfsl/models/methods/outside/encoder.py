@@ -77,7 +77,7 @@ class SeriesEncoder(OutsideEncoder):
     def requirements(cls, options: NeuralOptions, settings: Settings) -> InputRequirements:
         return InputRequirements({"times"}, first_packets=cls.input_shape[0])
 
-    def fit_scaler(self, flows: Flows) -> None:
+    def fit_scaler(self, flows: Flows, rows: Array) -> None:
         pass
 
     def unscaled(self, flows: Flows) -> Array:
