@@ -7,18 +7,17 @@ The table's captures are dealt out to phones, again and again until there are en
 
 import argparse
 import itertools
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import polars as pl
 import pyarrow.parquet as pq
 from day_on_a_phone import day_on_a_phone, without_truth
 from recipe import of_classes, print_table
+from scale import run
 
 import trafficfsl
 
@@ -46,21 +45,6 @@ def write_site(flows: pl.DataFrame, count: int, path: Path) -> None:
                 return
 
 
-def timed(*arguments: object) -> list[str]:
-    """Run a command, and return its time, its processor time and its peak memory (on Linux)."""
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "trafficfsl", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{arguments[0]} failed.")
-    return [
-        f"{time.perf_counter() - started:.0f} s",
-        f"{usage.ru_utime + usage.ru_stime:.0f} s",
-        f"{usage.ru_maxrss * 1024 / 1e9:.1f} GB",
-    ]
-
-
 def prepare(table: Path, base_path: Path | None, folder: Path) -> None:
     flows = trafficfsl.read_flows(table)
     write_site(flows, 100_000, folder / "small.parquet")
@@ -83,17 +67,21 @@ def main() -> None:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        prepare(given.flows, given.model, folder)
+        # In a process of its own: on Linux, a child's peak memory starts at its parent's.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            pool.submit(prepare, given.flows, given.model, folder).result()
         small = (folder / "small.parquet", "-o", folder / "adapted.safetensors")
         outputs = ("-o", folder / "grouped.parquet", "--rules", folder / "groups.csv")
-        timed("adapt", folder / "some.safetensors", *small, "--where", "client_ip = '10.0.0.1'")
+        warming = ["adapt", folder / "some.safetensors", *small]
+        run([*warming, "--where", "client_ip = '10.0.0.1'"])
         commands = {
             "`adapt`, 100,000 flows": ("adapt", folder / "some.safetensors", *small),
             "`adapt --all-known`": ("adapt", folder / "all.safetensors", *small, "--all-known"),
             "`discover`, 1,000,000 flows": ("discover", folder / "large.parquet", *outputs),
         }
-        rows = ([title, *timed(*arguments)] for title, arguments in commands.items())
-        print_table("Whole commands", ["", "Time", "Processor time", "Memory"], rows)
+        costs = {title: run(list(arguments)) for title, arguments in commands.items()}
+    rows = [[title, *(f"{value:.1f}" for value in cost)] for title, cost in costs.items()]
+    print_table("Whole commands", ["Command", "Seconds", "CPU seconds", "Peak GB"], rows)
 
 
 if __name__ == "__main__":

@@ -35,8 +35,8 @@ def run_evaluation(
     pa.default_memory_pool().release_unused()  # that of the frames as they were read
     if "start_time" in frame.columns:
         order = frame.select(pl.arg_sort_by("start_time", maintain_order=True)).to_series()
-        for name in frame.columns:  # one at a time, or the flows would be held twice
-            frame = frame.with_columns(frame[name].gather(order))
+        for column in frame.columns:  # one at a time, or the flows would be held twice
+            frame = frame.with_columns(frame[column].gather(order))
     frame = frame.with_columns(pl.struct("sizes", "directions").hash().alias(SERIES_HASH))
     result = Evaluation(protocol)
     for label, name in class_names(label_sizes).items():
