@@ -50,18 +50,15 @@ def read_flows(
 ) -> pl.DataFrame:
     """Read flow tables, each a Parquet file or a folder of parts. `where` is an SQL condition."""
     columns = as_list(columns) if columns else None
-    source = source_of_tables(tables)
+    tables = as_list(tables)
+    for table in tables:
+        if not is_frame(table) and not table_files(table):
+            problem = "is no flow table" if locate(table).exists() else "does not exist"
+            raise TrafficError(f"{shown(table)} {problem}. Make one with `trafficfsl extract`.")
+    source = Source(tables)
     frame = pl.concat(source.read(columns, where), how="diagonal_relaxed")
     for name in columns or ():
         if name not in frame.columns:
             known = next(source.read()).columns
             raise UsageError(f"There is no column {name!r}. {suggest(name, known)}")
     return frame.select(columns) if columns else frame
-
-
-def source_of_tables(tables: Any) -> Source:
-    for table in as_list(tables):
-        if not is_frame(table) and not table_files(table):
-            problem = "is no flow table" if locate(table).exists() else "does not exist"
-            raise TrafficError(f"{shown(table)} {problem}. Make one with `trafficfsl extract`.")
-    return Source(tables)

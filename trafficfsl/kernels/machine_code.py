@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 
+from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import cache
 from trafficfsl.kernels.convention import LEADING_WORDS, ConventionError, word_types
 from trafficfsl.kernels.marking import ENTRIES, Kernel, parameter_types
@@ -98,5 +99,5 @@ def _compile_elsewhere(functions: list[Kernel]) -> list[bytes]:
     if done.returncode == CONVENTION_STATUS:
         raise ConventionError(complaint)
     if done.returncode:
-        raise RuntimeError(f"Compiling failed:\n{complaint}")
+        raise TrafficError(f"Compiling ended with status {done.returncode}.\n{complaint}".strip())
     return [bytes.fromhex(line) for line in done.stdout.decode().split()]

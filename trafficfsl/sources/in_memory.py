@@ -4,7 +4,6 @@ from typing import Any
 
 import polars as pl
 
-from trafficfsl.extract.inputs import is_frame as is_frame
 from trafficfsl.table.checking import check_series
 from trafficfsl.table.migration import migrated
 from trafficfsl.table.reading import check_is_flow_table

@@ -18,6 +18,7 @@ from trafficfsl.extract.plan import Plan
 from trafficfsl.extract.report import Report
 from trafficfsl.sources.frames import Item, Reading
 from trafficfsl.storage import Location
+from trafficfsl.table.columns import no_rows
 from trafficfsl.table.filtering import matching
 from trafficfsl.table.parquet import BATCH_ROWS, open_parquet
 from trafficfsl.table.reading import frames_of, to_frame
@@ -127,7 +128,7 @@ def _selected(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema, selection: Selection
 ) -> Iterator[pl.DataFrame]:
     with_rows = (batch for batch in batches if batch.num_rows)
-    for batch in itertools.chain(with_rows, [schema.empty_table()]):
+    for batch in itertools.chain(with_rows, [no_rows(schema)]):
         yield selection.of(to_frame(batch))
 
 

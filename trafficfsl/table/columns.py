@@ -58,3 +58,7 @@ def view(name: str, rows: NDArray[Any]) -> pa.Array:
 def repeated_settings(settings: Settings, rows: int) -> pa.Array:
     indices = numbers(np.zeros(rows, np.int32))
     return pa.DictionaryArray.from_arrays(indices, strings([settings.to_json()]), safe=False)
+
+
+def no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)

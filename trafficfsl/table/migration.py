@@ -27,7 +27,7 @@ def migrated(flows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_added_columns(flows: pl.DataFrame) -> pl.DataFrame:
-    types = pl.DataFrame(SCHEMA.empty_table()).schema
+    types = pl.Schema(SCHEMA)
     missing = [name for name in ADDED_IN_FORMAT_2 if name not in flows.columns]
     added = [pl.lit(None, types[name]).alias(name) for name in missing]
     names = flows.columns

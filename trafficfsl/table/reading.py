@@ -12,6 +12,7 @@ from trafficfsl.errors import TrafficError
 from trafficfsl.forking import check_not_forked
 from trafficfsl.storage import PARQUET, Location, kind_of, locate
 from trafficfsl.table.checking import check_series
+from trafficfsl.table.columns import no_rows
 from trafficfsl.table.filtering import columns_in, matching
 from trafficfsl.table.migration import migrated
 from trafficfsl.table.parquet import batches_in, open_parquet, stored_metadata
@@ -51,7 +52,7 @@ def frames_of(
             check_is_flow_table(names, str(location))
             needed = {"settings", *columns_in(where, names)}
             read = [name for name in names if columns is None or name in columns or name in needed]
-            empty = [file.schema_arrow.empty_table().select(read)]
+            empty = [no_rows(file.schema_arrow).select(read)]
             rows_read = 0
             for batch in batches_in(file, read) if file.metadata.num_rows else empty:
                 frame = migrated(to_frame(batch))

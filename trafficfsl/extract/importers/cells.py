@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trafficfsl.extract.labels.cells import PROTOCOLS
+from trafficfsl.table import columns
 from trafficfsl.table.checking import Rows
 from trafficfsl.table.times import day_comes_first, parse_time
 
@@ -54,17 +55,19 @@ def with_numbered_columns_joined(frame: pl.DataFrame, prefixes: dict[str, str]) 
         matches = (re.fullmatch(rf"(?:{prefix})[_ ]?(\d+)", c, re.I) for c in frame.columns)
         numbered = sorted((int(match[1]), match[0]) for match in matches if match)
         if numbered and name not in frame.columns:
-            columns = [column for _, column in numbered]
-            filled = (_without_blanks(frame[column]) for column in columns)
+            run = [column for _, column in numbered]
+            filled = (_without_blanks(frame[column]) for column in run)
             numbers = (c.cast(pl.Float64, strict=False).set(c.is_null(), 0) for c in filled)
-            frame = frame.with_columns(pl.concat_list(numbers).alias(name)).drop(columns)
+            frame = frame.with_columns(pl.concat_list(numbers).alias(name)).drop(run)
     return frame
 
 
 def with_values(name: str, values: np.ndarray, lengths: np.ndarray) -> pl.Series:
     """Return the list column whose elements, end to end, are `values`."""
     offsets = np.concatenate([[0], np.cumsum(lengths)])
-    return pl.Series(name, pa.LargeListArray.from_arrays(offsets, values))
+    return pl.Series(
+        name, pa.LargeListArray.from_arrays(columns.numbers(offsets), columns.numbers(values))
+    )
 
 
 def converted(given: pl.Series, kind: pl.DataType, rows: Rows) -> pl.Series:
