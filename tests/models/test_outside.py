@@ -5,6 +5,7 @@ import pickle
 import re
 import sys
 import types
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -97,6 +98,19 @@ def test_a_methods_own_options_are_given_on_the_command_line(installed, page, sa
     assert "Did you mean 'kernel'" in run(*fit, "--option", "kernal=rbf", status=2).stderr
     for wrong in ("kernel", "seed=1"):
         assert "must be NAME=VALUE" in run(*fit, "--option", wrong, status=2).stderr
+
+
+def test_a_methods_warning_is_printed_once(installed, page, sample, tmp_path):
+    class Own(page.CommonSizes):
+        def fit_head(self, examples):
+            warnings.simplefilter("always")
+            warnings.warn("No convergence.", stacklevel=1)
+            return super().fit_head(examples)
+
+    page.Own = Own
+    sample.write_parquet(table := tmp_path / "flows.parquet")
+    shown = run("evaluate", table, "--method", "own", "--episodes", 3).stderr
+    assert shown.count("Warning: No convergence.") == 1
 
 
 def test_a_model_that_would_need_pickle_says_so(installed, page, sample, tmp_path):

@@ -9,7 +9,7 @@ ROWS_SHOWN = 60
 
 
 @click.command("inspect")
-@click.argument("subject", metavar="FLOWS|MODEL")
+@click.argument("subject", metavar="FLOWS|CAPTURES|MODEL")
 @options.where
 @options.report
 @options.as_json

@@ -1,6 +1,7 @@
 """Everything that reaches the terminal. Text from outside is shown, never obeyed."""
 
 import contextlib
+import functools
 import logging
 import sys
 import warnings
@@ -81,7 +82,8 @@ def show_messages() -> Iterator[None]:
     token = progress.display.set(_bar if sys.stderr.isatty() else None)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *rest, **more: note(f"Warning: {message}")
+            once = functools.cache(note)  # a classifier may warn in each of a thousand episodes
+            warnings.showwarning = lambda message, *rest, **more: once(f"Warning: {message}")
             yield
     finally:
         progress.display.reset(token)

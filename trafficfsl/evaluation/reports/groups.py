@@ -12,6 +12,7 @@ from trafficfsl.storage import Location
 MOST_DRAWN = 50
 TIME_BINS = 240
 TIME_TICKS = 5
+TICK_WIDTH = 0.15  # of the axis
 LONGEST_PAUSE_SECONDS = 600  # captures may lie months apart
 TICK_FORMAT = "%Y-%m-%d\n%H:%M:%S"
 TIME_FORMAT = "%Y-%m-%d %H:%M"
@@ -109,12 +110,11 @@ def _activity(grouped: pl.DataFrame, groups: pl.DataFrame) -> Figure:
         aspect="auto",
         interpolation="none",
     )
-    # A tick gets the time of the flow before it, and what has passed since.
-    ticks = np.linspace(0, seconds[-1], TIME_TICKS)
-    before = np.searchsorted(seconds, ticks, side="right") - 1
-    since = ((ticks - seconds[before]) * 1e6).astype("timedelta64[us]")
-    times = flows["start_time"][before] + pl.Series(since)
-    axes.set_xticks(ticks, times.dt.to_string(TICK_FORMAT).to_list())
+    # Each tick is at a flow, since a moment inside a shortened pause has no one time.
+    ticked = np.searchsorted(seconds, np.linspace(0, seconds[-1], TIME_TICKS))
+    ticked = ticked[np.diff(seconds[ticked], prepend=-span) >= TICK_WIDTH * span]
+    times = flows["start_time"][ticked].dt.to_string(TICK_FORMAT)
+    axes.set_xticks(seconds[ticked], times.to_list())
     is_shortened = pauses.max() > LONGEST_PAUSE_SECONDS
     axes.set_xlabel("UTC, with long pauses shortened" if is_shortened else "UTC")
     figure.colorbar(image, label="Flows started", format="%d", shrink=0.7)
