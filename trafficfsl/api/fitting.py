@@ -13,8 +13,9 @@ from trafficfsl.models.methods.registry import (
 )
 from trafficfsl.models.model import Model
 from trafficfsl.models.options import DEFAULT_FALSE_ALARMS, checked_false_alarms
-from trafficfsl.sources import TrainingInputs, extraction_like_tables
+from trafficfsl.sources import TrainingInputs, settings_like_tables
 from trafficfsl.storage import PathLike
+from trafficfsl.table.schema import VIEW_COLUMNS
 from trafficfsl.table.settings import Settings
 
 
@@ -41,9 +42,12 @@ def fit(
     refuse_foreign_options([method], options)
     chosen = options_for(method, options)
     false_alarms = checked_false_alarms(false_alarms)
+    settings = settings_like_tables(flows)
     columns = {*new_learner(method, chosen, Settings()).requirements().columns, *IDENTITY_COLUMNS}
+    if settings.view_scope != "flow":  # then no model reads them, and they are half of a table
+        columns -= {*VIEW_COLUMNS}
     inputs = TrainingInputs(flows, where, label, labels, background, background_where)
-    given = inputs.read(extraction_like_tables(flows), columns, chosen.max_flows, chosen.seed)
+    given = inputs.read(settings.extraction_options(), columns, chosen.max_flows, chosen.seed)
     learner, contents = enrolling.prepared(given, method, chosen, is_one_label=label is not None)
     del given  # the frames are several times the size of what training needs of them
     return Model(enrolling.fit(method, learner, contents, false_alarms))

@@ -8,7 +8,7 @@ import polars as pl
 from trafficfsl import progress
 from trafficfsl.kernels import Array
 from trafficfsl.models.capabilities import ScoresEpisodes
-from trafficfsl.models.contract import Learner
+from trafficfsl.models.contract import Learner, checked_scores
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.reader import has_payload
@@ -53,6 +53,6 @@ def each_episodes_logits(
     with progress.stage("Episodes", len(support)) as advance:
         for enrolled, asked in zip(support, queries):
             head = learner.fit_head(Examples(flows.take(enrolled), labels, labels, ways))
-            found.append(learner.score(head, flows.take(asked), ways).logits)
+            found.append(checked_scores(learner, head, flows.take(asked), ways).logits)
             advance(1)
     return np.stack(found)

@@ -19,6 +19,7 @@ from trafficfsl.models.data.requirements import (
     columns_for,
     conflicts_between,
 )
+from trafficfsl.table.parquet import BATCH_ROWS
 from trafficfsl.table.reading import settings_in
 from trafficfsl.table.schema import VIEW_COLUMNS, VIEW_WIDTH
 from trafficfsl.table.settings import Settings
@@ -79,6 +80,8 @@ class FlowReader:
         return conflicts
 
     def read(self, frame: pl.DataFrame) -> Flows:
+        if len(frame) > BATCH_ROWS:  # reading makes several copies of each column
+            return Flows.join([self.read(rows) for rows in frame.iter_slices(BATCH_ROWS)])
         reads = self.reads
         for name in (column for what in reads - {"names"} for column in COLUMNS_FOR[what]):
             if name not in frame.columns:

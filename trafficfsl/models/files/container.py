@@ -51,13 +51,14 @@ def read_model(source: Location) -> StoredModel:
             f"reads up to {FORMAT_VERSION}. Upgrade trafficfsl: a newer one wrote it."
         )
     tensors = safetensors.numpy.load(content)
+    room = UNPACKED_BYTES_ALWAYS_ALLOWED + UNPACKED_BYTES_A_BYTE * len(content)
+    del content  # the tensors are copies
     if description.pop("checksum") != checksum_of(description, tensors):
         raise ValueError("its checksum is wrong")
     groups: dict[str, Tensors] = {}
     for key, array in tensors.items():
         group, _, name = key.partition("/")
         groups.setdefault(group, {})[name] = array
-    room = UNPACKED_BYTES_ALWAYS_ALLOWED + UNPACKED_BYTES_A_BYTE * len(content)
     for group in groups.keys() & PACKED_GROUPS:
         groups[group] = unpacked(groups[group], room)
         room -= sum(array.nbytes for array in groups[group].values())

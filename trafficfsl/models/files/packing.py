@@ -1,11 +1,15 @@
 """Compresses the arrays of the flows that a model keeps. Each has its shape beside it."""
 
 import math
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 
+from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import Tensors
+from trafficfsl.threads import usable_cores
 
 STORED_TYPES = {
     "offsets": "<i8",
@@ -24,14 +28,14 @@ STORED_TYPES = {
 
 
 def packed(arrays: Tensors) -> Tensors:
-    found = {}
-    for name, array in arrays.items():
-        values = np.ascontiguousarray(array, STORED_TYPES[name])
+    def pack(name: str) -> Array:
+        values = np.ascontiguousarray(arrays[name], STORED_TYPES[name])
         # The first bytes of all values together, then the second: they compress far better.
         planes = values.reshape(-1).view(np.uint8).reshape(-1, values.itemsize).T
-        found[name] = np.frombuffer(pa.compress(planes.tobytes(), "zstd", asbytes=True), np.uint8)
-        found[f"{name}.shape"] = np.array(array.shape, np.int64)
-    return found
+        return np.frombuffer(pa.compress(planes.tobytes(), "zstd"), np.uint8)
+
+    shapes = {f"{name}.shape": np.array(array.shape, np.int64) for name, array in arrays.items()}
+    return _for_each(pack, arrays) | shapes
 
 
 def unpacked(tensors: Tensors, most_bytes: int) -> Tensors:
@@ -40,9 +44,15 @@ def unpacked(tensors: Tensors, most_bytes: int) -> Tensors:
     sizes = {name: math.prod(shape) * kinds[name].itemsize for name, shape in shapes.items()}
     if sum(map(abs, sizes.values())) > most_bytes:
         raise ValueError("it would unpack to far more than a model of its size holds")
-    arrays = {}
-    for name, shape in shapes.items():
+
+    def unpack(name: str) -> Array:
         content = pa.decompress(tensors[name], sizes[name], "zstd") if sizes[name] else b""
         planes = np.frombuffer(content, np.uint8).reshape(kinds[name].itemsize, -1)
-        arrays[name] = planes.T.copy().view(kinds[name]).reshape(shape)
-    return arrays
+        return np.stack(list(planes), axis=1).view(kinds[name]).reshape(shapes[name])
+
+    return _for_each(unpack, shapes)
+
+
+def _for_each(work: Callable[[str], Array], names: Collection[str]) -> Tensors:
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return dict(zip(names, pool.map(work, names)))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import queue
 from collections.abc import Callable, Iterable, Iterator
 
@@ -13,7 +14,7 @@ from trafficfsl.extract.live import Promptness
 from trafficfsl.models.capabilities import ChoosesScope
 from trafficfsl.models.data.requirements import STORED_VIEWS
 from trafficfsl.models.predicting.answers import Answers
-from trafficfsl.models.predicting.digests import Digest, columns_read, digest_of
+from trafficfsl.models.predicting.digests import Digest, columns_read, digests_of_batch
 from trafficfsl.models.predicting.findings import Findings
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.state import ModelState
@@ -41,8 +42,8 @@ def predictions_of(
         state = dataclasses.replace(state, false_alarms=request.false_alarms)
     for_report = write_report is not None
     is_live = request.live and source.has_pipe
-    digests = source.map(
-        functools.partial(digest_of, request=request, for_report=for_report),
+    batches = source.map(
+        functools.partial(digests_of_batch, request=request, for_report=for_report),
         state,
         columns=columns_read(state, request, for_report),
         where=request.where,
@@ -52,14 +53,15 @@ def predictions_of(
 
     def reading() -> Reading[pl.DataFrame]:
         findings = Findings(state, request) if for_report else None
+        digests = itertools.chain.from_iterable(batches)
         seen = digests if findings is None else _shown_to(findings, digests)
         answers = Answers(state, request)
         yield from answers.live(_ticking(seen)) if is_live else answers.at_the_end(seen)
         if write_report and findings:
             write_report(findings)
-        return digests.report
+        return batches.report
 
-    return Frames(reading(), digests.is_live)
+    return Frames(reading(), batches.is_live)
 
 
 def _promptness(state: ModelState, is_announcing: bool) -> Promptness:

@@ -21,6 +21,7 @@ from trafficfsl.table.schema import IDENTIFYING_COLUMNS, SCHEMA
 
 KEPT_COLUMNS = (*IDENTIFYING_COLUMNS, "duration", *notes.BYTE_COLUMNS)
 TABLE_COLUMNS = frozenset(SCHEMA.names)
+SCORES_AT_ONCE = 1 << 22
 
 
 class Digest:
@@ -69,8 +70,18 @@ def by_capture(state: ModelState) -> ByCapture:
     return ByCapture(state.classes, state.calibration, state.false_alarms)
 
 
-def digest_of(frame: pl.DataFrame, state: ModelState, request: Request, for_report: bool) -> Digest:
+def digests_of_batch(
+    frame: pl.DataFrame, state: ModelState, request: Request, for_report: bool
+) -> list[Digest]:
+    """Return at least one. Among many classes a batch is cut up, since each flow has all scores."""
     _check_columns(frame, request)
+    pieces = list(frame.iter_slices(SCORES_AT_ONCE // len(state.classes))) or [frame]
+    return [_digest_of(piece, state, request, for_report) for piece in pieces]
+
+
+def _digest_of(
+    frame: pl.DataFrame, state: ModelState, request: Request, for_report: bool
+) -> Digest:
     digest = Digest()
     judged = judge_frame(state, frame)
     if request.by is None:

@@ -30,7 +30,7 @@ Slots = Annotated[Array, SLOT]
 
 
 class Vocabulary(NamedTuple):
-    keys: Array  # sorted
+    keys: Array
     uses: Array
 
 
@@ -66,6 +66,14 @@ class Columns:
         columns = np.empty(len(keys), np.int32)
         _look_up(keys, self._slots, columns)
         return columns
+
+    def places_of(self, vocabulary: Vocabulary) -> tuple[Array, Vocabulary]:
+        """Return each column's place in the vocabulary, from 1 or else 0, and it in that order."""
+        columns = self.of(vocabulary.keys)
+        order = np.argsort(columns)[np.count_nonzero(columns < 0) :]
+        places = np.zeros(self.count, np.int32)
+        places[columns[order]] = np.arange(1, len(order) + 1)
+        return places, Vocabulary(vocabulary.keys[order], vocabulary.uses[order])
 
     def matrix(self, vectors_of: VectorsOf, row_count: int) -> Matrix:
         parts = in_threads(

@@ -82,22 +82,22 @@ class Scratch(NamedTuple):
 
 
 def solve(rows: Rows, class_count: int) -> WeightTable:
+    # In two steps, so that the matrix is freed before the table is laid out.
+    return table_of(_weights_by_block(rows, class_count), class_count)
+
+
+def _weights_by_block(rows: Rows, class_count: int) -> list[Array]:
     firsts = range(0, class_count, LANE_COUNT)
     vocabularies = _vocabularies(rows, firsts)
     columns = Columns(vocabularies[:1] if vocabularies[0] is vocabularies[-1] else vocabularies)
     matrix = columns.matrix(rows.vectors_of, len(rows.labels))
-    longest = np.diff(matrix.offsets).max()
     work = max(len(matrix.items) * len(firsts), 1)
     rounds = int(np.clip(WORK / work, LEAST_ROUNDS, MOST_ROUNDS))
-    most = max(LEAST_WEIGHTS, WEIGHTS_A_FLOW * len(rows.labels)) // class_count
+    most_a_class = max(LEAST_WEIGHTS, WEIGHTS_A_FLOW * len(rows.labels)) // class_count
 
     def solve_block(first: int) -> Array:
         width = min(LANE_COUNT, class_count - first)
-        vocabulary = vocabularies[first // LANE_COUNT]
-        own_columns = columns.of(vocabulary.keys)
-        kept = np.argsort(own_columns)[np.count_nonzero(own_columns < 0) :]
-        places = np.zeros(columns.count, np.int32)
-        places[own_columns[kept]] = np.arange(1, len(kept) + 1)
+        places, vocabulary = columns.places_of(vocabularies[first // LANE_COUNT])
         given = zero_lanes(1 if rows.given is None else len(rows.labels))
         if rows.given is not None:
             given["lane"][:, :width] = rows.given[:, first : first + width]
@@ -108,15 +108,14 @@ def solve(rows: Rows, class_count: int) -> WeightTable:
             places=places,
             given=given,
             duals=zero_lanes(len(rows.labels)),
-            weights=zero_lanes(len(kept) + 1),
+            weights=zero_lanes(len(vocabulary.keys) + 1),
         )
-        _descend(block, longest, rounds)
-        weights = block.weights["lane"][1:, :width]
+        _descend(block, rounds)
         return _strongest(
-            weights, vocabulary.keys[kept], vocabulary.uses[kept], first, most * width
+            block.weights["lane"][1:, :width], vocabulary, first, most_a_class * width
         )
 
-    return table_of(in_threads(solve_block, firsts), class_count)
+    return in_threads(solve_block, firsts)
 
 
 def _vocabularies(rows: Rows, firsts: range) -> list[Vocabulary]:
@@ -133,7 +132,8 @@ def _vocabularies(rows: Rows, firsts: range) -> list[Vocabulary]:
     return in_threads(of_block, firsts)
 
 
-def _descend(block: Block, longest: int, rounds: int) -> None:
+def _descend(block: Block, rounds: int) -> None:
+    longest = np.diff(block.offsets).max()
     scratch = Scratch(
         np.empty(longest + SUMS, np.int32),
         np.empty(longest + SUMS, np.float32),
@@ -254,17 +254,17 @@ def _step(block: Block, row: int, squares: float, scores: Floats) -> bool:
     return True
 
 
-def _strongest(weights: Array, keys: Array, uses: Array, first: int, most: int) -> Array:
+def _strongest(weights: Array, vocabulary: Vocabulary, first: int, most: int) -> Array:
     """Keep the weights that do most: the large ones of tokens that come up often."""
     steps = (weights * WEIGHT_STEPS).round().clip(-LARGEST_WEIGHT, LARGEST_WEIGHT).astype(np.int16)
-    effects = np.abs(steps) * np.sqrt(uses)[:, None]
+    effects = np.abs(steps) * np.sqrt(vocabulary.uses)[:, None]
     floor = 0.0
     if np.count_nonzero(effects) > most:
         sample = effects[:: len(effects) // 100_000 + 1]
         floor = np.quantile(sample, 1 - most / effects.size)
     tokens, lanes = np.nonzero(effects > floor)
     kept = np.empty(len(tokens), WEIGHT)
-    kept["key"] = keys[tokens]
+    kept["key"] = vocabulary.keys[tokens]
     kept["label"] = first + lanes
     kept["value"] = steps[tokens, lanes]
     return kept

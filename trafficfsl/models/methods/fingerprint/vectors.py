@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from trafficfsl.kernels import Array, Bytes, Floats, Int32s, Int64s, entry, kernel, unsigned, widen
+from trafficfsl.kernels.memory import prefetch_byte
 from trafficfsl.models.data.flows import gathered, joined_offsets, offsets_of
 from trafficfsl.models.methods.fingerprint.hashing import Tokens
 from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE
@@ -116,6 +117,8 @@ def _append(
     """Write each flow's tokens from its `ends` on, scaled to its `lengths`."""
     for flow in range(len(lengths)):
         own = tokens.items[tokens.offsets[flow] : tokens.offsets[flow + 1]]
+        for token in own:  # this halves the time: the table is larger than the nearer caches
+            prefetch_byte(weights.commonness, _place_of(widen(token.key), weights.commonness))
         end = ends[flow]
         values = out.values[end : end + len(own)]
         squares = np.float32(1e-30)
@@ -135,9 +138,14 @@ def _append(
 
 
 @kernel
+def _place_of(key: int, table: Bytes) -> int:
+    return key * len(table) >> 32
+
+
+@kernel
 def _weight_of(weights: TokenWeights, key: int, cell: int) -> np.float32:
-    commonness = widen(weights.commonness[unsigned(key * len(weights.commonness) >> 32)])
-    rarity = weights.rarity[unsigned(key * len(weights.rarity) >> 32)]
+    commonness = widen(weights.commonness[unsigned(_place_of(key, weights.commonness))])
+    rarity = weights.rarity[unsigned(_place_of(key, weights.rarity))]
     by_commonness = weights.by_commonness[
         unsigned(cell // CELLS_A_KIND * COMMONNESS_BINS + commonness)
     ]

@@ -24,6 +24,7 @@ FULL_FROM = 8  # a row is full if it has a weight for one class in this many
 SLOTS_A_KEY = 1.5
 LAST_KEY = 2**32 - 1
 LOOK_AHEAD = 16
+BLOCKS_A_LINE = 2  # of the cache
 
 # Keys rise with the slots, each at or after its home, and a free slot is a copy of the next. The
 # last has LAST_KEY, which ends any search. A `place` below 0 is ~ the first block of a full row.
@@ -231,7 +232,8 @@ def _add_scores(
         for match in found.in_lists[:lists]:
             prefetch(table.pairs[unsigned(match >> 32)])
         for match in found.in_rows[:rows]:
-            prefetch(table.blocks[unsigned(match >> 32)])
+            for block in range(0, table.blocks_a_row, BLOCKS_A_LINE):
+                prefetch(table.blocks[unsigned((match >> 32) + block)])
         for match in found.in_rows[:rows]:
             value = vectors.values[unsigned(match & LAST_KEY)] * np.float32(1 / WEIGHT_STEPS)
             for block in range(table.blocks_a_row):
