@@ -1,5 +1,6 @@
 """What a method may offer beyond the contract. It needs only to have the member."""
 
+from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
 from trafficfsl.kernels import Array
@@ -33,12 +34,13 @@ class FitsAlike(Protocol):
 
 @runtime_checkable
 class Explains(Protocol):
-    def explain(
-        self, head: Tensors, enrolled: Examples, flows: Flows, chosen: Array
-    ) -> tuple[Array, Array]:
-        """Return each flow's nearest enrolled rows in its chosen class, and its deciding sizes.
+    def explainer(
+        self, head: Tensors, enrolled: Examples
+    ) -> Callable[[Flows, Array], tuple[Array, Array]]:
+        """Return a function of flows and their chosen classes, which serves every batch.
 
-        Both have a row a flow. The first is padded with -1, and the second with 0.
+        It gives each flow's nearest enrolled rows in that class, padded with -1, and its deciding
+        sizes, padded with 0.
         """
 
 

@@ -1,11 +1,16 @@
 """All that a model is, as plain values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from trafficfsl.errors import UsageError
+from trafficfsl.kernels import Array
+from trafficfsl.models.capabilities import Explains
 from trafficfsl.models.contents import Contents
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.flows import Tensors
+from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.verdicts.calibration import Calibration
 from trafficfsl.table.settings import Settings
 
@@ -41,6 +46,12 @@ class ModelState:
     @property
     def learner(self) -> Learner:
         return self.base.learner
+
+    @cached_property
+    def explainer(self) -> Callable[[Flows, Array], tuple[Array, Array]]:
+        if not isinstance(self.learner, Explains):
+            raise UsageError("Only the method fingerprint can explain its predictions.")
+        return self.learner.explainer(self.head, self.enrolled)
 
     @property
     def settings(self) -> Settings:

@@ -1,6 +1,7 @@
 """Flows to learn from, with their classes and captures."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,6 +33,14 @@ class Examples:
     @property
     def counts(self) -> Array:
         return np.bincount(self.labels, minlength=self.class_count)
+
+    @functools.cached_property
+    def places_in_class(self) -> Array:
+        """The number of each row among those of its class, from 0."""
+        places = np.empty(len(self), np.int64)
+        for rows in self.rows_by_class():
+            places[rows] = np.arange(len(rows))
+        return places
 
     def take(self, rows: Array) -> "Examples":
         """Return these rows, or those of a mask, with the whole background."""

@@ -4,9 +4,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from trafficfsl.errors import UsageError
 from trafficfsl.kernels import Array
-from trafficfsl.models.capabilities import Explains
 from trafficfsl.models.data.flows import offsets_of
 from trafficfsl.models.scoring import JudgedFrame
 from trafficfsl.models.state import ModelState
@@ -16,14 +14,9 @@ SIZES_SHOWN = 10  # of each enrolled flow
 
 
 def explanations_of(judged: JudgedFrame) -> pl.DataFrame:
-    state = judged.state
-    enrolled = state.enrolled
-    if not isinstance(state.learner, Explains):
-        raise UsageError("Only the method fingerprint can explain its predictions.")
-    nearest = judged.judgement.nearest
-    neighbours, sizes = state.learner.explain(state.head, enrolled, judged.flows, nearest)
+    neighbours, sizes = judged.state.explainer(judged.flows, judged.judgement.nearest)
     rows, places = np.unique(neighbours, return_inverse=True)
-    described = _described(state, rows.clip(min=0))
+    described = _described(judged.state, rows.clip(min=0))
     is_listed = neighbours >= 0
     return pl.DataFrame(
         {
@@ -38,14 +31,18 @@ def explanations_of(judged: JudgedFrame) -> pl.DataFrame:
 def _described(state: ModelState, rows: Array) -> pl.Series:
     """Describe enrolled flows by their class, their number in it, and their first sizes."""
     enrolled = state.enrolled
-    numbered = pl.DataFrame({"label": enrolled.labels}).with_columns(
-        number=pl.int_range(1, pl.len() + 1).over("label")
-    )
     sizes = enrolled.flows.take(rows, SIZES_SHOWN).series
     listed = pl.Series(pa.LargeListArray.from_arrays(sizes.offsets, sizes.sizes))
     names = class_names(state.classes, enrolled.labels[rows])
     spelled = listed.cast(pl.List(pl.String)).list.join(" ")
-    return names + " #" + numbered["number"][rows].cast(pl.String) + " [" + spelled + "]"
+    return (
+        names
+        + " #"
+        + pl.Series(enrolled.places_in_class[rows] + 1).cast(pl.String)
+        + " ["
+        + spelled
+        + "]"
+    )
 
 
 def _lists(values: pl.Series, is_listed: Array) -> pl.Series:

@@ -9,7 +9,6 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.methods.fingerprint.head import Head
 from trafficfsl.models.methods.fingerprint.neighbours import NEIGHBOURS, NeighbourIndex
-from trafficfsl.models.methods.fingerprint.ranking import insert_ranked
 from trafficfsl.models.methods.fingerprint.slicing import in_threads, slices_of
 from trafficfsl.models.methods.fingerprint.vectors import Vectors, weigh_with_sizes
 from trafficfsl.models.methods.fingerprint.weight_table import gains_of
@@ -35,27 +34,48 @@ class Tally(NamedTuple):
     best_gains: Floats
 
 
-def explain(head: Head, enrolled: Examples, flows: Flows, chosen: Array) -> Explanations:
-    found = Explanations(
-        np.full((len(flows), NEIGHBOURS), -1, np.int32), np.zeros((len(flows), SIZES), np.int32)
-    )
-    rows_by_class = enrolled.rows_by_class()
-    searched = np.clip(
-        SEARCHED_IN_ALL // enrolled.class_count, LEAST_SEARCHED_A_CLASS, SEARCHED_A_CLASS
-    )
+class Explainer:
+    """Indexes a class when a flow first gets it, and keeps that for later batches."""
 
-    def explain_class(label: int) -> None:
-        members = rows_by_class[label]
-        members = members[np.linspace(0, len(members) - 1, min(searched, len(members)), dtype=int)]
-        index = NeighbourIndex(head.space.vectors(enrolled.flows.take(members)))
-        asked = np.flatnonzero(chosen == label)
-        for rows in (asked[part] for part in slices_of(len(asked))):
-            vectors, sizes = weigh_with_sizes(head.space.parts(flows.take(rows)))
-            found.nearest_rows[rows] = np.append(members, -1)[index.nearest(vectors)]
-            found.deciding_sizes[rows] = _deciding_sizes(head, vectors, sizes, chosen[rows])
+    def __init__(self, head: Head, enrolled: Examples) -> None:
+        self._head = head
+        self._flows = enrolled.flows
+        most = max(SEARCHED_IN_ALL // enrolled.class_count, LEAST_SEARCHED_A_CLASS)
+        most = min(most, SEARCHED_A_CLASS)
+        self._searched = [_evenly_spaced(rows, most) for rows in enrolled.rows_by_class()]
+        self._indexes: dict[int, NeighbourIndex] = {}
 
-    in_threads(explain_class, np.unique(chosen).tolist())
-    return found
+    def __call__(self, flows: Flows, chosen: Array) -> Explanations:
+        in_threads(self._index, [*{*chosen.tolist()} - self._indexes.keys()])
+        found = Explanations(
+            nearest_rows=np.empty((len(flows), NEIGHBOURS), np.int32),
+            deciding_sizes=np.empty((len(flows), SIZES), np.int32),
+        )
+
+        def explain(rows: Array) -> None:
+            vectors, sizes = weigh_with_sizes(self._head.space.parts(flows.take(rows)))
+            found.nearest_rows[rows] = self._nearest_rows(vectors, chosen[rows])
+            found.deciding_sizes[rows] = _deciding_sizes(self._head, vectors, sizes, chosen[rows])
+
+        by_class = np.argsort(chosen)  # so that a slice needs few indexes
+        in_threads(explain, [by_class[rows] for rows in slices_of(len(flows))])
+        return found
+
+    def _index(self, label: int) -> None:
+        vectors = self._head.space.vectors(self._flows.take(self._searched[label]))
+        self._indexes[label] = NeighbourIndex(vectors)
+
+    def _nearest_rows(self, vectors: Vectors, labels: Array) -> Array:
+        found = np.empty((len(labels), NEIGHBOURS), np.int32)
+        for label in np.unique(labels):
+            own = np.flatnonzero(labels == label)
+            nearest = self._indexes[label].nearest(vectors.take(own))
+            found[own] = np.where(nearest < 0, -1, self._searched[label][nearest])
+        return found
+
+
+def _evenly_spaced(rows: Array, most: int) -> Array:
+    return np.asarray(rows[np.linspace(0, len(rows) - 1, min(most, len(rows)), dtype=int)])
 
 
 def _deciding_sizes(head: Head, vectors: Vectors, sizes: Array, labels: Array) -> Array:
@@ -87,7 +107,7 @@ def _rank_sizes(offsets: Int64s, sizes: Int32s, gains: Floats, tally: Tally, bes
         tally.best_gains[:] = 0
         own = best[flow * SIZES : (flow + 1) * SIZES]
         for slot in tally.used[:count]:
-            insert_ranked(own, tally.best_gains, widen(tally.sizes[slot]), tally.gains[slot])
+            _insert_ranked(own, tally.best_gains, widen(tally.sizes[slot]), tally.gains[slot])
             tally.sizes[slot] = 0
             tally.gains[slot] = 0
     return 0
@@ -99,3 +119,17 @@ def _slot_for(sizes: Int32s, size: int) -> int:
     while sizes[unsigned(slot)] != 0 and sizes[unsigned(slot)] != size:
         slot = (slot + 1) & (TALLY_SLOTS - 1)
     return slot
+
+
+@kernel
+def _insert_ranked(items: Int32s, merits: Floats, item: int, merit: float) -> None:
+    """Put the item among the best, which are in falling order, if it beats the last of them."""
+    place = len(merits) - 1
+    if merit <= merits[place]:
+        return
+    while place > 0 and merit > merits[place - 1]:
+        items[place] = items[place - 1]
+        merits[place] = merits[place - 1]
+        place -= 1
+    items[place] = item
+    merits[place] = merit

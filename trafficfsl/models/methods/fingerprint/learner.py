@@ -19,7 +19,7 @@ from trafficfsl.models.methods.fingerprint.aspects import DESCRIPTIONS, Aspect
 from trafficfsl.models.methods.fingerprint.base import BaseWeights
 from trafficfsl.models.methods.fingerprint.choosing import plain_grams
 from trafficfsl.models.methods.fingerprint.counting import Census
-from trafficfsl.models.methods.fingerprint.explaining import explain
+from trafficfsl.models.methods.fingerprint.explaining import Explainer
 from trafficfsl.models.methods.fingerprint.head import Head, corrected_head, fit_head
 from trafficfsl.models.methods.fingerprint.slicing import by_slice, in_threads, part_of, slices_of
 from trafficfsl.models.methods.fingerprint.space import series_features
@@ -139,10 +139,8 @@ class Fingerprint(Learner):
         own = self._head(head)
         return evidence.prior_for(own.reliance, own.fitted_rows)
 
-    def explain(
-        self, head: Tensors, enrolled: Examples, flows: Flows, chosen: Array
-    ) -> tuple[Array, Array]:
-        return explain(self._head(head), enrolled, flows, chosen)
+    def explainer(self, head: Tensors, enrolled: Examples) -> Explainer:
+        return Explainer(self._head(head), enrolled)
 
     def episode_logits(self, flows: Flows, support: Array, queries: Array, ways: int) -> Array:
         """Fit each episode's head as ever, but spare it the evidence."""

@@ -27,10 +27,10 @@ from trafficfsl.models.methods.fingerprint.lanes import LANE_COUNT, Lanes, zero_
 from trafficfsl.models.methods.fingerprint.slicing import in_threads
 from trafficfsl.models.methods.fingerprint.weight_table import (
     LARGEST_WEIGHT,
-    WEIGHT,
     WEIGHT_STEPS,
     WeightTable,
     table_of,
+    weights_of,
 )
 
 SUMS = 4  # a score is added up in as many parts, so that no addition waits for the last
@@ -263,8 +263,4 @@ def _strongest(weights: Array, vocabulary: Vocabulary, first: int, most: int) ->
         sample = effects[:: len(effects) // 100_000 + 1]
         floor = np.quantile(sample, 1 - most / effects.size)
     tokens, lanes = np.nonzero(effects > floor)
-    kept = np.empty(len(tokens), WEIGHT)
-    kept["key"] = vocabulary.keys[tokens]
-    kept["label"] = first + lanes
-    kept["value"] = steps[tokens, lanes]
-    return kept
+    return weights_of(vocabulary.keys[tokens], first + lanes, steps[tokens, lanes])

@@ -25,6 +25,7 @@ SLOTS_A_KEY = 1.5
 LAST_KEY = 2**32 - 1
 LOOK_AHEAD = 16
 BLOCKS_A_LINE = 2  # of the cache
+BLOCKS_FETCHED = 32  # of a row; the processor foresees the rest
 
 # Keys rise with the slots, each at or after its home, and a free slot is a copy of the next. The
 # last has LAST_KEY, which ends any search. A `place` below 0 is ~ the first block of a full row.
@@ -79,10 +80,18 @@ class WeightTable(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Room for one flow's tokens that have weights: the place of each, and its index."""
+    """One flow's tokens that have weights. A match is a place, above the item's index."""
 
     in_rows: Int64s
     in_lists: Int64s
+
+
+def weights_of(keys: Array, labels: Array, steps: Array) -> Array:
+    weights = np.empty(len(keys), WEIGHT)
+    weights["key"] = keys
+    weights["label"] = labels
+    weights["value"] = steps
+    return weights
 
 
 def table_of(weights: Sequence[Array], class_count: int) -> WeightTable:
@@ -124,11 +133,9 @@ def scores_of(vectors: Vectors, tables: Sequence[WeightTable], class_count: int)
     count = len(vectors.offsets) - 1
     stride = _blocks_for(class_count)
     scores = zero_lanes(count * stride)
-    room = np.diff(vectors.offsets).max(initial=0) + 1
-    found = Found(np.empty(room, np.int64), np.empty(room, np.int64))
     for table in tables:
         if not table.is_empty:
-            _add_scores(vectors, table, found, scores, scores.view(np.float32), stride)
+            _add_scores(vectors, table, _room_for(vectors), scores, scores.view(np.float32), stride)
     return scores.view(np.float32).reshape(count, stride * LANE_COUNT)[:, :class_count]
 
 
@@ -137,8 +144,13 @@ def gains_of(vectors: Vectors, tables: Sequence[WeightTable], labels: Array) -> 
     gains = np.zeros(len(vectors.keys), np.float32)
     for table in tables:
         if not table.is_empty:
-            _add_gains(vectors, table, labels.astype(np.int64), gains)
+            _add_gains(vectors, table, _room_for(vectors), labels.astype(np.int64), gains)
     return gains
+
+
+def _room_for(vectors: Vectors) -> Found:
+    longest = np.diff(vectors.offsets).max(initial=0)
+    return Found(np.empty(longest + 1, np.int64), np.empty(longest + 1, np.int64))
 
 
 def _blocks_for(class_count: int) -> int:
@@ -192,6 +204,24 @@ def _end_of_list(table: WeightTable, place: int) -> int:
 
 
 @kernel
+def _place_of(match: int) -> int:
+    return match >> 32
+
+
+@kernel
+def _item_of(match: int) -> int:
+    item: int = unsigned(match & LAST_KEY)
+    return item
+
+
+@kernel
+def _value_of(match: int, vectors: Vectors) -> float:
+    """Return the matched item's value, divided for weights that are in steps."""
+    value: float = vectors.values[_item_of(match)] * np.float32(1 / WEIGHT_STEPS)
+    return value
+
+
+@kernel
 def _slot_of(table: WeightTable, vectors: Vectors, at: int) -> int:
     """Return the first slot whose key is at least that of the item `at`."""
     coming = vectors.keys[unsigned(min(at + LOOK_AHEAD, len(vectors.keys) - 1))]
@@ -219,6 +249,8 @@ def _find(table: WeightTable, vectors: Vectors, flow: int, found: Found) -> tupl
         found.in_lists[unsigned(lists)] = place << 32 | at
         rows += has_weights * widen(place < 0)
         lists += has_weights * widen(place >= 0)
+    for match in found.in_lists[:lists]:
+        prefetch(table.pairs[unsigned(_place_of(match))])
     return rows, lists
 
 
@@ -229,43 +261,39 @@ def _add_scores(
     """`lanes` and `scores` are one array. A flow has `stride` of the first."""
     for flow in range(len(vectors.offsets) - 1):
         rows, lists = _find(table, vectors, flow, found)
-        for match in found.in_lists[:lists]:
-            prefetch(table.pairs[unsigned(match >> 32)])
         for match in found.in_rows[:rows]:
-            for block in range(0, table.blocks_a_row, BLOCKS_A_LINE):
-                prefetch(table.blocks[unsigned((match >> 32) + block)])
+            for block in range(0, min(table.blocks_a_row, BLOCKS_FETCHED), BLOCKS_A_LINE):
+                prefetch(table.blocks[unsigned(_place_of(match) + block)])
         for match in found.in_rows[:rows]:
-            value = vectors.values[unsigned(match & LAST_KEY)] * np.float32(1 / WEIGHT_STEPS)
+            value = _value_of(match, vectors)
             for block in range(table.blocks_a_row):
-                weights = table.blocks[unsigned((match >> 32) + block)]
+                weights = table.blocks[unsigned(_place_of(match) + block)]
                 add_scaled_shorts(weights, value, lanes[unsigned(flow * stride + block)])
-        first = flow * stride * LANE_COUNT
+        own = scores[flow * stride * LANE_COUNT :]
         for match in found.in_lists[:lists]:
-            value = vectors.values[unsigned(match & LAST_KEY)] * np.float32(1 / WEIGHT_STEPS)
-            for at in range((match >> 32) + 1, _end_of_list(table, match >> 32)):
-                pair = table.pairs[unsigned(at)]
-                scores[unsigned(first + widen(pair.label))] += value * np.float32(pair.value)
+            value = _value_of(match, vectors)
+            place = _place_of(match)
+            for pair in table.pairs[place + 1 : _end_of_list(table, place)]:
+                own[pair.label] += value * np.float32(pair.value)
     return 0
 
 
 @entry
-def _add_gains(vectors: Vectors, table: WeightTable, labels: Int64s, gains: Floats) -> int:
+def _add_gains(
+    vectors: Vectors, table: WeightTable, found: Found, labels: Int64s, gains: Floats
+) -> int:
     for flow, label in enumerate(labels):
         if label >= table.blocks_a_row * LANE_COUNT:
             continue
-        for at in range(vectors.offsets[flow], vectors.offsets[flow + 1]):
-            slot = table.slots[_slot_of(table, vectors, at)]
-            if slot.key == vectors.keys[at]:
-                weight = _weight_at(table, widen(slot.place), label)
-                gains[at] += vectors.values[at] * weight / WEIGHT_STEPS
-    return 0
-
-
-@kernel
-def _weight_at(table: WeightTable, place: int, label: int) -> int:
-    if place < 0:
-        return widen(table.blocks[~place + label // LANE_COUNT]["values"][label % LANE_COUNT])
-    for pair in table.pairs[place + 1 : _end_of_list(table, place)]:
-        if pair.label == label:
-            return widen(pair.value)
+        rows, lists = _find(table, vectors, flow, found)
+        for match in found.in_rows[:rows]:
+            block = table.blocks[unsigned(_place_of(match) + label // LANE_COUNT)]
+            gain = _value_of(match, vectors) * block["values"][label % LANE_COUNT]
+            gains[_item_of(match)] += gain
+        for match in found.in_lists[:lists]:
+            weight = 0
+            place = _place_of(match)
+            for pair in table.pairs[place + 1 : _end_of_list(table, place)]:
+                weight += widen(pair.value) * widen(pair.label == label)
+            gains[_item_of(match)] += _value_of(match, vectors) * weight
     return 0
