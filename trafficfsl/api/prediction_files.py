@@ -1,6 +1,7 @@
 """Writes predictions as Parquet, CSV or JSON Lines."""
 
 import itertools
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import polars as pl
 import polars.selectors as columns
 
-from trafficfsl.errors import TrafficError, UsageError
+from trafficfsl.errors import TrafficError, UsageError, list_some
 from trafficfsl.storage import (
     PARQUET,
     Location,
@@ -19,6 +20,7 @@ from trafficfsl.storage import (
 )
 from trafficfsl.table.writing import column_names_in, write_table
 
+log = logging.getLogger(__name__)
 SUFFIXES = (".parquet", ".csv", ".jsonl")
 VERDICT_COLUMNS = {"prediction", "nearest"}
 FIRST_LINE_BYTES = 1 << 20
@@ -49,29 +51,58 @@ def _holds_predictions(target: Location, suffix: str) -> bool:
 
 
 def write_predictions(frames: Iterator[pl.DataFrame], target: Location) -> None:
-    if target.path.lower().endswith(".parquet"):
-        first = next(frames)
-        tables = (frame.to_arrow() for frame in alike(itertools.chain([first], frames)))
-        batches = (batch for table in tables for batch in table.to_batches() if batch.num_rows)
-        write_table(target, first.to_arrow().schema, batches, dict)
+    name = target.path.lower()
+    if name.endswith(".parquet"):
+        _write_parquet(_with_first_columns(frames), target)
         return
-    is_csv = target.path.lower().endswith(".csv")
     with whole_or_nothing(target) as file:
-        for number, frame in enumerate(alike(frames)):
-            text = as_csv(frame, with_header=number == 0) if is_csv else as_json_lines(frame)
-            file.write(text.encode())
+        if name.endswith(".csv"):
+            for number, frame in enumerate(_with_first_columns(frames)):
+                file.write(as_csv(frame, with_header=number == 0).encode())
+        else:
+            for frame in frames:
+                file.write(as_json_lines(frame).encode())
 
 
-def alike(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Give every frame the columns of the first: a user may have dropped some from a table."""
-    blank = None
+def _with_first_columns(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """A file has one set of columns, but inputs may differ in those that users added or dropped."""
+    first = next(frames)
+    yield first
+    seen = {*first.columns}
     for frame in frames:
-        blank = frame.clear() if blank is None else blank
-        yield (
-            pl.concat([blank, frame], how="diagonal_relaxed")
-            .select(blank.columns)
-            .cast(blank.schema)
+        if new := sorted({*frame.columns} - seen):
+            log.warning(f"Left out {list_some(new)}: only the first input's columns are written.")
+            seen.update(new)
+        yield pl.DataFrame(
+            [
+                frame.get_column(column.name, default=column.clear(len(frame)))
+                for column in first.iter_columns()
+            ]
         )
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], target: Location) -> None:
+    first = next(frames)
+    alike = itertools.chain([first], (_typed_like(first, frame) for frame in frames))
+    batches = (batch for frame in alike for batch in frame.to_arrow().to_batches())
+    write_table(target, first.to_arrow().schema, filter(len, batches), dict)
+
+
+def _typed_like(first: pl.DataFrame, frame: pl.DataFrame) -> pl.DataFrame:
+    """Cast the columns, unless that would change a value."""
+    if frame.schema == first.schema:
+        return frame
+    for column, kind in zip(frame.iter_columns(), first.dtypes):
+        try:
+            is_whole = column.cast(kind).cast(column.dtype).equals(column)
+        except pl.exceptions.PolarsError:
+            is_whole = False
+        if not is_whole:
+            raise TrafficError(
+                f"The column {column.name!r} is {kind} in one input, and {column.dtype} in "
+                "another. Write CSV or JSON Lines, or give it one type."
+            )
+    return frame.cast(first.schema)
 
 
 def as_json_lines(frame: pl.DataFrame) -> str:
