@@ -1,4 +1,6 @@
 import json
+import pickle
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -6,11 +8,14 @@ import pytest
 import safetensors
 import safetensors.numpy
 import torch
+from polars.testing import assert_frame_equal
 
 import trafficfsl
 from tests.support.commands import run
 from trafficfsl.demo import SAMPLE
+from trafficfsl.models.enrolling import restricted_to
 from trafficfsl.models.files.container import read_model
+from trafficfsl.models.predicting import batches
 from trafficfsl.storage import locate
 from trafficfsl.table.settings import Settings
 
@@ -164,6 +169,47 @@ def test_a_model_of_an_import_is_right_on_captures(sample, method, packets, tmp_
         .select(VERDICT)
         .equals(model.predict(trafficfsl.read_flows(table)).select(VERDICT))
     )
+
+
+def long_flows(packets, telling_at):
+    """Three classes that differ in one packet."""
+    rows = [
+        {
+            "label": f"page{page}",
+            "capture": f"page{page}/{load}",
+            "sizes": [300 + 50 * page if at == telling_at else 90 for at in range(24)],
+            "directions": [1, -1] * 12,
+        }
+        for page in range(3)
+        for load in range(4)
+    ]
+    return trafficfsl.import_flows(pl.DataFrame(rows), packets=packets)
+
+
+@pytest.mark.parametrize(("telling_at", "is_refitted"), [(2, False), (22, True)])
+def test_a_shorter_series_costs_a_new_head_only_where_the_end_mattered(telling_at, is_refitted):
+    state = trafficfsl.fit(long_flows(64, telling_at), "bag-of-sizes").state
+    assert (restricted_to(state, long_flows(20, telling_at)) is not state) == is_refitted
+
+
+def test_a_worker_without_the_clients_gpu_can_refit_a_model(sample, applications):
+    with mock.patch.object(torch.cuda, "is_available", lambda: True):
+        state = trafficfsl.fit(sample.filter(number=1), device="cuda").state
+    on_worker = pickle.loads(pickle.dumps(state))
+    with mock.patch.object(torch.cuda, "is_available", lambda: False):
+        assert restricted_to(on_worker, applications).settings.view_scope == "series"
+
+
+def test_numbers_from_numpy_serve_as_options(sample, tmp_path):
+    trafficfsl.fit(sample.filter(number=1), seed=np.int64(3)).save(tmp_path / "m.safetensors")
+    assert trafficfsl.load_model(tmp_path / "m.safetensors").state.learner.options.seed == 3
+
+
+@pytest.mark.parametrize("options", [{"explain": True}, {"context": True}, {"by": "capture"}])
+def test_a_batch_that_is_cut_up_for_many_classes_gives_the_same_rows(model, sample, options):
+    whole = model.predict(sample, **options)
+    with mock.patch.object(batches, "SCORES_AT_ONCE", 100 * len(model.classes)):
+        assert_frame_equal(model.predict(sample, **options), whole)
 
 
 def test_a_model_of_whole_flows_refuses_an_import(sample, applications):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from trafficfsl.extract.inputs import as_list
 from trafficfsl.models import enrolling
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.methods.registry import (
@@ -44,8 +45,9 @@ def fit(
     false_alarms = checked_false_alarms(false_alarms)
     settings = settings_like_tables(flows)
     columns = {*new_learner(method, chosen, Settings()).requirements().columns, *IDENTITY_COLUMNS}
-    if settings.view_scope != "flow":  # then no model reads them, and they are half of a table
-        columns -= {*VIEW_COLUMNS}
+    is_one_whole_input = len(as_list(flows)) == 1 and not (where or background_where)
+    if is_one_whole_input and settings.view_scope != "flow":
+        columns -= {*VIEW_COLUMNS}  # no model reads those of a series, and they are half a table
     inputs = TrainingInputs(flows, where, label, labels, background, background_where)
     given = inputs.read(settings.extraction_options(), columns, chosen.max_flows, chosen.seed)
     learner, contents = enrolling.prepared(given, method, chosen, is_one_label=label is not None)

@@ -38,7 +38,7 @@ def command(
     Model.check_output(output)
     old = load_model(model_path, device)
     model = old.enroll(inputs or None, background=background or None, **given)
-    dropped = [name for name in old.classes if name not in model.classes]
+    dropped = sorted({*old.classes} - {*model.classes})
     if dropped and is_same_file(model_path, output):
         raise TrafficError(
             f"--replace would drop {list_some(dropped)} from the only copy of this model, so "

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -120,9 +120,8 @@ class Contents:
 
     def retiring(self, base_classes: Collection[str]) -> "Contents":
         """Drop every class. Some flows of the base classes stay, to show what is not a class."""
-        leaving = [name for name in self.classes if name in base_classes]
-        retired = [*self.retired, *leaving]
-        labels = [retired.index(name) + 1 if name in leaving else -1 for name in self.classes]
+        retired = [*self.retired, *(name for name in self.classes if name in base_classes)]
+        labels = _numbers_in(retired, self.classes, first=1)
         candidates = self.members.without(self.is_adapted)
         most = MOST_RETIRED_FLOWS // max(len(base_classes), 1) + 1
         sample = candidates.take(_ranks(candidates.identities, candidates.labels) < most)
@@ -137,7 +136,7 @@ class Contents:
         return dataclasses.replace(self, members=self.members.without(is_dropped)).renaming(names)
 
     def without_retired(self, names: Collection[str]) -> "Contents":
-        labels = [self.retired.index(name) + 1 for name in names]
+        labels = _numbers_in(self.retired, names, first=1)
         background = self.background.without(np.isin(self.background.labels, labels))
         return dataclasses.replace(self, background=background)._tidied()
 
@@ -150,9 +149,7 @@ class Contents:
     def renaming(self, names: Mapping[str, str]) -> "Contents":
         """Give each class its name in `names`, and drop those that have none there."""
         classes = list(dict.fromkeys(names[old] for old in self.classes if old in names))
-        numbers = {name: number for number, name in enumerate(classes)}
-        labels = [numbers[names[old]] if old in names else -1 for old in self.classes]
-        members = self.members.relabelled(labels)
+        members = self.members.relabelled(_numbers_in(classes, map(names.get, self.classes)))
         return dataclasses.replace(self, classes=classes, members=members)._tidied()
 
     def with_flows(self, changed: Callable[[Flows], Flows]) -> "Contents":
@@ -170,13 +167,19 @@ class Contents:
             for name, count in zip(self.retired, counts[1:])
             if count and name.casefold() not in enrolled
         ]
-        labels = [retired.index(name) + 1 if name in retired else -1 for name in self.retired]
+        labels = _numbers_in(retired, self.retired, first=1)
         background = self.background.relabelled([USERS_BACKGROUND, *labels])
         used = {*np.unique(self.members.enrolments), *np.unique(background.enrolments)}
         enrolments = {
             number: origin for number, origin in self.enrolments.items() if number in used
         }
         return Contents(self.classes, self.members, background, retired, enrolments)
+
+
+def _numbers_in(listed: list[str], names: Iterable[str | None], first: int = 0) -> list[int]:
+    """Return each name's number in the list, or -1."""
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(listed, first)}
+    return [numbers.get(name, -1) for name in names]
 
 
 def _ranks(lots: Array, groups: Array) -> Array:

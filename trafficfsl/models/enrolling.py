@@ -8,11 +8,13 @@ import polars as pl
 import pyarrow as pa
 
 from trafficfsl.errors import TrafficError, UsageError, list_some
+from trafficfsl.kernels import Array
 from trafficfsl.models import admitting, calibrating
 from trafficfsl.models.capabilities import ExtendsHead
 from trafficfsl.models.contents import Contents
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.kept import KeptFlows
 from trafficfsl.models.data.labelled import labelled_flows
 from trafficfsl.models.data.reader import FlowReader
@@ -22,8 +24,11 @@ from trafficfsl.models.options import DEFAULT_FALSE_ALARMS, Options
 from trafficfsl.models.state import Base, ModelState
 from trafficfsl.models.training import trained, with_settings
 from trafficfsl.sources import TrainingFlows
+from trafficfsl.table.settings import Settings
 
 log = logging.getLogger(__name__)
+TRIED_A_CLASS = 50  # flows, for whether a head suits a shorter series
+MOST_CHANGE = 0.02  # of a class's logits; below it, a new fit put no more flows right
 
 
 def fit(method: str, learner: Learner, contents: Contents, false_alarms: float) -> ModelState:
@@ -92,7 +97,7 @@ def enroll(state: ModelState, given: TrainingFlows, replace: bool) -> ModelState
         raise UsageError("Name the captures or flow tables to enrol.")
     if given.background is not None:
         contents = admitting.with_background(contents, given.background, reader, number)
-    if dropped := [name for name in state.classes if name not in contents.classes]:
+    if dropped := sorted({*state.classes} - {*contents.classes}):
         log.info(f"Dropped {len(dropped):,} of the model's classes: {list_some(dropped, 40)}.")
     if base is not state.base:
         return state_of(base, contents, state.false_alarms)
@@ -154,7 +159,27 @@ def restricted_to(state: ModelState, frame: pl.DataFrame) -> ModelState:
     if settings == state.settings:
         return state
     if settings not in state.restricted:
-        base = with_settings(state.base, settings)
-        contents = state.contents.with_flows(base.learner.reader.cut_down)
-        state.restricted[settings] = state_of(base, contents, state.false_alarms)
-    return state.restricted[settings]
+        state.restricted[settings] = None if _suits(state, settings) else _refitted(state, settings)
+    return state.restricted[settings] or state
+
+
+def _suits(state: ModelState, settings: Settings) -> bool:
+    """Say whether only the series is shorter, and every class scores as well without its end."""
+    if settings != dataclasses.replace(state.settings, packets=settings.packets):
+        return False
+    tried = state.enrolled.take(state.enrolled.sample_rows(TRIED_A_CLASS, np.random.default_rng(0)))
+
+    def own_logits(flows: Flows) -> Array:
+        logits = state.learner.score(state.head, flows, tried.class_count).logits
+        return np.asarray(logits[np.arange(len(tried)), tried.labels])
+
+    whole = own_logits(tried.flows)
+    cut = own_logits(tried.flows.take(slice(None), settings.packets))
+    changes = np.abs(np.bincount(tried.labels, cut - whole))
+    return bool(np.all(changes <= MOST_CHANGE * np.bincount(tried.labels, np.abs(whole))))
+
+
+def _refitted(state: ModelState, settings: Settings) -> ModelState:
+    base = with_settings(state.base, settings)
+    contents = state.contents.with_flows(base.learner.reader.cut_down)
+    return state_of(base, contents, state.false_alarms)

@@ -2,8 +2,8 @@
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from trafficfsl.errors import UsageError, suggest
 
@@ -21,6 +21,9 @@ class Options:
     max_flows: int = 20_000  # of one class; more are sampled
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, numbers.Integral) and not isinstance(value, int):  # NumPy's
+                object.__setattr__(self, name, int(value))
         if isinstance(self.epochs, str) and self.epochs.isdecimal():
             object.__setattr__(self, "epochs", int(self.epochs))
         if self.epochs != "paper":
@@ -28,6 +31,10 @@ class Options:
         check_count("seed", self.seed, least=0)
         check_count("max_flows", self.max_flows)
         check_choice("device", self.device, DEVICES)
+
+    def for_another_machine(self) -> Self:
+        """Return options that do not ask for this machine's GPU."""
+        return replace(self, device="auto") if self.device == "cuda" else self
 
 
 def checked_false_alarms(share: Any) -> float:

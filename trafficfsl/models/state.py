@@ -32,8 +32,8 @@ class ModelState:
     head: Tensors
     calibration: Calibration
     false_alarms: float  # the share of unknown traffic that may get a name
-    # The same model for tables that tell less than its own flows did; see `restricted_to`.
-    restricted: dict[Settings, "ModelState"] = field(default_factory=dict, init=False)
+    # For tables that tell less than its own flows did: the model refitted, or None if it suits.
+    restricted: dict[Settings, "ModelState | None"] = field(default_factory=dict, init=False)
 
     @property
     def classes(self) -> list[str]:

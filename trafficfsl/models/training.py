@@ -23,7 +23,8 @@ def trained(method: str, learner: Learner, classes: list[str], examples: Example
 
 def with_settings(base: Base, settings: Settings) -> Base:
     """Return the same trained method, reading flows that were made in another way."""
-    learner = new_learner(base.method, base.learner.options, settings)
+    options = base.learner.options.for_another_machine()  # this may be a cluster's worker
+    learner = new_learner(base.method, options, settings)
     if base.weights:
         learner.restore(base.weights)
     return Base(base.method, learner, base.weights, base.trained_on)

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from trafficfsl.models.state import ModelState
 def forget(state: ModelState, labels: Collection[str], enrolment: int | None) -> ModelState:
     if not labels and enrolment is None:
         raise UsageError("Name the classes to forget, or give --batch N for one enrolment.")
-    numbers = [state.classes.index(_class_named(state, label)) for label in labels]
+    leaving = {*_classes_named(state, labels)}
+    numbers = [number for number, name in enumerate(state.classes) if name in leaving]
     contents = state.contents
     if enrolment is not None and enrolment not in contents.enrolments:
         listed = list_some(map(str, contents.enrolments), 40)
@@ -30,7 +31,7 @@ def forget(state: ModelState, labels: Collection[str], enrolment: int | None) ->
 
 def rename(state: ModelState, new_names: Mapping[str, str]) -> ModelState:
     """All names change at once, so two can be swapped. Classes that get one name are merged."""
-    wanted = {_class_named(state, old): str(new) for old, new in new_names.items()}
+    wanted = dict(zip(_classes_named(state, new_names), map(str, new_names.values())))
     staying = [name for name in state.classes if name not in wanted]
     spelled = class_names(wanted.values(), staying)
     names = {name: name for name in staying}
@@ -49,11 +50,13 @@ def rename(state: ModelState, new_names: Mapping[str, str]) -> ModelState:
     return dataclasses.replace(state, base=base, contents=contents)
 
 
-def _class_named(state: ModelState, label: object) -> str:
-    text = str(label)
+def _classes_named(state: ModelState, labels: Iterable[object]) -> list[str]:
+    exact = {name: name for name in state.classes}
     by_spelling = {tidy_label(name): name for name in state.classes}
-    if text in state.classes:
-        return text
-    if tidy_label(text) in by_spelling:
-        return by_spelling[tidy_label(text)]
-    raise UsageError(f"The model has no class {text!r}. {suggest(text, state.classes)}")
+    found = []
+    for text in map(str, labels):
+        name = exact.get(text, by_spelling.get(tidy_label(text)))
+        if name is None:
+            raise UsageError(f"The model has no class {text!r}. {suggest(text, state.classes)}")
+        found.append(name)
+    return found

@@ -65,10 +65,7 @@ def random_table(classes):
     has_weight = random.random((len(KEYS), classes)) < np.geomspace(1, 1e-3, len(KEYS))[:, None]
     steps = has_weight * random.integers(-30_000, 30_000, has_weight.shape)
     tokens, labels = np.nonzero(steps)
-    weights = np.empty(len(tokens), weight_table.WEIGHT)
-    weights["key"] = KEYS[tokens]
-    weights["label"] = labels
-    weights["value"] = steps[tokens, labels]
+    weights = weight_table.weights_of(KEYS[tokens], labels, steps[tokens, labels])
     return weight_table.table_of([weights], classes), steps / weight_table.WEIGHT_STEPS
 
 
@@ -110,3 +107,9 @@ def test_the_neighbours_are_those_with_the_highest_cosines():
     found = NeighbourIndex(sparse(known)).nearest(sparse(asked))
     assert found.tolist() == np.argsort(-asked @ known.T)[:, :3].tolist()
     assert NeighbourIndex(sparse(known[:1])).nearest(sparse(asked[:1])).tolist() == [[0, -1, -1]]
+
+
+def test_among_many_vectors_the_stronger_tokens_still_find_a_copy():
+    known = random_rows(600)
+    found = NeighbourIndex(sparse(known)).nearest(sparse(known[:50]))
+    assert found[:, 0].tolist() == list(range(50))

@@ -26,7 +26,8 @@ def calibrated_guesses(labels, random, skill=1.7):
 @pytest.mark.parametrize(("phones", "least_gain"), [(1, 0.15), (10, 0.0)])
 def test_it_helps_a_phone_and_does_no_harm_behind_a_nat(phones, least_gain):
     random = np.random.default_rng(0)
-    labels, seconds = np.hstack([phone(random, 300 // phones) for _ in range(phones)])
+    flows = np.hstack([phone(random, 300 // phones) for _ in range(phones)])
+    labels, seconds = flows[:, flows[1].argsort()]
     alone = calibrated_guesses(labels.astype(int), random)
     informed = context.in_context(alone, np.zeros(len(labels), int), seconds)
     accuracy = (informed.argmax(axis=1) == labels).mean()

@@ -8,6 +8,9 @@ import pytest
 from tests.support.commands import start
 from trafficfsl.demo import recording
 from trafficfsl.demo.mixing import FILE_HEADER_BYTES, Replay, mixed_capture
+from trafficfsl.models.predicting.answers import Answers
+from trafficfsl.models.predicting.batches import judged_batches
+from trafficfsl.models.predicting.request import Request
 
 
 @pytest.fixture
@@ -75,3 +78,10 @@ def test_context_does_not_wait_for_later_flows(watch):
     process = watch("--context")
     play(process, "git")
     assert [next_row(process, "nearest") for _ in range(8)] == [("git",)] * 8
+
+
+@pytest.mark.parametrize("by", [None, "activity", "client", "host"])
+def test_a_pipe_without_flows_gives_no_rows(model, sample, by):
+    request = Request(by, context=True, live=True)
+    batches = judged_batches(sample.clear(), model.state, request, for_report=False)
+    assert sum(map(len, Answers(model.state, request).live([None, *batches, None]))) == 0

@@ -14,6 +14,7 @@ from trafficfsl.models.options import Options
 from trafficfsl.table.sampling import sample_classes
 
 log = logging.getLogger(__name__)
+MAX_CLASSES = 65_535  # heads keep a class in 16 bits
 
 
 def labelled_flows(
@@ -50,6 +51,11 @@ def _rows(frame: pl.DataFrame, is_kept: np.ndarray) -> pl.DataFrame:
 def class_numbers(frame: pl.DataFrame, known: Sequence[str] = ()) -> tuple[list[str], np.ndarray]:
     """Number the classes, those that are `known` first. Return their names, and each flow's."""
     classes = [*known, *sorted({*frame["label"].unique()} - {*known})]
+    if len(classes) > MAX_CLASSES:
+        raise TrafficError(
+            f"These labels make {len(classes):,} classes, and a model holds at most "
+            f"{MAX_CLASSES:,}. Check that `label` names each flow's class."
+        )
     return classes, frame["label"].cast(pl.Enum(classes)).to_physical().to_numpy().astype(np.int32)
 
 

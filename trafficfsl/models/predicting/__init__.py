@@ -14,7 +14,7 @@ from trafficfsl.extract.live import Promptness
 from trafficfsl.models.capabilities import ChoosesScope
 from trafficfsl.models.data.requirements import STORED_VIEWS
 from trafficfsl.models.predicting.answers import Answers
-from trafficfsl.models.predicting.digests import Digest, columns_read, digests_of_batch
+from trafficfsl.models.predicting.batches import JudgedBatch, columns_read, judged_batches
 from trafficfsl.models.predicting.findings import Findings
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.state import ModelState
@@ -26,7 +26,7 @@ __all__ = ["Findings", "Request", "predictions_of"]
 
 TICK_SECONDS = 0.1
 QUIET_SECONDS = 1.0  # an app keeps its connections open long after they have said enough
-DIGESTS_AHEAD = 4
+BATCHES_AHEAD = 4
 
 
 def predictions_of(
@@ -42,8 +42,8 @@ def predictions_of(
         state = dataclasses.replace(state, false_alarms=request.false_alarms)
     for_report = write_report is not None
     is_live = request.live and source.has_pipe
-    batches = source.map(
-        functools.partial(digests_of_batch, request=request, for_report=for_report),
+    results = source.map(
+        functools.partial(judged_batches, request=request, for_report=for_report),
         state,
         columns=columns_read(state, request, for_report),
         where=request.where,
@@ -53,15 +53,15 @@ def predictions_of(
 
     def reading() -> Reading[pl.DataFrame]:
         findings = Findings(state, request) if for_report else None
-        digests = itertools.chain.from_iterable(batches)
-        seen = digests if findings is None else _shown_to(findings, digests)
+        batches = itertools.chain.from_iterable(results)
+        seen = batches if findings is None else _shown_to(findings, batches)
         answers = Answers(state, request)
         yield from answers.live(_ticking(seen)) if is_live else answers.at_the_end(seen)
         if write_report and findings:
             write_report(findings)
-        return batches.report
+        return results.report
 
-    return Frames(reading(), batches.is_live)
+    return Frames(reading(), results.is_live)
 
 
 def _promptness(state: ModelState, is_announcing: bool) -> Promptness:
@@ -79,15 +79,15 @@ def _promptness(state: ModelState, is_announcing: bool) -> Promptness:
     return Promptness(True, packets, QUIET_SECONDS if is_announcing else None)
 
 
-def _shown_to(findings: Findings, digests: Iterable[Digest]) -> Iterator[Digest]:
-    for digest in digests:
-        findings.add(digest)
-        yield digest
+def _shown_to(findings: Findings, batches: Iterable[JudgedBatch]) -> Iterator[JudgedBatch]:
+    for batch in batches:
+        findings.add(batch)
+        yield batch
 
 
-def _ticking(digests: Iterable[Digest]) -> Iterator[Digest | None]:
-    """Yield None too, whenever the next digest is slow to come."""
-    with contextlib.closing(Prefetcher(digests, DIGESTS_AHEAD, patient=False)) as ahead:
+def _ticking(batches: Iterable[JudgedBatch]) -> Iterator[JudgedBatch | None]:
+    """Yield None too, whenever the next batch is slow to come."""
+    with contextlib.closing(Prefetcher(batches, BATCHES_AHEAD, patient=False)) as ahead:
         while True:
             try:
                 yield ahead.take(TICK_SECONDS)

@@ -15,14 +15,11 @@ SIZES_SHOWN = 10  # of each enrolled flow
 
 def explanations_of(judged: JudgedFrame) -> pl.DataFrame:
     neighbours, sizes = judged.state.explainer(judged.flows, judged.judgement.nearest)
-    rows, places = np.unique(neighbours, return_inverse=True)
-    described = _described(judged.state, rows.clip(min=0))
     is_listed = neighbours >= 0
+    rows, places = np.unique(neighbours[is_listed], return_inverse=True)
     return pl.DataFrame(
         {
-            "nearest_flows": _lists(
-                described[places.reshape(neighbours.shape)[is_listed]], is_listed
-            ),
+            "nearest_flows": _lists(_described(judged.state, rows)[places], is_listed),
             "deciding_sizes": _lists(pl.Series(sizes[sizes != 0], dtype=pl.Int32), sizes != 0),
         }
     )
@@ -31,18 +28,11 @@ def explanations_of(judged: JudgedFrame) -> pl.DataFrame:
 def _described(state: ModelState, rows: Array) -> pl.Series:
     """Describe enrolled flows by their class, their number in it, and their first sizes."""
     enrolled = state.enrolled
-    sizes = enrolled.flows.take(rows, SIZES_SHOWN).series
-    listed = pl.Series(pa.LargeListArray.from_arrays(sizes.offsets, sizes.sizes))
     names = class_names(state.classes, enrolled.labels[rows])
-    spelled = listed.cast(pl.List(pl.String)).list.join(" ")
-    return (
-        names
-        + " #"
-        + pl.Series(enrolled.places_in_class[rows] + 1).cast(pl.String)
-        + " ["
-        + spelled
-        + "]"
-    )
+    numbers = pl.Series(enrolled.places_in_class[rows] + 1).cast(pl.String)
+    flows = enrolled.flows.take(rows, SIZES_SHOWN)
+    sizes = pl.Series(pa.LargeListArray.from_arrays(flows.offsets, flows.sizes))
+    return names + " #" + numbers + " [" + sizes.cast(pl.List(pl.String)).list.join(" ") + "]"
 
 
 def _lists(values: pl.Series, is_listed: Array) -> pl.Series:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from trafficfsl.models.predicting.answers import Answers, placed
-from trafficfsl.models.predicting.digests import Digest, drift
+from trafficfsl.models.predicting.batches import JudgedBatch, drift
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.verdicts.activities import activity_rows
@@ -21,11 +21,11 @@ class Findings:
         self._timeline = answers.timeline()
         self._inventory = answers.inventory()
 
-    def add(self, digest: Digest) -> None:
-        self.traffic.add(digest.traffic)
-        self._timeline.add(placed(digest.notes).drop("probabilities", strict=False))
-        self._inventory.add(digest.host_flows)
-        self._drift_watch.add(digest.drift_sample)
+    def add(self, batch: JudgedBatch) -> None:
+        self.traffic.add(batch.traffic)
+        self._timeline.add(placed(batch.notes).drop("probabilities", strict=False))
+        self._inventory.add(batch.host_flows)
+        self._drift_watch.add(batch.drift_sample)
 
     def activities(self) -> Iterator[pl.DataFrame]:
         return (activity_rows(found, self.naming) for found in self._timeline.activities())

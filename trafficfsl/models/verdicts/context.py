@@ -29,16 +29,8 @@ LARGEST_BIAS = 1.5  # a class that is more usual than this is really there
 def in_context(probabilities: Array, clients: Array, seconds: Array) -> Array:
     """Return the class probabilities (flows, classes) of each flow, given its neighbours' too.
 
-    `clients` are integers, `seconds` are the start times, and the rows may be in any order.
+    `clients` are integers and `seconds` are the start times. The rows are in the order of those.
     """
-    order = np.lexsort((seconds, clients))
-    result = np.empty(probabilities.shape, np.float32)
-    result[order] = in_sorted_context(probabilities[order], clients[order], seconds[order])
-    return result
-
-
-def in_sorted_context(probabilities: Array, clients: Array, seconds: Array) -> Array:
-    """As `in_context`, for rows in order of client and time."""
     probabilities = probabilities.astype(np.float32, copy=False)
     if len(probabilities) == 0:
         return probabilities

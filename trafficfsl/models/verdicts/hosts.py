@@ -131,9 +131,9 @@ class LiveInventory:
         self._due = 0.0
 
     def news(self, flows: pl.DataFrame | None) -> Iterator[pl.DataFrame]:
-        if flows is not None and len(flows):
+        if flows is not None:
             self._inventory.add(flows)
-            self._is_stale = True
+            self._is_stale |= len(flows) > 0
         started = time.monotonic()
         if not self._is_stale or started < self._due:
             return

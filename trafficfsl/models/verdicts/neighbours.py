@@ -28,7 +28,7 @@ def rejudged(notes: pl.DataFrame) -> pl.DataFrame:
     """Return the `row` and new verdict of notes in `CLIENT_ORDER` that have `probabilities`."""
     clients = notes["client"].to_numpy()
     seconds = notes["start"].to_numpy() / MICROSECONDS
-    probabilities = context.in_sorted_context(notes["probabilities"].to_numpy(), clients, seconds)
+    probabilities = context.in_context(notes["probabilities"].to_numpy(), clients, seconds)
     nearest = probabilities.argmax(axis=1)
     own = notes["nearest"].to_numpy()
     chance = notes["chance"].to_numpy()

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import offsets_of
 from trafficfsl.models.verdicts.notes import MICROSECONDS
 
 LONGEST_PAUSE = 20 * MICROSECONDS
@@ -15,6 +16,7 @@ SUPPORTING_CHANCE = 0.2  # a flow with less evidence takes no part
 WORTHLESS_CHANCE = 0.3
 SHARED_CHANCE = 0.01  # added to each flow's: apps share some flows outright
 MOST_VARIETY = 16  # no run is expected to show more of a class's flows
+SAMPLED_A_CLASS = 256  # flows, among which that variety is counted
 OPENING_PACKETS = 6  # flows that share these are of one kind
 LEAST_DIVERSITY = 0.4
 LONG_FLOW = 30 * MICROSECONDS  # a call or a tunnel is one flow, which counts more as it lasts
@@ -27,8 +29,9 @@ OWNER = ("client", "nearest")
 
 def varieties_of(enrolled: Examples) -> pl.DataFrame:
     """Return each class's `variety` of flows, and how many `repeats` of one are usual in it."""
+    enrolled = enrolled.take(enrolled.sample_rows(SAMPLED_A_CLASS, np.random.default_rng(0)))
     sizes = enrolled.flows.padded(enrolled.flows.sizes, OPENING_PACKETS)
-    running_bytes = np.concatenate([[0], np.cumsum(np.abs(enrolled.flows.sizes), dtype=np.int64)])
+    running_bytes = offsets_of(np.abs(enrolled.flows.sizes))
     flows = pl.DataFrame(
         {
             "nearest": enrolled.labels.astype(np.int32),

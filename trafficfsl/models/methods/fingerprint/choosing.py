@@ -9,13 +9,14 @@ from trafficfsl.features.catalogue import known_slots
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.data.flows import Flows, offsets_of
 from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import COLUMNS_FOR, STORED_VIEWS
 from trafficfsl.models.data.scaling import FEATURE_COUNT
 from trafficfsl.models.methods.fingerprint import defaults
 from trafficfsl.models.methods.fingerprint.aspects import CHOSEN, Aspect
 from trafficfsl.models.methods.fingerprint.base import BaseWeights
+from trafficfsl.models.methods.fingerprint.columns import gram_of
 from trafficfsl.models.methods.fingerprint.counting import rarity_table
 from trafficfsl.models.methods.fingerprint.grids import (
     MOST_GRIDS,
@@ -27,7 +28,7 @@ from trafficfsl.models.methods.fingerprint.grids import (
 from trafficfsl.models.methods.fingerprint.mixing import choose_shares, likeness_of
 from trafficfsl.models.methods.fingerprint.space import Space, fills_series, series_features
 from trafficfsl.models.methods.fingerprint.tokens import tokenise
-from trafficfsl.models.methods.fingerprint.vectors import gram_of, weigh
+from trafficfsl.models.methods.fingerprint.vectors import weigh
 
 # The cost of choosing shares grows with the cube of the flows, so a sample does it.
 COMPARED_FLOWS = 240
@@ -155,7 +156,7 @@ def _background_rarity(background: Examples | None) -> Array:
 def _is_timed(examples: Examples) -> bool:
     """Where one class came without times, they would tell it from the others, and mislead."""
     flows = examples.flows
-    gaps_so_far = np.concatenate([[0], np.cumsum(flows.gaps > 0)])
+    gaps_so_far = offsets_of(flows.gaps > 0)
     could_have_gaps = np.diff(flows.offsets) > 1
     is_untimed = could_have_gaps & (np.diff(gaps_so_far[flows.offsets]) == 0)
     untimed = np.bincount(examples.labels, is_untimed)

@@ -95,6 +95,20 @@ class Columns:
         return matrix._replace(items=matrix.items[: matrix.offsets[-1]].copy())
 
 
+def gram_of(vectors: Vectors) -> Array:
+    """Return the dot product of each pair of a few hundred vectors."""
+    count = len(vectors.offsets) - 1
+    rows = vectors.rows
+    keys, uses = np.unique(vectors.keys, return_counts=True)
+    shared = Columns([Vocabulary(keys[uses > 1], uses[uses > 1])])
+    dense = np.zeros((count, shared.count + 1), np.float32)
+    dense[rows, shared.of(vectors.keys)] = vectors.values
+    dense[:, -1] = 0  # where the tokens that have no column went
+    gram = dense @ dense.T
+    np.fill_diagonal(gram, np.bincount(rows, np.square(vectors.values), count))
+    return np.asarray(gram)
+
+
 def _in_parts(rows: Array) -> list[Array]:
     return np.array_split(rows, len(rows) // FLOWS_AT_ONCE + 1)
 

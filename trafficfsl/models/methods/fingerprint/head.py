@@ -1,12 +1,12 @@
 """A head: its space and its weights, how it is fitted, and how it takes a few more flows."""
 
 import dataclasses
+import math
 import zlib
 from dataclasses import dataclass
 
 import numpy as np
 
-from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.examples import Examples
@@ -18,12 +18,11 @@ from trafficfsl.models.methods.fingerprint.choosing import choose_space
 from trafficfsl.models.methods.fingerprint.slicing import FLOWS_AT_ONCE, by_slice
 from trafficfsl.models.methods.fingerprint.solver import NO_CLASS, Rows, solve
 from trafficfsl.models.methods.fingerprint.space import Space
-from trafficfsl.models.methods.fingerprint.vectors import Vectors, weigh
+from trafficfsl.models.methods.fingerprint.vectors import Vectors
 from trafficfsl.models.methods.fingerprint.weight_table import (
-    MAX_CLASSES,
+    NO_WEIGHTS,
     WeightTable,
     scores_of,
-    table_of,
 )
 
 BACKGROUND_WEIGHT = 1.0
@@ -35,8 +34,10 @@ LIFT = 0.33
 # Up to this many flows a whole fit takes seconds at most, so no enrolment is made a correction.
 QUICKLY_FITTED = 20_000
 MOST_CORRECTED = 2000
-MOST_SEARCHED = 120_000  # for the added flows' rivals
 RIVALS = 3000
+# They are sought in a sample of about this many flows, or of every tenth where that is more.
+SEARCHED = 16_000
+LONGEST_STRIDE = 10
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,6 @@ def fit_head(
     seed: int,
     settled: Array | None = None,
 ) -> Head:
-    _check_class_count(examples)
     space, ridge, reliance = choose_space(examples, reader, base, seed, settled)
     flows, labels, weights = _with_background(examples)
     if len(flows) <= 8 * FLOWS_AT_ONCE:  # the solver asks twice, and these are cheap to keep
@@ -114,7 +114,7 @@ def fit_head(
         ridge,
         reliance,
         fitted=solve(rows, examples.class_count),
-        correction=table_of([], examples.class_count),
+        correction=NO_WEIGHTS,
         fitted_rows=len(examples),
         fitted_digest=_digest(examples, len(examples)),
         class_factors=class_factors(examples),
@@ -126,7 +126,6 @@ def corrected_head(head: Head, examples: Examples) -> Head | None:
 
     They are all solved together, however they came, while their closest rivals hold their scores.
     """
-    _check_class_count(examples)
     fitted = head.fitted_rows
     added = np.arange(fitted, len(examples))
     if not (
@@ -154,11 +153,6 @@ def class_factors(examples: Examples) -> Array:
     return np.asarray((sizes.max() / sizes) ** LIFT, np.float32)
 
 
-def _check_class_count(examples: Examples) -> None:
-    if examples.class_count > MAX_CLASSES:
-        raise TrafficError(f"A model holds at most {MAX_CLASSES:,} classes.")
-
-
 def _with_background(examples: Examples, *more: Examples) -> tuple[Flows, Array, Array]:
     """Return the flows, labels and weights of the rows to fit."""
     groups = [examples, *more]
@@ -177,11 +171,11 @@ def _rivals(space: Space, examples: Examples, fitted: int) -> Examples:
     added = space.vectors(examples.flows.take(slice(fitted, None)))
     count = len(examples) - fitted
     alone = solve(Rows(added.take, np.zeros(count, np.int32), np.ones(count)), 1)
-    stride = -(-fitted // MOST_SEARCHED)
+    stride = min(math.ceil(fitted / SEARCHED), LONGEST_STRIDE)
     searched = np.arange(0, fitted, stride)
 
     def likeness_of(flows: Flows) -> Array:
-        return scores_of(weigh(space.parts(flows)), [alone], 1)[:, 0]
+        return scores_of(space.vectors(flows), [alone], 1)[:, 0]
 
     likeness = np.concatenate(by_slice(likeness_of, examples.flows.take(searched)))
     rivals = examples.take(searched[np.argsort(-likeness)[: RIVALS + 2 * count]])

@@ -14,7 +14,7 @@ from trafficfsl.models.methods.fingerprint.weight_table import (
 NEIGHBOURS = 3
 # Among more vectors, each keeps only its stronger tokens: the common ones cost most and tell least.
 MOST_KEPT_WHOLE = 256
-LEAST_STRENGTH = 0.8  # a token's squared value, over the mean of its vector's
+LEAST_STRENGTH = 1.0  # of a squared value, over its vector's mean
 
 
 class NeighbourIndex:

@@ -30,6 +30,7 @@ from trafficfsl.models.methods.fingerprint.vectors import (
     SPREAD_BINS,
 )
 from trafficfsl.models.methods.neural import training
+from trafficfsl.models.methods.neural.adam import Adam
 from trafficfsl.models.methods.neural.threads import one_thread
 from trafficfsl.models.options import Options
 
@@ -188,13 +189,11 @@ def _learn_shares(weighting: Weighting, grams_of: GramsOf, start: Array, seed: i
     change = torch.zeros(len(start), requires_grad=True)
     log_start = torch.tensor(np.log(start), dtype=torch.float32)
     log_sharpness = torch.tensor(STARTING_LOG_SHARPNESS, requires_grad=True)
-    optimiser = torch.optim.Adam([change, log_sharpness], SHARE_RATE)
+    optimiser = Adam(dict.fromkeys([change, log_sharpness], SHARE_RATE))
     for _ in range(SHARE_STEPS):
         mixed = torch.tensordot((log_start + change).softmax(0), likeness, 1)
         loss = episode_loss(mixed, episodes.ways, log_sharpness)
-        optimiser.zero_grad()
-        (loss + SHARE_PENALTY * change.square().sum()).backward()
-        optimiser.step()
+        optimiser.lower(loss + SHARE_PENALTY * change.square().sum())
     return (log_start + change).softmax(0).detach().numpy()
 
 

@@ -91,20 +91,6 @@ def weigh_with_sizes(parts: Sequence[Part]) -> tuple[Vectors, Array]:
     return Vectors(offsets, vectors.keys[:end], vectors.values[:end]), sizes[:end]
 
 
-def gram_of(vectors: Vectors) -> Array:
-    """Return the dot product of each pair of a few hundred vectors."""
-    count = len(vectors.offsets) - 1
-    rows = vectors.rows
-    _, numbers, uses = np.unique(vectors.keys, return_inverse=True, return_counts=True)
-    columns = np.cumsum(uses > 1) - 1
-    is_shared = uses[numbers] > 1
-    dense = np.zeros((count, np.count_nonzero(uses > 1)), np.float32)
-    dense[rows[is_shared], columns[numbers[is_shared]]] = vectors.values[is_shared]
-    gram = dense @ dense.T
-    np.fill_diagonal(gram, np.bincount(rows, np.square(vectors.values), count))
-    return np.asarray(gram)
-
-
 @entry
 def _append(
     tokens: Tokens,

@@ -19,7 +19,6 @@ from trafficfsl.models.methods.fingerprint.vectors import Vectors
 WEIGHT = np.dtype([("value", "i2"), ("label", "u2"), ("key", "u4")])  # sorts as a 64-bit number
 WEIGHT_STEPS = 2048  # of `value` in a weight of 1
 LARGEST_WEIGHT = 2**15 - 1
-MAX_CLASSES = 65_535
 FULL_FROM = 8  # a row is full if it has a weight for one class in this many
 SLOTS_A_KEY = 1.5
 LAST_KEY = 2**32 - 1
@@ -86,6 +85,11 @@ class Found(NamedTuple):
     in_lists: Int64s
 
 
+NO_WEIGHTS = WeightTable(
+    np.array([(LAST_KEY, 0)], SLOT), np.zeros(1, PAIR), np.zeros(0, BLOCK), homes=1, blocks_a_row=1
+)
+
+
 def weights_of(keys: Array, labels: Array, steps: Array) -> Array:
     weights = np.empty(len(keys), WEIGHT)
     weights["key"] = keys
@@ -96,7 +100,7 @@ def weights_of(keys: Array, labels: Array, steps: Array) -> Array:
 
 def table_of(weights: Sequence[Array], class_count: int) -> WeightTable:
     """Lay out arrays of WEIGHT."""
-    numbers = np.concatenate([np.empty(0, np.uint64), *(part.view(np.uint64) for part in weights)])
+    numbers = np.concatenate([part.view(np.uint64) for part in weights])
     numbers.sort()
     ordered = numbers[: np.searchsorted(numbers, np.uint64(LAST_KEY << 32))].view(WEIGHT)
     is_first = np.ones(len(ordered), bool)

@@ -24,11 +24,11 @@ TABLE_COLUMNS = frozenset(SCHEMA.names)
 SCORES_AT_ONCE = 1 << 22
 
 
-class Digest:
+class JudgedBatch:
     """It has those parts that the request and the report need."""
 
     predictions: pl.DataFrame  # a row a flow
-    captures: Any  # the batch's part of its captures' evidence
+    captures: pl.DataFrame  # the batch's part of its captures' evidence
     notes: pl.DataFrame
     host_flows: pl.DataFrame
     traffic: pl.DataFrame
@@ -70,35 +70,35 @@ def by_capture(state: ModelState) -> ByCapture:
     return ByCapture(state.classes, state.calibration, state.false_alarms)
 
 
-def digests_of_batch(
+def judged_batches(
     frame: pl.DataFrame, state: ModelState, request: Request, for_report: bool
-) -> list[Digest]:
-    """Return at least one. Among many classes a batch is cut up, since each flow has all scores."""
+) -> list[JudgedBatch]:
+    """Return at least one. Among many classes, whose scores take memory, the frame is cut up."""
     _check_columns(frame, request)
     pieces = list(frame.iter_slices(SCORES_AT_ONCE // len(state.classes))) or [frame]
-    return [_digest_of(piece, state, request, for_report) for piece in pieces]
+    return [_judged_batch(piece, state, request, for_report) for piece in pieces]
 
 
-def _digest_of(
+def _judged_batch(
     frame: pl.DataFrame, state: ModelState, request: Request, for_report: bool
-) -> Digest:
-    digest = Digest()
+) -> JudgedBatch:
+    batch = JudgedBatch()
     judged = judge_frame(state, frame)
     if request.by is None:
-        digest.predictions = _predictions(frame, judged, request.explain)
+        batch.predictions = _predictions(frame, judged, request.explain)
     if request.by == "capture":
-        digest.captures = by_capture(state).evidence(frame, judged.present, judged.judgement)
+        batch.captures = by_capture(state).evidence(frame, judged.present, judged.judgement)
     if request.by in ("client", "activity") or request.is_in_context or for_report:
-        digest.notes = notes.notes_on(frame, judged.present, judged.judgement)
+        batch.notes = notes.notes_on(frame, judged.present, judged.judgement)
     if request.is_in_context:
         probabilities = judged.judgement.probabilities.astype(np.float32, copy=False)
-        digest.notes = digest.notes.with_columns(probabilities=pl.Series(probabilities))
+        batch.notes = batch.notes.with_columns(probabilities=pl.Series(probabilities))
     if request.by == "host" or for_report:
-        digest.host_flows = _host_flows(frame, judged)
+        batch.host_flows = _host_flows(frame, judged)
     if for_report:
-        digest.traffic = traffic_of(frame, _is_named(judged))
-        digest.drift_sample = drift().drift_sample(frame)
-    return digest
+        batch.traffic = traffic_of(frame, _is_named(judged))
+        batch.drift_sample = drift().drift_sample(frame)
+    return batch
 
 
 def _check_columns(frame: pl.DataFrame, request: Request) -> None:
