@@ -21,7 +21,7 @@ from trafficfsl.models.methods.fingerprint.choosing import plain_grams
 from trafficfsl.models.methods.fingerprint.counting import Census
 from trafficfsl.models.methods.fingerprint.explaining import Explainer
 from trafficfsl.models.methods.fingerprint.head import Head, corrected_head, fit_head
-from trafficfsl.models.methods.fingerprint.slicing import by_slice, in_threads, part_of, slices_of
+from trafficfsl.models.methods.fingerprint.slicing import by_slice, in_threads, slices_of
 from trafficfsl.models.methods.fingerprint.space import series_features
 from trafficfsl.models.methods.fingerprint.tokens import tokenise
 from trafficfsl.models.methods.fingerprint.vectors import Part, Vectors, weigh
@@ -95,7 +95,7 @@ class Fingerprint(Learner):
         """Fold the sparse vectors with random signs, which keeps their cosines on average."""
         folded = np.empty((len(flows), EMBEDDING_WIDTH), np.float32)
         for rows in slices_of(len(flows)):
-            vectors = self.vectors(part_of(flows, rows))
+            vectors = self.vectors(flows.take(rows))
             cells = vectors.rows * EMBEDDING_WIDTH + vectors.keys % EMBEDDING_WIDTH
             signed = np.where(vectors.keys & EMBEDDING_WIDTH, vectors.values, -vectors.values)
             sums = np.bincount(cells, signed, folded[rows].size)
@@ -126,7 +126,7 @@ class Fingerprint(Learner):
         logits = np.empty((len(flows), class_count), np.float32)
 
         def score_slice(rows: slice) -> tuple[Array, Array]:
-            part = part_of(flows, rows)
+            part = flows.take(rows)
             parts = own.space.parts(part)
             scores = own.scores(weigh(parts))
             logits[rows] = _logits(scores)

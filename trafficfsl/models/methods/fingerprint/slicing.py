@@ -18,10 +18,6 @@ def slices_of(count: int) -> list[slice]:
     return [slice(start, min(start + FLOWS_AT_ONCE, count)) for start in starts]
 
 
-def part_of(flows: Flows, rows: slice) -> Flows:
-    return flows.take(rows)
-
-
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     if len(items) <= 1:
         return [work(item) for item in items]
