@@ -101,15 +101,17 @@ def test_a_table_that_points_out_of_bounds_is_refused(name, at, value):
         WeightTable.check(tensors, "t", 400)
 
 
-def test_the_neighbours_are_those_with_the_highest_cosines():
-    known = random_rows(150)
+def test_the_neighbours_are_those_of_the_same_label_with_the_highest_cosines():
+    known = random_rows(151)
     asked = random_rows(20, seed=1)
-    found = NeighbourIndex(sparse(known)).nearest(sparse(asked))
-    assert found.tolist() == np.argsort(-asked @ known.T)[:, :3].tolist()
-    assert NeighbourIndex(sparse(known[:1])).nearest(sparse(asked[:1])).tolist() == [[0, -1, -1]]
+    index = NeighbourIndex(sparse(known), np.arange(151) // 150)
+    found = index.nearest(sparse(asked), np.arange(20) // 19)
+    assert found[:19].tolist() == np.argsort(-asked[:19] @ known[:150].T)[:, :3].tolist()
+    assert found[19].tolist() == [150, -1, -1]
 
 
-def test_among_many_vectors_the_stronger_tokens_still_find_a_copy():
+def test_in_a_large_class_the_stronger_tokens_still_find_a_copy():
     known = random_rows(600)
-    found = NeighbourIndex(sparse(known)).nearest(sparse(known[:50]))
+    labels = np.zeros(600, int)
+    found = NeighbourIndex(sparse(known), labels).nearest(sparse(known[:50]), labels[:50])
     assert found[:, 0].tolist() == list(range(50))

@@ -5,11 +5,13 @@ many seconds; a NAT has a crowd, where that chain would overrule good verdicts. 
 and each flow follows the one that better predicts the flows around it.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from trafficfsl.kernels import Array, Floats, entry
+from trafficfsl.kernels import Array, Floats, Int64s, entry, kernel
+
+Doubles = Annotated[Array, np.dtype(np.float64)]
 
 
 class Chain(NamedTuple):
@@ -62,18 +64,46 @@ def neighbourhoods(clients: Array) -> tuple[Array, Array]:
 
 
 def window_sums(values: Array, first: Array, stop: Array) -> Array:
-    totals = np.zeros((len(values) + 1, *values.shape[1:]))
-    np.cumsum(values, axis=0, dtype=np.float64, out=totals[1:])
+    totals = np.append(0, np.cumsum(values, dtype=np.float64))
     return np.asarray(totals[stop] - totals[first])
 
 
 def _without_bias(probabilities: Array, first: Array, stop: Array) -> Array:
     """A head of few flows leans to some classes on every flow. That must not add up to evidence."""
-    class_count = probabilities.shape[1]
-    sums = window_sums(probabilities, first, stop).astype(np.float32)
-    flows = (stop - first).astype(np.float32)[:, None]
-    bias = (sums * class_count + USUAL_MIX_PRIOR_FLOWS) / (flows + USUAL_MIX_PRIOR_FLOWS)
-    return _normalised(probabilities / bias.clip(1 / LARGEST_BIAS, LARGEST_BIAS))
+    votes = np.empty(probabilities.shape, np.float32)
+    sums = np.zeros(probabilities.shape[1])
+    _divide_by_bias(probabilities.ravel(), first, stop, sums, votes.ravel())
+    return _normalised(votes)
+
+
+@entry
+def _divide_by_bias(
+    probabilities: Floats, first: Int64s, stop: Int64s, sums: Doubles, out: Floats
+) -> int:
+    """`sums` has each class's total over the rows from `start` to `end`, which only move on."""
+    class_count = len(sums)
+    start = 0
+    end = 0
+    for row in range(len(first)):
+        for entering in range(end, stop[row]):
+            _add_row(probabilities[entering * class_count :], 1.0, sums)
+        for leaving in range(start, first[row]):
+            _add_row(probabilities[leaving * class_count :], -1.0, sums)
+        start = first[row]
+        end = stop[row]
+        own = probabilities[row * class_count :]
+        votes = out[row * class_count :]
+        for label in range(class_count):
+            usual = sums[label] * class_count + USUAL_MIX_PRIOR_FLOWS
+            bias = usual / (end - start + USUAL_MIX_PRIOR_FLOWS)
+            votes[label] = own[label] / min(max(bias, 1 / LARGEST_BIAS), LARGEST_BIAS)
+    return 0
+
+
+@kernel
+def _add_row(row: Floats, sign: float, sums: Doubles) -> None:
+    for label in range(len(sums)):
+        sums[label] += sign * row[label]
 
 
 def _expected_classes(votes: Array, pauses: Array, chain: Chain) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from trafficfsl.kernels import Array, Floats, Int32s, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.data.flows import Flows, offsets_of
 from trafficfsl.models.methods.fingerprint.head import Head
 from trafficfsl.models.methods.fingerprint.neighbours import NEIGHBOURS, NeighbourIndex
 from trafficfsl.models.methods.fingerprint.slicing import in_threads, slices_of
@@ -17,12 +17,18 @@ SIZES = 5
 SEARCHED_A_CLASS = 2000
 SEARCHED_IN_ALL = 40_000
 LEAST_SEARCHED_A_CLASS = 100
+SEARCHED_A_GROUP = 500  # small classes share an index, since each search has a fixed cost
 TALLY_SLOTS = 4096  # more than the sizes that a flow can have
 
 
 class Explanations(NamedTuple):
     nearest_rows: Array  # (flows, 3) of the enrolled flows, the nearest first; then -1
     deciding_sizes: Array  # (flows, 5), signed, the weightiest first; then 0
+
+
+class Group(NamedTuple):
+    rows: Array  # the enrolled flows that are searched
+    neighbours: NeighbourIndex
 
 
 class Tally(NamedTuple):
@@ -35,18 +41,21 @@ class Tally(NamedTuple):
 
 
 class Explainer:
-    """Indexes a class when a flow first gets it, and keeps that for later batches."""
+    """Indexes a group of classes when a flow first gets one of them, and keeps that index."""
 
     def __init__(self, head: Head, enrolled: Examples) -> None:
         self._head = head
-        self._flows = enrolled.flows
+        self._enrolled = enrolled
         most = max(SEARCHED_IN_ALL // enrolled.class_count, LEAST_SEARCHED_A_CLASS)
         most = min(most, SEARCHED_A_CLASS)
-        self._searched = [_evenly_spaced(rows, most) for rows in enrolled.rows_by_class()]
-        self._indexes: dict[int, NeighbourIndex] = {}
+        searched = [_evenly_spaced(rows, most) for rows in enrolled.rows_by_class()]
+        self._searched = np.concatenate(searched)
+        self._group_of_class = offsets_of(enrolled.counts.clip(max=most))[:-1] // SEARCHED_A_GROUP
+        self._groups: dict[int, Group] = {}
 
     def __call__(self, flows: Flows, chosen: Array) -> Explanations:
-        in_threads(self._index, [*{*chosen.tolist()} - self._indexes.keys()])
+        needed = np.unique(self._group_of_class[chosen]).tolist()
+        in_threads(self._index, [number for number in needed if number not in self._groups])
         found = Explanations(
             nearest_rows=np.empty((len(flows), NEIGHBOURS), np.int32),
             deciding_sizes=np.empty((len(flows), SIZES), np.int32),
@@ -61,16 +70,21 @@ class Explainer:
         in_threads(explain, [by_class[rows] for rows in slices_of(len(flows))])
         return found
 
-    def _index(self, label: int) -> None:
-        vectors = self._head.space.vectors(self._flows.take(self._searched[label]))
-        self._indexes[label] = NeighbourIndex(vectors)
+    def _index(self, number: int) -> None:
+        labels = self._enrolled.labels[self._searched]
+        is_member = self._group_of_class[labels] == number
+        rows = self._searched[is_member]
+        vectors = self._head.space.vectors(self._enrolled.flows.take(rows))
+        self._groups[number] = Group(rows, NeighbourIndex(vectors, labels[is_member]))
 
     def _nearest_rows(self, vectors: Vectors, labels: Array) -> Array:
         found = np.empty((len(labels), NEIGHBOURS), np.int32)
-        for label in np.unique(labels):
-            own = np.flatnonzero(labels == label)
-            nearest = self._indexes[label].nearest(vectors.take(own))
-            found[own] = np.where(nearest < 0, -1, self._searched[label][nearest])
+        numbers = self._group_of_class[labels]
+        for number in np.unique(numbers):
+            group = self._groups[number]
+            own = np.flatnonzero(numbers == number)
+            nearest = group.neighbours.nearest(vectors.take(own), labels[own])
+            found[own] = np.where(nearest < 0, -1, group.rows[nearest])
         return found
 
 

@@ -32,8 +32,11 @@ LARGE_CLASS = 1000
 LIFT = 0.33
 
 # Up to this many flows a whole fit takes seconds at most, so no enrolment is made a correction.
+# Past FEW_CLASSES, its time grows with the classes too.
 QUICKLY_FITTED = 20_000
+FEW_CLASSES = 48
 MOST_CORRECTED = 2000
+MOST_CORRECTED_SHARE = 0.1  # of the fitted flows
 RIVALS = 3000
 # They are sought in a sample of about this many flows, or of every tenth where that is more.
 SEARCHED = 16_000
@@ -48,7 +51,7 @@ class Head:
     fitted: WeightTable
     correction: WeightTable  # for the flows that were enrolled since
     fitted_rows: int
-    fitted_digest: int  # of those rows and the background
+    fitted_checksum: int  # of those rows and the background
     class_factors: Array
 
     def tensors(self) -> Tensors:
@@ -58,7 +61,7 @@ class Head:
             **self.correction.tensors("correction"),
             "ridge": np.array([self.ridge], np.float32),
             "reliance": self.reliance.astype(np.float32),
-            "fitted_on": np.array([self.fitted_rows, self.fitted_digest], np.int64),
+            "fitted_on": np.array([self.fitted_rows, self.fitted_checksum], np.int64),
             "class_factors": self.class_factors,
         }
 
@@ -71,7 +74,7 @@ class Head:
             fitted=WeightTable.of(tensors, "fitted"),
             correction=WeightTable.of(tensors, "correction"),
             fitted_rows=int(tensors["fitted_on"][0]),
-            fitted_digest=int(tensors["fitted_on"][1]),
+            fitted_checksum=int(tensors["fitted_on"][1]),
             class_factors=tensors["class_factors"],
         )
 
@@ -116,7 +119,7 @@ def fit_head(
         fitted=solve(rows, examples.class_count),
         correction=NO_WEIGHTS,
         fitted_rows=len(examples),
-        fitted_digest=_digest(examples, len(examples)),
+        fitted_checksum=_checksum(examples, len(examples)),
         class_factors=class_factors(examples),
     )
 
@@ -128,11 +131,9 @@ def corrected_head(head: Head, examples: Examples) -> Head | None:
     """
     fitted = head.fitted_rows
     added = np.arange(fitted, len(examples))
-    if not (
-        fitted > QUICKLY_FITTED
-        and 0 < len(added) <= MOST_CORRECTED
-        and _digest(examples, fitted) == head.fitted_digest
-    ):
+    is_slow = fitted * max(examples.class_count / FEW_CLASSES, 1) > QUICKLY_FITTED
+    are_few = 0 < len(added) <= min(MOST_CORRECTED, MOST_CORRECTED_SHARE * fitted)
+    if not (is_slow and are_few and _checksum(examples, fitted) == head.fitted_checksum):
         return None
     rivals = _rivals(head.space, examples, fitted)
     flows, labels, weights = _with_background(examples.take(added), rivals)
@@ -182,7 +183,7 @@ def _rivals(space: Space, examples: Examples, fitted: int) -> Examples:
     return dataclasses.replace(rivals, weights=rivals.weights * stride)
 
 
-def _digest(examples: Examples, count: int) -> int:
+def _checksum(examples: Examples, count: int) -> int:
     """Return a number that tells whether the first rows, and the background, are as they were."""
     arrays = [
         examples.labels[:count],
@@ -191,7 +192,7 @@ def _digest(examples: Examples, count: int) -> int:
     ]
     if examples.background is not None:
         arrays += [examples.background.weights, examples.background.flows.offsets]
-    digest = 0
+    checksum = 0
     for values in arrays:
-        digest = zlib.crc32(values.astype(np.float64).data, digest)
-    return digest
+        checksum = zlib.crc32(values.astype(np.float64).data, checksum)
+    return checksum
