@@ -19,14 +19,10 @@ QUICK = {"episodes": 20, "shots": 5}
 
 
 def test_scores_agree_with_scikit_learn():
-    truth, predicted = np.random.default_rng(0).integers(4, size=(2, 3, 50))
+    truth, predicted = np.random.default_rng(0).integers(4, size=(2, 50))
     f1, recall = metrics.scores_of(metrics.confusions(truth, predicted, 4))
-    assert f1[1].mean() == pytest.approx(
-        reference.f1_score(truth[1], predicted[1], average="macro")
-    )
-    assert recall[2].mean() == pytest.approx(
-        reference.balanced_accuracy_score(truth[2], predicted[2])
-    )
+    assert f1.mean() == pytest.approx(reference.f1_score(truth, predicted, average="macro"))
+    assert recall.mean() == pytest.approx(reference.balanced_accuracy_score(truth, predicted))
     assert metrics.margin(np.array([1.0, 2, 3])) == pytest.approx(4.303 / 3**0.5, rel=1e-3)
     assert metrics.calibration_error(np.array([0.95] * 4), np.array([1, 1, 1, 0])) == pytest.approx(
         0.2

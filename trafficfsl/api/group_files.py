@@ -16,6 +16,7 @@ from trafficfsl.storage import (
     spare_other_kinds,
     whole_or_nothing,
 )
+from trafficfsl.table.columns import no_rows
 from trafficfsl.table.parquet import BATCH_ROWS
 from trafficfsl.table.schema import FEATURE_NAMES_KEY, SCHEMA
 from trafficfsl.table.writing import column_names_in, write_table
@@ -81,5 +82,5 @@ def _as_extracted(field: pa.Field) -> pa.Field:
     if field.name not in SCHEMA.names:
         return field
     usual = SCHEMA.field(field.name).with_nullable(True)
-    is_unchanged = _as_arrow(pl.DataFrame(pa.schema([usual]).empty_table())).schema[0] == field
+    is_unchanged = _as_arrow(pl.DataFrame(no_rows(pa.schema([usual])))).schema[0] == field
     return usual if is_unchanged else field

@@ -1,5 +1,6 @@
 """The `trafficfsl` command. Each subcommand imports what it needs only when it runs."""
 
+import atexit
 import gc
 import importlib
 import io
@@ -79,4 +80,5 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label must not end the run in a poor locale
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # or the last collection would walk every object that was imported
     commands(prog_name="trafficfsl")

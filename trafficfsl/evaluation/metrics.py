@@ -9,11 +9,8 @@ CALIBRATION_BINS = 10
 
 
 def confusions(truth: Array, predicted: Array, classes: int) -> Array:
-    """Count (..., true class, predicted class) over the last axis."""
-    cells = (truth * classes + predicted).reshape(-1, predicted.shape[-1])
-    cells = cells + np.arange(len(cells))[:, None] * classes**2
-    counts = np.bincount(cells.ravel(), minlength=len(cells) * classes**2)
-    return counts.reshape(*predicted.shape[:-1], classes, classes)
+    """Count (true class, predicted class)."""
+    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
 def class_scores(hits: Array, actual: Array, predicted: Array) -> tuple[Array, Array]:
@@ -23,7 +20,7 @@ def class_scores(hits: Array, actual: Array, predicted: Array) -> tuple[Array, A
 
 
 def scores_of(confusion: Array) -> tuple[Array, Array]:
-    return class_scores(confusion.diagonal(0, -2, -1), confusion.sum(-1), confusion.sum(-2))
+    return class_scores(confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0))
 
 
 def episode_class_scores(truth: Array, predicted: Array, classes: int) -> tuple[Array, Array]:

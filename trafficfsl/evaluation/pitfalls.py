@@ -8,6 +8,7 @@ import polars as pl
 
 from trafficfsl.errors import list_some
 from trafficfsl.features.summary import TCP
+from trafficfsl.table.columns import no_rows
 from trafficfsl.table.reading import to_frame
 from trafficfsl.table.schema import SCHEMA
 
@@ -59,7 +60,7 @@ class CaptureStyle(NamedTuple):
 
 def traits_of(frame: pl.DataFrame) -> pl.DataFrame:
     """Reduce flows to the few values that inspection needs."""
-    frame = pl.concat([to_frame(SCHEMA.empty_table()).select(KEPT), frame], how="diagonal_relaxed")
+    frame = pl.concat([to_frame(no_rows(SCHEMA)).select(KEPT), frame], how="diagonal_relaxed")
     marked = frame.schema.get("chatter") == pl.Boolean
     milliseconds = pl.element().cast(pl.Float64) * 1000
     fine_gaps = ((milliseconds - milliseconds.round()).abs() > 0.01) & (milliseconds < 1000)

@@ -5,6 +5,7 @@ import polars as pl
 from trafficfsl.errors import TrafficError
 from trafficfsl.extract.labels.cells import PROTOCOLS
 from trafficfsl.models.unlabelled.vectorising import host_names
+from trafficfsl.table.columns import no_rows
 from trafficfsl.table.schema import SCHEMA
 
 MOST_LISTED = 4
@@ -18,7 +19,7 @@ def describe_groups(grouped: pl.DataFrame) -> pl.DataFrame:
     """Return a row for each group. Its lists hold the commonest values first."""
     if "group" not in grouped.columns:
         raise TrafficError("These flows have no column 'group'. `discover` adds it.")
-    blank = pl.DataFrame(SCHEMA.empty_table()).select(DESCRIBED)
+    blank = pl.DataFrame(no_rows(SCHEMA)).select(DESCRIBED)
     wanted = [name for name in ("group", "known_as", *DESCRIBED) if name in grouped.columns]
     named = grouped.select(wanted).with_columns(name=host_names(grouped))
     flows = pl.concat([named, blank], how="diagonal_relaxed").drop_nulls("group")

@@ -35,9 +35,6 @@ class Neighbours(NamedTuple):
     rows: Array
     similarities: Array
 
-    def take(self, rows: Array | slice) -> "Neighbours":
-        return Neighbours(self.rows[rows], self.similarities[rows])
-
 
 class Postings(NamedTuple):
     starts: Int32s  # of each bucket of keys, and an end

@@ -76,7 +76,7 @@ class NeuralLearner(Learner):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Travel as NumPy arrays, so that a Dask worker needs no GPU and picks its own device."""
-        arguments = self.composition, training.for_another_machine(self.options), self.settings
+        arguments = self.composition, self.options.for_another_machine(), self.settings
         return type(self), arguments, to_arrays(self.network.state_dict())
 
     def __setstate__(self, weights: Tensors) -> None:

@@ -37,7 +37,7 @@ class Monolithic(Learner):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Let a Dask worker pick its own device."""
-        return type(self), (training.for_another_machine(self.options), self.settings)
+        return type(self), (self.options.for_another_machine(), self.settings)
 
     def requirements(self) -> InputRequirements:
         return Cnn.requirements(self.options, self.settings)

@@ -2,12 +2,11 @@
 
 import contextlib
 import copy
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,8 +17,6 @@ from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
 from trafficfsl.models.methods.neural.adam import Adam
 from trafficfsl.models.options import Options
-
-OptionsType = TypeVar("OptionsType", bound=Options)
 
 FASTEST_RATE = 1e-3
 PATIENCE = 3
@@ -34,11 +31,6 @@ def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise TrafficError("PyTorch finds no CUDA device. Use --device auto or cpu.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-def for_another_machine(options: OptionsType) -> OptionsType:
-    """Return options that do not ask for this machine's GPU."""
-    return dataclasses.replace(options, device="auto") if options.device == "cuda" else options
 
 
 @contextlib.contextmanager
