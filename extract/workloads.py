@@ -30,6 +30,7 @@ SHORTEST_FRAME_BYTES = 42
 RECORD_HEADER_BYTES = 16
 IPV4 = b"\x08\x00"
 IPV6 = b"\x86\xdd"
+AFTER_INITIALS = ((False, 1199), (False, 1199), (True, 80), (True, 300), (False, 900))
 
 Frame = tuple[int, bytes]
 
@@ -100,7 +101,7 @@ def scan(flows: int) -> Iterator[Frame]:
 
 
 def quic_handshakes(flows: int) -> Iterator[Frame]:
-    """Yield connections that each have their own keys: an Initial, and five packets after it."""
+    """Yield connections of six packets, each with its own keys and a whole ClientHello."""
     from aioquic.quic.configuration import QuicConfiguration
     from aioquic.quic.connection import QuicConnection
 
@@ -108,9 +109,10 @@ def quic_handshakes(flows: int) -> Iterator[Frame]:
         names = {"alpn_protocols": ["h3"], "server_name": f"host{flow}.example.com"}
         connection = QuicConnection(configuration=QuicConfiguration(is_client=True, **names))
         connection.connect(("192.0.2.2", 443), now=0)
-        initial = connection.datagrams_to_send(now=0)[0][0]
-        rest = [b"\x40" + os.urandom(size) for size in (1199, 1199, 80, 300, 900)]
-        for step, (up, payload) in enumerate(zip((1, 0, 0, 1, 1, 0), (initial, *rest))):
+        # A post-quantum key share spreads the ClientHello over two.
+        initials = [(True, datagram) for datagram, _ in connection.datagrams_to_send(now=0)]
+        rest = [(up, b"\x40" + os.urandom(size)) for up, size in AFTER_INITIALS]
+        for step, (up, payload) in enumerate([*initials, *rest][:6]):
             ends = [(0x0A000000 + flow, 50000), (0xC0000202, 443)][:: 1 if up else -1]
             datagram = struct.pack(">HHHH", ends[0][1], ends[1][1], 8 + len(payload), 0) + payload
             yield START + flow * 1000 + step * 100, _ipv4(ends[0][0], ends[1][0], 17, datagram)
