@@ -12,6 +12,7 @@ from trafficfsl.features.summary import (
     observe_record_type,
 )
 from trafficfsl.kernels import Bytes, Record, kernel, widen
+from trafficfsl.kernels.memory import prefetch
 
 REORDER_NANOSECONDS = 10**9  # a packet later than this means that the clock stepped back
 
@@ -29,7 +30,7 @@ def gap_before(flow: Record, time: int) -> int:
 def advance_clock(flow: Record, time: int) -> None:
     flow.elapsed += gap_before(flow, time)
     if time < flow.start_time and flow.latest_time - time <= REORDER_NANOSECONDS:
-        flow.lead += flow.start_time - time
+        flow.head_start += flow.start_time - time
         flow.start_time = time
     flow.previous_time = time
     flow.latest_time = max(flow.latest_time, time)
@@ -46,7 +47,7 @@ def count_packet(tracker: Tracker, slot: int, packet: Record, payload: Bytes) ->
     content = tcp.Content.DATA if size > 0 else tcp.Content.NONE
     if packet.protocol == TCP:
         content = tcp.follow(flow, tracker.holes[slot], packet)
-    observe_packet(summary, side, size, widen(packet.tcp_flags), flow.elapsed + flow.lead)
+    observe_packet(summary, side, size, widen(packet.tcp_flags), flow.elapsed + flow.head_start)
     is_data = content == tcp.Content.DATA
     if is_data:
         observe_record_type(summary, leading(packet.lead, 2))
@@ -70,6 +71,7 @@ def _extend_series(tracker: Tracker, flow: Record, packet: Record) -> None:
             counters.fresh_block += 1
         else:
             counters.free_block = tracker.blocks[fresh].next
+            prefetch(tracker.blocks[counters.free_block])
         if flow.series_length == 0:
             flow.first_block = fresh
             flow.series_time = flow.elapsed

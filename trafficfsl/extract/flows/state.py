@@ -65,7 +65,7 @@ FLOW = np.dtype(
         ("previous_time", "i8"),  # of the last packet
         ("seen_time", "i8"),  # what expiry goes by
         ("elapsed", "i8"),  # since the first packet, on a clock that never steps back
-        ("lead", "i8"),  # how far the earliest packet, if reordered, came before the first
+        ("head_start", "i8"),  # how far the earliest packet, if reordered, came before the first
         ("start_time", "i8"),
         ("serial", "i8"),
         ("series_time", "i8"),

@@ -5,15 +5,17 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
+from trafficfsl.extract.buffers import CACHE_LINE_BYTES
 from trafficfsl.extract.wire import align4, read_u8, read_u16_in, read_u32_in
 from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, unsigned, widen
-from trafficfsl.kernels.memory import read_u32
+from trafficfsl.kernels.memory import prefetch_byte, read_u32
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_INTERFACES = 4096
 MAX_SECONDS = 1 << 32  # the year 2106; keeps sums of nanoseconds inside 64 bits
 LIBPCAP_MAX_SNAP_LENGTH = 262_144
 SMALLEST_RECORD_BYTES = 16
+LOOK_AHEAD_BYTES = 8192
 
 PCAP_MICROSECONDS = 0xA1B2C3D4
 PCAP_NANOSECONDS = 0xA1B23C4D
@@ -184,9 +186,17 @@ def _walk_pcap(data: Bytes, cursor: Record, interface: Record, frames: Frames) -
         cursor.last_time = time
         cursor.record_header_bytes = header_bytes
         _add_frame(cursor, frames, interface, at + header_bytes, captured, wire)
+        _fetch_ahead(data, at, at + header_bytes + captured)
         at += header_bytes + captured
         cursor.at = at
     return Damage.NONE
+
+
+@kernel
+def _fetch_ahead(data: Bytes, start: int, end: int) -> None:
+    """Only a record tells where the next is, so each would else wait for memory in its turn."""
+    for at in range(start, end, CACHE_LINE_BYTES):
+        prefetch_byte(data, at + LOOK_AHEAD_BYTES)
 
 
 @kernel
@@ -264,6 +274,7 @@ def _walk_pcapng(data: Bytes, container: Container, frames: Frames) -> Damage:
             damage = _read_interface_block(data, at + 8, end - 4, container)
         if damage != Damage.NONE:
             return damage
+        _fetch_ahead(data, at, end)
         cursor.at = end
     return Damage.NONE
 
