@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from trafficfsl.api.evaluating import evaluate as evaluate
     from trafficfsl.api.exporting import export_features as export_features
     from trafficfsl.api.exporting import feature_frame as feature_frame
+    from trafficfsl.api.extracting import extract_table as extract_table
     from trafficfsl.api.fitting import fit as fit
     from trafficfsl.api.flows import extract_flows as extract_flows
-    from trafficfsl.api.flows import extract_table as extract_table
     from trafficfsl.api.flows import iter_flows as iter_flows
     from trafficfsl.api.flows import read_flows as read_flows
     from trafficfsl.api.importing import import_flows as import_flows
@@ -51,7 +51,7 @@ _MODULES = {
     "evaluate": "api.evaluating",
     "export_features": "api.exporting",
     "extract_flows": "api.flows",
-    "extract_table": "api.flows",
+    "extract_table": "api.extracting",
     "feature_frame": "api.exporting",
     "fit": "api.fitting",
     "import_flows": "api.importing",

@@ -6,7 +6,6 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from trafficfsl.api.extracting import extract_table as extract_table
 from trafficfsl.errors import TrafficError, UsageError, suggest
 from trafficfsl.extract.inputs import as_list, is_frame
 from trafficfsl.extract.output import check_something_read

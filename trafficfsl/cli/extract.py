@@ -73,7 +73,7 @@ def command(inputs: tuple[str, ...], output: str, as_json: bool, **given: Any) -
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's allocator would hand each batch's memory back, and pay for it again with the next.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "-1")
-    from trafficfsl.api.extracting import extract_table
+    from trafficfsl import extract_table
     from trafficfsl.storage import shown
 
     with (

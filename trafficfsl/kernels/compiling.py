@@ -3,6 +3,7 @@
 Run as a program, it prints the code of each MODULE:ENTRY that it is given, in hexadecimal.
 """
 
+import gc
 import pkgutil
 import sys
 from typing import Any
@@ -84,6 +85,7 @@ def _keep_numba_from_loading() -> None:
 
 
 def main(names: list[str]) -> int:
+    gc.disable()  # it would take an eighth of the time, and this process ends soon
     entries = [pkgutil.resolve_name(name).__wrapped__ for name in names]
     register_kernels(**OPTIONS)
     _keep_numba_from_loading()
