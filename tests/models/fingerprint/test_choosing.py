@@ -109,3 +109,12 @@ def test_an_episode_is_scored_as_a_model_would_score_it(learner, drawn):
     head = learner.fit_head(examples.take(support))
     expected = learner.score(head, examples.flows.take(queries), CLASSES).logits
     np.testing.assert_allclose(logits, expected, atol=1e-5)
+
+
+def test_classes_of_one_flow_leave_the_shares_as_they_start():
+    count = 100
+    nothing_in_common = np.eye(count)
+    much_in_common = np.kron(np.eye(count // 10), np.ones((10, 10)))
+    grams = likeness_of(np.stack([nothing_in_common, much_in_common])).grams
+    labels = np.arange(count)
+    assert choose_shares(grams, labels, labels, np.array([0.2, 0.8])).tolist() == [0.2, 0.8]

@@ -33,7 +33,8 @@ from trafficfsl.models.methods.fingerprint.vectors import weigh
 # The cost of choosing shares grows with the cube of the flows, so a sample does it.
 COMPARED_FLOWS = 240
 DESCRIBED_FLOWS = 4000  # for the statistics' merits, and for familiarity
-LEAST_SAMPLED_A_CLASS = 12
+USUAL_SAMPLED_A_CLASS = 12
+LEAST_SAMPLED_A_CLASS = 4
 
 LEAST_SHARE = 0.04  # an aspect with less is not worth the time to read it
 NAMES_SHARE = 0.5  # beside 1 for the others
@@ -181,6 +182,10 @@ def _ranked_rows(examples: Examples) -> list[Array]:
 
 
 def _sample(ranked: list[Array], most: int) -> Array:
-    """Return up to `most` rows: as many of each class, and of fewer classes rather than too few."""
-    each = max(most // len(ranked), LEAST_SAMPLED_A_CLASS)
+    """Return up to `most` rows, as many of each class, and of half the classes if there is room.
+
+    What tells a few of many classes apart may not tell them all apart.
+    """
+    even_share = most // len(ranked)
+    each = max(even_share, np.clip(2 * even_share, LEAST_SAMPLED_A_CLASS, USUAL_SAMPLED_A_CLASS))
     return np.concatenate([rows[:each] for rows in ranked])[:most]

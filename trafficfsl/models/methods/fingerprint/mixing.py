@@ -36,6 +36,11 @@ def likeness_of(grams: Array) -> Likeness:
 
 def choose_shares(grams: Array, labels: Array, captures: Array, prior: Array) -> Array:
     """Return the most likely shares, for `Likeness.grams`. They add up to 1, as `prior` does."""
+    # A flow that is alone in its class would favour whatever sets all flows apart, noise included.
+    rows = np.flatnonzero(np.bincount(labels)[labels] > 1)
+    grams = grams[:, rows][:, :, rows]
+    labels = labels[rows]
+    captures = captures[rows]
     classes = len(np.unique(labels))
     if classes < 2:
         return prior
