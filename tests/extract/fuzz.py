@@ -11,7 +11,6 @@ import numpy as np
 from tests.extract.seeds import QUIC_FRAMES, seeds
 from tests.support.captures import pcap, udp
 from tests.support.hellos import initial
-from trafficfsl.extract import resorting
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.layers.decode import Decoder
 from trafficfsl.extract.layers.tallies import TALLY
@@ -66,8 +65,7 @@ def one_input(groups, chance):
 
 
 def task_of(contents, settings, is_read_once=False):
-    size = resorting.MOST_SORTED_BYTES + 1 if is_read_once else 0
-    sources = [CaptureFile("x", "x", size=size, content=content) for content in contents]
+    sources = [CaptureFile("x", "x", is_pipe=is_read_once, content=content) for content in contents]
     captures = [Capture("x", (source,), (None,)) for source in sources]
     return Task(captures, settings, Labelling(), threaded=False)
 

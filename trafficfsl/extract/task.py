@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,13 +28,6 @@ LIVE_CHUNKS_AHEAD = 64  # they are small
 BATCHES_AHEAD = 3
 
 
-class Reading(NamedTuple):
-    """What came of one source."""
-
-    frames: dict[str, int]
-    failed: bool
-
-
 @dataclass
 class Task:
     captures: list[Capture]
@@ -47,7 +39,8 @@ class Task:
     live: Promptness | None = None
     watch: Watch | None = None
     report: Report = field(default_factory=Report)  # whole once `batches` is exhausted
-    readings: dict[int, Reading] = field(default_factory=dict)  # likewise, if there is a `watch`
+    # Likewise, if there is a `watch`: the frames of each source that is a capture, by outcome.
+    outcomes: dict[int, dict[str, int]] = field(default_factory=dict)
 
     @property
     def sources(self) -> list[CaptureFile]:
@@ -69,7 +62,7 @@ class Task:
         resorter.tell_of_the_rest(self.report)
         account(supply.sources, tallies, supply.findings, self.report)
         if self.watch:
-            self._keep_readings(tallies, supply.findings)
+            self._keep_outcomes(tallies, supply.findings)
 
     def ahead(self, on_read: Callable[[int], None]) -> Iterable[pa.RecordBatch]:
         """Like `batches`, but works on while the caller writes."""
@@ -99,9 +92,8 @@ class Task:
             return rules.label_batch(batch.flows, self.report.rule_matches)
         return batch.flows
 
-    def _keep_readings(self, tallies: Array, findings: Findings) -> None:
+    def _keep_outcomes(self, tallies: Array, findings: Findings) -> None:
         for number, counts in enumerate(tallies["frames"]):
             frames = frames_by_outcome(counts)
-            failed = number in findings.failures
-            if number not in findings.ignored and (frames or not failed):
-                self.readings[number] = Reading(frames, failed)
+            if number not in findings.ignored and (frames or number not in findings.failures):
+                self.outcomes[number] = frames

@@ -11,6 +11,7 @@ from trafficfsl.extract.importers.cleaning import with_number_lists
 from trafficfsl.extract.importers.meters import with_client_first
 from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.tables import table_pieces
+from trafficfsl.features.summary import TCP
 from trafficfsl.table.checking import lists_in
 
 LEAST_PACKETS = 1  # each series is padded to the length that the user chose
@@ -36,7 +37,6 @@ JA4 = r"^([tqd]\w{9}_[0-9a-f]{12}_[0-9a-f]{12})$"  # before 6.6 the fingerprint 
 PADDING = -1
 FROM_SOURCE = 0
 FROM_DESTINATION = 1
-TCP = 6
 TCP_HEADER_BYTES = 20
 ETHERNET_IP_UDP_HEADER_BYTES = 42
 SETTINGS = "NFStreamer(..., splt_analysis=128, accounting_mode=3)"

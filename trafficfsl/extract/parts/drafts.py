@@ -38,7 +38,7 @@ class Drafted(NamedTuple):
 
 def write_draft(job: Job, on_read: Callable[[int], None] = lambda count: None) -> Drafted:
     digester = Digester(job.skipped)
-    task = dataclasses.replace(job.task, watch=digester.watch, readings={})
+    task = dataclasses.replace(job.task, watch=digester.watch, outcomes={})
     drafted = Drafted([], [], collections.Counter(), Report())
 
     def metadata() -> dict[str, Any]:
@@ -73,10 +73,9 @@ def _named(
 
 def _contents(task: Task, digester: Digester) -> Iterator[CaptureContent | None]:
     for number, (source, content) in enumerate(zip(task.sources, digester.contents())):
-        reading = task.readings.get(number)
         if source.name not in task.report.failures:
-            yield content if reading else None
-        elif reading and reading.frames.keys() == {"unsupported_link_type"}:
+            yield content if number in task.outcomes else None
+        elif task.outcomes.get(number, {}).keys() == {"unsupported_link_type"}:
             yield CaptureContent(0)  # so that a release that can read it will
         else:
             yield content
@@ -94,7 +93,7 @@ def _captures(
             if not content or content.frames <= job.skipped[number]:
                 continue
             pieces.append(StoredPiece(content, job.skipped[number]))
-            outcomes.update(task.readings[number].frames)
+            outcomes.update(task.outcomes[number])
             file = job.files[number]
             if file.source.name not in task.report.failures:  # or it is to be tried again
                 pieces[-1].note(file.place, file.sighting(content.frames))
