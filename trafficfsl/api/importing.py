@@ -45,16 +45,8 @@ def import_table(source: Any, output: PathLike, format: str = "sequences", **opt
         _check_apart(locate(source), target, format)
     batches = _batches(source, format, **options)
     first = next(batches)
-    flow_count = 0
-
-    def counted() -> Iterator[pa.RecordBatch]:
-        nonlocal flow_count
-        for batch in itertools.chain([first], batches):
-            flow_count += batch.num_rows
-            yield batch
-
-    write_table(target, first.schema, counted(), lambda: {FEATURE_NAMES_KEY: FEATURE_NAMES})
-    return flow_count
+    batches = itertools.chain([first], batches)
+    return write_table(target, first.schema, batches, lambda: {FEATURE_NAMES_KEY: FEATURE_NAMES})
 
 
 def _check_apart(source: Location, target: Location, format: str) -> None:

@@ -21,17 +21,17 @@ Metadata = Callable[[], Mapping[str, Any]]  # called after the last batch; value
 
 def write_table(
     place: Location, schema: pa.Schema, batches: Iterable[pa.RecordBatch], metadata: Metadata
-) -> None:
-    """Write `batches` whole or not at all."""
+) -> int:
+    """Write `batches` whole or not at all, and return the number of rows."""
     spare_other_kinds(place, PARQUET, ".parquet")
     _spare_other_tables(place, schema)
     with whole_or_nothing(place) as file:
-        write_parquet(file, schema, batches, metadata)
+        return write_parquet(file, schema, batches, metadata)
 
 
 def write_parquet(
     file: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch], metadata: Metadata
-) -> None:
+) -> int:
     rows = 0
     with pq.ParquetWriter(
         file,
@@ -47,6 +47,7 @@ def write_parquet(
             rows += batch.num_rows
         stored = {key: json.dumps(value) for key, value in metadata().items()}
         writer.add_key_value_metadata(stored | {SEAL_KEY: seal(schema, rows, stored)})
+    return rows
 
 
 def column_names_in(place: Location) -> list[str] | None:
