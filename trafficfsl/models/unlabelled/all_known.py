@@ -10,7 +10,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.unlabelled import voting
 from trafficfsl.models.unlabelled.survey import Survey
 from trafficfsl.models.unlabelled.voting import Assignment
-from trafficfsl.models.verdicts.context import in_sorted_context
+from trafficfsl.models.verdicts.context import in_context
 
 LANDING_FLOOR = 0.04  # of a class with one flow, in a group where that flow does not recur
 BALANCING = 0.5  # the power of a class's frequency by which its votes are divided
@@ -35,7 +35,7 @@ def label_all(survey: Survey) -> Assignment:
         votes = ballots @ voters
         balanced = votes / (voters.sum(axis=0) + voting.SMALL_GROUP) ** BALANCING
         shares = voting.with_doubt(_normalised(balanced) * votes.sum(axis=1, keepdims=True))
-        beliefs = in_sorted_context(_normalised(shares * head_say), *survey.timeline)
+        beliefs = in_context(_normalised(shares * head_say), *survey.timeline)
     return Assignment(beliefs.argmax(axis=1), beliefs.max(axis=1))
 
 

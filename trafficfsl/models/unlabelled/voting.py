@@ -9,7 +9,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.unlabelled.communities import NO_GROUP, membership
 from trafficfsl.models.unlabelled.neighbours import Neighbours
 from trafficfsl.models.unlabelled.timeline import Timeline
-from trafficfsl.models.verdicts.context import in_sorted_context
+from trafficfsl.models.verdicts.context import in_context
 
 VOTE_SHARPNESS = 4  # a neighbour's vote falls with this power of its similarity
 HALF_TRUSTED = 0.2  # the similarity of the closest neighbour at which the votes count half
@@ -63,7 +63,7 @@ def assigned(votes: sparse.csr_array, timeline: Timeline) -> Assignment:
             continue
         shares = np.zeros((own.shape[0], max(len(favourites), LEAST_CHOICES)), np.float32)
         shares[:, : len(favourites)] = own[:, favourites].toarray()
-        probabilities = in_sorted_context(with_doubt(shares), *timeline.take(rows))
+        probabilities = in_context(with_doubt(shares), *timeline.take(rows))
         probabilities = probabilities[:, : len(favourites)]
         result.groups[rows] = favourites[probabilities.argmax(axis=1)]
         result.confidence[rows] = probabilities.max(axis=1)
