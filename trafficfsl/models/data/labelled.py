@@ -41,6 +41,8 @@ def labelled_flows(
             log.info(f"Left out {count:,} of {len(frame):,} flows, which have {reason}.")
     for name in sorted({*labelled["label"].unique()} - {*usable["label"].unique()}):
         log.info(f"Left out the class {name}, none of whose flows has any payload.")
+    if (usable["label"].unique_counts() <= options.max_flows).all():
+        return usable  # as for a table, which is sampled as it is read; sampling copies
     return sample_classes([usable], options.max_flows, options.seed)
 
 

@@ -7,7 +7,7 @@ et al., ICML 2008), whose time and memory are linear in the flows.
 A token that gets no weight is treated as its row's own, which is the same as more ridge there.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,7 @@ from trafficfsl.models.methods.fingerprint.weight_table import (
 
 SUMS = 4  # a score is added up in as many parts, so that no addition waits for the last
 ITEMS_A_LINE = 16
+PLACE = np.dtype([("number", "i4")])  # a record, so that it can be prefetched
 NO_CLASS = -1  # the label of background
 
 # Up to this many flows, every token has a weight for every class. Past it, a block has weights
@@ -67,7 +68,7 @@ class Block(NamedTuple):
     items: Items
     labels: Int32s  # as lanes; those of other blocks' classes are outside them
     ridges: Floats
-    places: Int32s  # each column's in `weights`, or 0 for none
+    places: Annotated[Array, PLACE]  # each column's in `weights`, or 0 for none
     given: Lanes  # one for each row, or a single one of zeros
     duals: Lanes
     weights: Lanes
@@ -105,7 +106,7 @@ def _weights_by_block(rows: Rows, class_count: int) -> list[Array]:
             *matrix,
             labels=(rows.labels - first).astype(np.int32),
             ridges=rows.ridges.astype(np.float32),
-            places=places,
+            places=places.view(PLACE),
             given=given,
             duals=zero_lanes(len(rows.labels)),
             weights=zero_lanes(len(vocabulary.keys) + 1),
@@ -177,7 +178,9 @@ def _one_pass(block: Block, order: Int64s, scratch: Scratch) -> int:
     """Visit the rows in `order`. Move those that had not settled to its front, and count them."""
     unsettled = 0
     for index, row in enumerate(order):
-        _fetch(block, order[min(index + 1, len(order) - 1)])
+        # Rows come in random order, which the processor cannot foresee. Fetching saves a third.
+        _fetch_items(block, order[min(index + 2, len(order) - 1)])
+        _fetch_places(block, order[min(index + 1, len(order) - 1)])
         count, squares = _gather(block, row, scratch)
         _score(block, row, count, scratch)
         steps = scratch.sums[0]
@@ -190,11 +193,16 @@ def _one_pass(block: Block, order: Int64s, scratch: Scratch) -> int:
 
 
 @kernel
-def _fetch(block: Block, row: int) -> None:
-    """Rows come in random order, so the processor cannot foresee the next."""
+def _fetch_items(block: Block, row: int) -> None:
     prefetch(block.duals[row])
     for at in range(block.offsets[row], block.offsets[row + 1], ITEMS_A_LINE):
         prefetch(block.items[unsigned(at)])
+
+
+@kernel
+def _fetch_places(block: Block, row: int) -> None:
+    for item in block.items[block.offsets[row] : block.offsets[row + 1]]:
+        prefetch(block.places[unsigned(widen(item.packed) >> VALUE_BITS)])
 
 
 @kernel
@@ -203,12 +211,14 @@ def _gather(block: Block, row: int, scratch: Scratch) -> tuple[int, float]:
     items = block.items[block.offsets[row] : block.offsets[row + 1]]
     # Two loops, so that no look-up waits for the one before it to be counted.
     for index in range(len(items)):
-        scratch.places[index] = block.places[unsigned(widen(items[index].packed) >> VALUE_BITS)]
+        column = widen(items[index].packed) >> VALUE_BITS
+        scratch.places[index] = block.places[unsigned(column)].number
     count = 0
     squares = np.float32(0)
     for index in range(len(items)):
         place = scratch.places[index]
         value = VALUES[unsigned(widen(items[index].packed) & (len(VALUES) - 1))]
+        prefetch(block.weights[unsigned(place)])
         scratch.places[unsigned(count)] = place
         scratch.values[unsigned(count)] = value
         squares += value * value * np.float32(place != 0)
