@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from trafficfsl.features.frames import flat_values, list_lengths
 from trafficfsl.features.series import Series
 from trafficfsl.kernels import Array, Int32s, Int64s, entry, widen
 from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.lists import lists_of
 from trafficfsl.models.verdicts.sharpness import softmax
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def steps_of(series: Series) -> pl.Series:
     offsets = np.zeros(len(series.offsets), np.int64)
     steps = np.empty(np.diff(series.offsets).clip(max=PACKETS_READ).sum(), np.int32)
     count = _write_steps(series, offsets, steps)
-    return pl.Series("steps", pa.LargeListArray.from_arrays(offsets, steps[:count]))
+    return lists_of(offsets, steps[:count]).alias("steps")
 
 
 @entry
