@@ -25,7 +25,6 @@ from trafficfsl.models.methods.fingerprint.weight_table import (
     scores_of,
 )
 
-BACKGROUND_WEIGHT = 1.0
 LEAST_ROW_WEIGHT = 1e-6
 # Scores of classes below LARGE_CLASS flows are lifted, so that larger ones do not drown them.
 LARGE_CLASS = 1000
@@ -162,7 +161,7 @@ def _with_background(examples: Examples, *more: Examples) -> tuple[Flows, Array,
     if (background := examples.background) is not None and len(background):
         groups.append(background)
         labels.append(np.full(len(background), NO_CLASS))
-        weights.append(BACKGROUND_WEIGHT * background.weights)
+        weights.append(background.weights)
     flows = Flows.join([group.flows for group in groups]) if len(groups) > 1 else examples.flows
     return flows, np.concatenate(labels), np.concatenate(weights).clip(min=LEAST_ROW_WEIGHT)
 

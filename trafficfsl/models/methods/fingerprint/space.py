@@ -18,8 +18,8 @@ from trafficfsl.models.methods.fingerprint.aspects import BAGS, Aspect
 from trafficfsl.models.methods.fingerprint.bags import WEIGHT_BY_COUNT, bag_of
 from trafficfsl.models.methods.fingerprint.base import BaseWeights
 from trafficfsl.models.methods.fingerprint.counting import BACKGROUND_BITS
+from trafficfsl.models.methods.fingerprint.evidence_tokens import name_tokens
 from trafficfsl.models.methods.fingerprint.grids import AXES, MOST_GRIDS, Grids, boxes_of, no_grids
-from trafficfsl.models.methods.fingerprint.hashing import TOKEN, Tokens
 from trafficfsl.models.methods.fingerprint.slicing import by_slice
 from trafficfsl.models.methods.fingerprint.tokens import tokenise
 from trafficfsl.models.methods.fingerprint.vectors import (
@@ -137,10 +137,5 @@ def fills_series(flows: Flows, reader: FlowReader) -> Array:
 
 def _names_part(names: Array, share: float) -> Part:
     """A flow's names weigh as much as it has of them: a JA4 alone is far from a server's name."""
-    rows, kinds = np.nonzero(names)
-    items = np.zeros(len(rows), TOKEN)
-    items["key"] = names[rows, kinds]
-    items["cell"] = kinds
-    offsets = np.searchsorted(rows, np.arange(len(names) + 1))
-    strength = np.bincount(rows, np.square(WEIGHT_BY_NAME)[kinds], len(names))
-    return Part(Tokens(offsets, items), TokenWeights(WEIGHT_BY_NAME), share * strength)
+    strength = (names != 0) @ np.square(WEIGHT_BY_NAME[: names.shape[1]])
+    return Part(name_tokens(names), TokenWeights(WEIGHT_BY_NAME), share * strength)
