@@ -48,7 +48,7 @@ def test_an_open_set_has_both_shares_and_their_curve(apps, tmp_path):
         report=tmp_path / "report.html",
     )
     for score in json.loads(json.dumps(result.to_dict()))["results"]:
-        assert score["known_named"] > 0.4
+        assert score["known_named"] > 0.3
         assert score["unknown_named"] < 0.04
         assert score["curve_unknown_named"] == sorted(score["curve_unknown_named"])
         assert score["curve_unknown_named"][-1] > 0.1

@@ -3,42 +3,55 @@
 import numpy as np
 import pytest
 
-from trafficfsl.models.verdicts.calibration import Calibration, Prior, support
+from trafficfsl.models.data.scores import Best
+from trafficfsl.models.verdicts.calibration import Calibration, support
 from trafficfsl.models.verdicts.expectation import expectation_of
 from trafficfsl.models.verdicts.held_out import HeldOutScores, Role, logit_gaps
+from trafficfsl.models.verdicts.priors import Prior
 from trafficfsl.models.verdicts.rule import calibration_from
 from trafficfsl.models.verdicts.sharpness import fit_sharpness, softmax
-from trafficfsl.models.verdicts.thresholds import LEVELS, USUAL
+from trafficfsl.models.verdicts.tails import Logistic
 
-# Unknown evidence that is exponential with a mean of 0.1 passes 0.39 once in 50 times.
-PRIOR = Prior(1.0, -0.1 * np.log(LEVELS)[None])
-PRIOR_THRESHOLD = PRIOR.curves[0, USUAL]
+PRIOR = Prior(Logistic(centre=0, width=1), relatives_gap=1)
+PRIOR_THRESHOLD = np.log(49)  # which 2% pass
 
 
-def held(role, evidence, sources=10):
-    evidence = np.reshape(evidence, (len(evidence), -1))
+def held(role, evidence, sources=10, logits=None):
     numbers = np.arange(len(evidence)) % sources
     gaps = logit_gaps(np.tile([1.0, 0.0], (len(evidence), 1)))
-    return HeldOutScores(np.full(len(evidence), role), numbers, numbers, evidence, numbers, gaps)
+    logits = np.zeros(len(evidence)) if logits is None else logits
+    roles = np.full(len(evidence), role)
+    return HeldOutScores(roles, numbers, numbers, evidence, numbers, logits, gaps)
 
 
-def exponential(mean, count, seed=0):
-    return np.random.default_rng(seed).exponential(mean, count)
+def drawn(centre, count, seed=0):
+    """Evidence like the prior's, moved to this centre."""
+    return np.random.default_rng(seed).logistic(centre, 1, count)
+
+
+def background(centre, unaided_centre=0, count=5000, sources=100):
+    unaided = held(Role.BACKGROUND_UNAIDED, drawn(unaided_centre, count, seed=2), sources)
+    return held(Role.BACKGROUND, drawn(centre, count), sources), unaided
 
 
 def calibrated(*parts, prior=PRIOR, classes=10):
-    measures = 1 if prior is None else len(prior.curves)
-    return calibration_from(HeldOutScores.join(parts, measures), prior, classes)
+    return calibration_from(HeldOutScores.join(parts), prior, classes)
 
 
-def chance(calibration, evidence, nearest=0):
-    evidence = np.reshape(evidence, (-1, 1))
-    return calibration.chance(evidence, np.full(len(evidence), nearest))
+def chance(calibration, evidence, nearest=0, logit=100.0):
+    evidence = np.atleast_1d(evidence)
+    count = len(evidence)
+    return calibration.chance(Best(np.full(count, nearest), np.full(count, logit), evidence))
+
+
+def threshold(calibration):
+    return calibration.grid[np.argmax(calibration.chances <= 0.02)]
 
 
 def test_with_nothing_held_out_the_prior_stands():
     calibration = calibrated()
-    np.testing.assert_allclose(chance(calibration, [0, 0.23, 0.46]), [1, 0.1, 0.01], rtol=0.02)
+    found = chance(calibration, [-50, 0, PRIOR_THRESHOLD])
+    np.testing.assert_allclose(found, [1, 0.5, 0.02], rtol=0.01)
     assert "built-in threshold" in str(expectation_of(calibration, 0.02))
 
 
@@ -47,8 +60,8 @@ def test_with_nothing_held_out_the_prior_stands():
     [
         [],
         [held(Role.KNOWN, np.ones(50))],
-        [held(Role.OTHER_CLASS, exponential(1, 4))],
-        [held(Role.BASE_CLASS, exponential(1, 500))],
+        [held(Role.OTHER_CLASS, drawn(0, 4))],
+        [held(Role.BASE_CLASS, drawn(0, 500))],
     ],
     ids=["nothing", "known flows", "four negatives", "base classes of any kind"],
 )
@@ -59,93 +72,104 @@ def test_without_a_prior_or_negatives_nothing_is_named(parts):
 
 
 @pytest.mark.parametrize("prior", [PRIOR, None], ids=["prior", "none"])
-@pytest.mark.parametrize("mean", [0.01, 0.09])
-@pytest.mark.parametrize("role", [Role.BACKGROUND, Role.OTHER_CLASS])
-def test_many_negatives_set_every_level(role, mean, prior):
-    calibration = calibrated(held(role, exponential(mean, 20_000), sources=500), prior=prior)
-    chances = chance(calibration, exponential(mean, 100_000, seed=1))
-    for level in (0.005, 0.02, 0.03, 0.1):
-        assert 0.65 * level < np.mean(chances <= level) < 1.15 * level
+@pytest.mark.parametrize("centre", [-1.5, 0, 3])
+def test_many_classes_set_every_level(centre, prior):
+    negatives = held(Role.OTHER_CLASS, drawn(centre, 20_000), sources=500)
+    chances = chance(calibrated(negatives, prior=prior), drawn(centre, 100_000, seed=1))
+    for level in (0.005, 0.02, 0.1):
+        assert 0.5 * level < np.mean(chances <= level) < 1.1 * level
 
 
-@pytest.mark.parametrize("count", [6, 20, 100])
+@pytest.mark.parametrize("count", [12, 30, 100])
 def test_few_negatives_err_on_the_safe_side(count):
     passed = []
-    for seed in range(100):
-        negatives = held(Role.OTHER_CLASS, exponential(1, count, seed), sources=3)
-        passed.append(np.exp(-calibrated(negatives, prior=None).curve[USUAL]))
+    for seed in range(50):
+        negatives = held(Role.OTHER_CLASS, drawn(0, count, seed), sources=3)
+        passed.append(PRIOR.unknown.above(threshold(calibrated(negatives, prior=None))))
     assert 0.001 < np.mean(passed) < 0.025
 
 
-def test_two_other_classes_lower_the_prior_less_than_twenty():
-    evidence = exponential(0.005, 400)
-    two, twenty = (calibrated(held(Role.OTHER_CLASS, evidence, n)).curve[USUAL] for n in (2, 20))
-    assert twenty < 0.03
-    assert 0.15 < two < PRIOR_THRESHOLD
+def test_two_other_classes_lower_the_prior_less_than_fifty():
+    evidence = drawn(-5, 1000)
+    two, fifty = (threshold(calibrated(held(Role.OTHER_CLASS, evidence, n))) for n in (2, 50))
+    assert two == pytest.approx(PRIOR_THRESHOLD, abs=0.2)
+    assert fifty < 1
 
 
-def test_a_background_unlike_the_other_classes_does_not_let_them_in():
-    others = exponential(0.05, 2000)
-    background = held(Role.BACKGROUND, exponential(0.001, 2000), sources=10)
-    calibration = calibrated(background, held(Role.OTHER_CLASS, others))
-    assert np.mean(chance(calibration, others) <= 0.02) < 0.09
-
-
-@pytest.mark.parametrize(("unaided_mean", "low", "high"), [(0.08, 0.02, 0.06), (0.002, 0.38, 0.4)])
-def test_base_classes_count_as_far_as_they_are_of_the_same_kind(unaided_mean, low, high):
-    base = held(Role.BASE_CLASS, exponential(0.01, 3000), sources=24)
-    unaided = held(Role.BASE_UNAIDED, exponential(unaided_mean, 3000), sources=24)
-    assert low < calibrated(base, unaided).curve[USUAL] < high
-
-
-def test_other_classes_may_raise_the_prior_but_a_background_that_holds_a_class_may_not():
-    evidence = exponential(0.2, 5000)
-    others = calibrated(held(Role.OTHER_CLASS, evidence, sources=100))
-    background = calibrated(held(Role.BACKGROUND, evidence, sources=100))
-    assert others.curve[USUAL] == pytest.approx(2 * PRIOR_THRESHOLD, rel=0.15)
-    assert background.curve[USUAL] == PRIOR_THRESHOLD
-
-
-def test_twin_classes_do_not_silence_the_others():
-    evidence = exponential(0.02, 1000)
-    evidence[np.arange(1000) % 10 < 4] = 0.95
-    assert calibrated(held(Role.OTHER_CLASS, evidence)).curve[USUAL] < PRIOR_THRESHOLD
+def test_one_pair_of_siblings_among_four_classes_does_not_silence_them():
+    evidence = drawn(-2, 400)
+    evidence[np.arange(400) % 4 < 2] += 5
+    assert threshold(calibrated(held(Role.OTHER_CLASS, evidence, 4))) < PRIOR_THRESHOLD + 0.2
 
 
 def test_classes_that_all_resemble_each_other_raise_the_prior():
-    evidence = 0.3 + exponential(0.05, 15)
-    assert calibrated(held(Role.OTHER_CLASS, evidence, sources=3)).curve[USUAL] > evidence.max()
+    evidence = 7 + drawn(0, 60) / 10
+    assert threshold(calibrated(held(Role.OTHER_CLASS, evidence, sources=3))) > 7
+
+
+def test_a_background_unlike_the_other_classes_does_not_let_them_in():
+    others = drawn(-1, 2000)
+    calibration = calibrated(*background(-6), held(Role.OTHER_CLASS, others))
+    assert np.mean(chance(calibration, others) <= 0.02) < 0.04
+
+
+@pytest.mark.parametrize(
+    ("role", "unaided"),
+    [(Role.BACKGROUND, Role.BACKGROUND_UNAIDED), (Role.BASE_CLASS, Role.BASE_UNAIDED)],
+)
+def test_a_background_counts_as_far_as_it_is_of_the_same_kind(role, unaided):
+    def beside(unaided_centre):
+        aided = held(role, drawn(-6, 3000), sources=24)
+        return threshold(calibrated(aided, held(unaided, drawn(unaided_centre, 3000))))
+
+    assert beside(unaided_centre=0) < 1
+    assert beside(unaided_centre=-4) == pytest.approx(PRIOR_THRESHOLD, abs=0.2)
+
+
+def test_a_background_of_ten_flows_shows_less_than_one_of_thousands():
+    few, many = (calibrated(*background(-6, 1, count, sources=5)) for count in (10, 5000))
+    assert threshold(many) + 1 < threshold(few) < PRIOR_THRESHOLD
+
+
+@pytest.mark.parametrize("role", [Role.KNOWN, Role.MADE_UP])
+def test_beside_any_background_the_threshold_follows_what_is_left_of_the_evidence(role):
+    def beside(left):
+        return threshold(calibrated(*background(-9, -9), held(role, np.full(50, left), 1)))
+
+    assert beside(left=-6) + 1 == pytest.approx(beside(left=-5), abs=0.2)
+    assert beside(left=-6) < 0
+    assert PRIOR_THRESHOLD <= beside(left=2) < PRIOR_THRESHOLD + 0.2
+
+
+def test_made_up_flows_raise_the_prior_and_never_lower_it():
+    high, low = (calibrated(held(Role.MADE_UP, drawn(centre, 450), 3)) for centre in (4, -4))
+    assert threshold(high) > PRIOR_THRESHOLD + 2
+    assert threshold(low) == threshold(calibrated())
 
 
 def test_a_class_of_like_flows_turns_away_those_that_are_less_like():
     tight_and_loose = np.column_stack([np.linspace(0.8, 0.9, 20), np.linspace(0, 0.9, 20)])
-    calibration = calibrated(held(Role.KNOWN, tight_and_loose.ravel(), sources=2), classes=2)
-    assert chance(calibration, 0.8, nearest=0) < 0.02 < chance(calibration, 0.6, nearest=0)
-    assert chance(calibration, 0.6, nearest=1) < 0.02
+    known = held(Role.KNOWN, np.full(40, 9.0), sources=2, logits=tight_and_loose.ravel())
+    calibration = calibrated(known, classes=2)
+    assert chance(calibration, 9, 0, logit=0.88) < 0.02 < chance(calibration, 9, 0, logit=0.7)
+    assert chance(calibration, 9, 1, logit=0.7) < 0.02
+    many_others = held(Role.OTHER_CLASS, drawn(0, 1000), sources=100)
+    assert chance(calibrated(known, many_others), 9, 0, logit=0.7) < 0.02
 
 
 def test_evidence_that_only_equals_the_negatives_is_not_enough():
     calibration = calibrated(held(Role.BACKGROUND, np.ones(500)), prior=None)
-    assert chance(calibration, 1.0) == 1
-
-
-@pytest.mark.parametrize("better", [0, 1])
-def test_the_measure_that_names_more_is_taken(better):
-    known = np.full((100, 2), 0.01)
-    known[:, better] = 0.7
-    negatives = np.column_stack([exponential(0.05, 500), exponential(0.05, 500, seed=1)])
-    prior = Prior(1.0, PRIOR.curves.repeat(2, axis=0), measures=(0, 1))
-    calibration = calibrated(held(Role.KNOWN, known), held(Role.BACKGROUND, negatives), prior=prior)
-    assert calibration.measure == [better]
+    assert chance(calibration, 1.0) > 0.4
 
 
 def test_the_expectation_is_a_mean_over_classes_at_the_share_asked_for():
-    large = held(Role.KNOWN, np.full(90, 0.8), sources=1)
-    small = held(Role.KNOWN, np.full(20, 0.3), sources=2)
+    large = held(Role.KNOWN, np.full(2, 9.0), sources=1)
+    small = held(Role.KNOWN, np.full(1, 3.0), sources=1)
     small.labels[:] = small.nearest[:] = 1
-    calibration = calibrated(large, small)
+    calibration = calibrated(large, small, classes=2)
     assert expectation_of(calibration, 0.02).known_named == pytest.approx(0.5)
     assert expectation_of(calibration, 0.1).known_named == pytest.approx(1)
+    assert "leaves out the last 3" in str(expectation_of(calibration.for_classes(5), 0.02))
 
 
 def test_copies_of_one_flow_are_hardly_surer_than_it():
@@ -176,18 +200,19 @@ def test_the_sharpness_is_that_of_the_true_probabilities():
     [
         {"sharpness": np.array([-1.0])},
         {"sharpness": np.ones((1, 1))},
-        {"measure": np.array([1])},
-        {"measure": np.array([0.0])},
-        {"curve": PRIOR.curves[0, ::-1]},
-        {"curve": PRIOR.curves[0, :-1]},
-        {"curve": PRIOR.curves[0].astype(complex)},
-        {"class_extras": np.ones(9)},
-        {"class_extras": np.full(10, np.nan)},
+        {"grid": calibrated().grid[::-1]},
+        {"grid": calibrated().grid.astype(complex)},
+        {"chances": calibrated().chances[::-1]},
+        {"chances": calibrated().chances[:-1]},
+        {"chances": 0 * calibrated().chances},
+        {"relatives_centres": np.ones(9)},
+        {"relatives_centres": np.full(10, np.nan)},
+        {"relatives_widths": np.zeros(10)},
     ],
     ids=lambda damage: "".join(damage),
 )
 def test_a_damaged_calibration_is_refused(damage):
     arrays = calibrated().to_arrays()
-    assert Calibration.from_arrays(arrays, 10, 1).curve[USUAL] == PRIOR_THRESHOLD
+    assert threshold(Calibration.from_arrays(arrays, 10)) == threshold(calibrated())
     with pytest.raises(ValueError, match="".join(damage)):
-        Calibration.from_arrays(arrays | damage, 10, 1)
+        Calibration.from_arrays(arrays | damage, 10)

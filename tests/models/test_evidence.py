@@ -54,7 +54,7 @@ def test_the_match_agrees_with_a_plain_loop(model, indexed):
 
     def match(asked, member, label):
         common = asked.keys() & member.keys()
-        overlap = sum(asked[key] * max(1.5 * share(key, label) - 0.5, 0) for key in common)
+        overlap = sum(asked[key] * max(share(key, label) - 0.4, 0) / 0.6 for key in common)
         return min(overlap / math.sqrt(length(asked) * length(member)), 1)
 
     asked_examples = model.state.enrolled.take(np.arange(1, len(model.state.enrolled), 5))

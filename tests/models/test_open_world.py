@@ -1,6 +1,5 @@
 """Unknown traffic gets no name, and known traffic still does."""
 
-import dataclasses
 import logging
 
 import numpy as np
@@ -9,8 +8,6 @@ import pytest
 
 import trafficfsl
 from tests.support import synthetic
-from trafficfsl.models import calibrating
-from trafficfsl.models.methods.fingerprint.evidence import MATCH, PRIOR
 
 NUMBER = pl.col("number")
 SSH_FAMILY = ("git", "rsync", "sftp", "ssh")
@@ -183,23 +180,32 @@ def test_four_phone_apps_are_told_from_other_phones_traffic(shared):
     assert named(model.predict([captures / "phone-other", captures / "replay"])) < 0.03
 
 
-def test_a_small_class_beside_large_ones_has_a_threshold_of_its_own():
+def test_a_small_class_beside_large_ones_is_named():
     apps = synthetic.applications(classes=8, flows=260)
     small = of(apps, "app05").head(6)
     model = trafficfsl.fit(pl.concat([apps.filter(pl.col("label") < "app05"), small]))
-    unknown = of(apps, "app06", "app07")
-    assert named(model.predict(unknown)) < 0.03
+    assert named(model.predict(of(apps, "app06", "app07"))) < 0.03
+    assert named_right(model.predict(of(apps, "app05").tail(200))) > 0.15
 
-    def with_calibration(calibration):
-        return trafficfsl.Model(dataclasses.replace(model.state, calibration=calibration))
 
-    state = model.state
-    strict = dataclasses.replace(
-        state.calibration, measure=np.array([MATCH]), curve=2 * PRIOR.curves[MATCH]
+def test_a_background_of_another_kind_does_not_let_other_apps_in(shared):
+    captures = shared / "captures"
+    model = trafficfsl.fit(
+        captures / "phone-apps/reddit",
+        label="reddit",
+        background=captures / "iot-devices/HueBridge",
     )
-    eased = with_calibration(calibrating.extended(strict, state.base, state.contents, state.head))
-    later = of(apps, "app05").tail(200)
-    assert named_right(with_calibration(strict).predict(later)) < 0.05
-    assert named_right(eased.predict(later)) > 0.15
-    assert named(eased.predict(unknown)) < 0.03
-    assert "For the classes with few flows" in str(eased.expectation)
+    assert named(model.predict([captures / "phone-other", captures / "replay"])) < 0.03
+    assert (
+        named_right(
+            model.predict(captures / "phone-apps/reddit").with_columns(label=pl.lit("reddit"))
+        )
+        > 0.6
+    )
+
+
+def test_a_flow_that_two_classes_have_gets_no_name():
+    apps = synthetic.applications(classes=3, flows=20)
+    advert = [[517, -3100, 93, -258, 701, -1400, 31]] * 3
+    model = trafficfsl.fit(pl.concat([apps, flows_of(advert, "app00"), flows_of(advert, "app01")]))
+    assert named(model.predict(flows_of(advert, "app00"))) == 0

@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
+from trafficfsl.models.verdicts.priors import Prior
 
 
 @runtime_checkable
@@ -24,6 +25,12 @@ class Describes(Protocol):
 class ExtendsHead(Protocol):
     def extend_head(self, head: Tensors, examples: Examples) -> Tensors | None:
         """Update a head for examples that were added at the end, if that beats a new fit."""
+
+
+@runtime_checkable
+class HasPrior(Protocol):
+    def prior(self, head: Tensors) -> Prior:
+        """Say what evidence unknown traffic shows, so that flows are named without negatives."""
 
 
 @runtime_checkable

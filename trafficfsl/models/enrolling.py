@@ -139,7 +139,7 @@ def with_contents(state: ModelState, contents: Contents) -> ModelState:
     if isinstance(state.learner, ExtendsHead) and _only_appends(state.contents, contents):
         head = state.learner.extend_head(state.head, contents.examples)
         if head is not None:
-            calibration = calibrating.extended(state.calibration, state.base, contents, head)
+            calibration = state.calibration.for_classes(len(contents.classes))
             return ModelState(state.base, contents, head, calibration, state.false_alarms)
     return state_of(state.base, contents, state.false_alarms)
 

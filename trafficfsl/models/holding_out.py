@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.capabilities import FitsAlike
-from trafficfsl.models.contract import Learner
+from trafficfsl.models.capabilities import FitsAlike, HasPrior
+from trafficfsl.models.contract import Learner, checked_scores
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Tensors
@@ -47,7 +47,7 @@ class Dealt(NamedTuple):
 
 def held_out_scores(
     learner: Learner, examples: Examples, head: Tensors, is_stranger: Array
-) -> list[HeldOutScores]:
+) -> HeldOutScores:
     """`head` is the model's own. `is_stranger` marks the classes that, left out, are as unknown."""
     enrolled = _sampled(_deal_enrolled(examples, is_stranger))
     background = None if examples.background is None else _deal_background(examples.background)
@@ -64,17 +64,15 @@ def held_out_scores(
             continue
         if not parts:
             fold.held_out[Role.MADE_UP] = made_up_examples(learner.reader, examples.flows)
-        parts += _scored(learner, head, fold)
+        parts += _scored(learner, head, fold, number)
         known_count += len(fold.held_out[Role.KNOWN])
         fitted_count += len(fold.fitted)
         classes_wanted -= len(np.unique(fold.held_out[Role.OTHER_CLASS].labels))
         if fitted_count >= ENOUGH_FITTED and classes_wanted <= 0:
             break
-    if background is not None and (is_base := background.by_class != NO_FOLD).any():
-        unaided = dataclasses.replace(enrolled.examples, background=None)
-        base_flows = background.examples.take(is_base)
-        parts += _scored(learner, head, Fold(unaided, {Role.BASE_UNAIDED: base_flows}))
-    return parts
+    if background is not None and isinstance(learner, HasPrior):
+        parts += _scored(learner, head, _unaided(enrolled.examples, background.examples), FOLDS)
+    return HeldOutScores.join(parts)
 
 
 def _deal_enrolled(examples: Examples, is_stranger: Array) -> Dealt:
@@ -133,7 +131,15 @@ def _with_background(fold: Fold, background: Dealt, number: int) -> Fold:
     return Fold(fitted, fold.held_out | held_out)
 
 
-def _scored(learner: Learner, whole_head: Tensors, fold: Fold) -> list[HeldOutScores]:
+def _unaided(enrolled: Examples, background: Examples) -> Fold:
+    held_out = {
+        Role.BACKGROUND_UNAIDED: background.take(background.labels == 0),
+        Role.BASE_UNAIDED: background.take(background.labels > 0),
+    }
+    return Fold(dataclasses.replace(enrolled, background=None), held_out)
+
+
+def _scored(learner: Learner, whole_head: Tensors, fold: Fold, number: int) -> list[HeldOutScores]:
     classes, labels = np.unique(fold.fitted.labels, return_inverse=True)
     fitted = dataclasses.replace(
         fold.fitted, labels=labels.astype(np.int32), class_count=len(classes)
@@ -148,15 +154,25 @@ def _scored(learner: Learner, whole_head: Tensors, fold: Fold) -> list[HeldOutSc
             continue
         step = math.ceil(len(held_out) / MOST_SCORED)
         asked = held_out.take(np.arange(0, len(held_out), step))
-        scores = learner.score(head, asked.flows, len(classes))
+        scores = checked_scores(learner, head, asked.flows, len(classes))
+        best = scores.best
         parts.append(
             HeldOutScores(
                 roles=np.full(len(asked), role),
                 labels=asked.labels,
-                captures=asked.captures,
-                evidence=scores.measures,
-                nearest=classes[scores.logits.argmax(axis=1)],
+                sources=_sources(asked, role, number),
+                evidence=best.evidence,
+                nearest=classes[best.nearest],
+                best_logits=best.logits,
                 gaps=logit_gaps(scores.logits),
             )
         )
     return parts
+
+
+def _sources(held_out: Examples, role: Role, fold_number: int) -> Array:
+    if role == Role.KNOWN:
+        return held_out.captures
+    if role == Role.BACKGROUND:  # one long capture is as many sources as it has runs
+        return held_out.captures * FOLDS + fold_number
+    return held_out.labels

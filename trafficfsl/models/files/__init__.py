@@ -18,6 +18,7 @@ from trafficfsl.models.files.migrations import migrated
 from trafficfsl.models.methods.registry import check_savable, new_learner, option_names, options_for
 from trafficfsl.models.options import DEVICES, check_choice, checked_false_alarms
 from trafficfsl.models.state import Base, ModelState
+from trafficfsl.models.verdicts.calibration import Calibration
 from trafficfsl.storage import MODEL, Location, PathLike, kind_of, locate, shown, spare_other_kinds
 from trafficfsl.table.settings import Settings
 
@@ -108,9 +109,7 @@ def _state_of(stored: StoredModel, device: str) -> ModelState:
     head = groups["head"] if "head" in groups else learner.fit_head(contents.examples)
     checking.check_head(head, learner, contents)
     if "calibration" in groups:
-        calibration = calibrating.restored(
-            groups["calibration"], learner, head, len(contents.classes)
-        )
+        calibration = Calibration.from_arrays(groups["calibration"], len(contents.classes))
     else:
         calibration = calibrating.calibrate(base, contents, head).calibration
     false_alarms = checked_false_alarms(description["false_alarms"])

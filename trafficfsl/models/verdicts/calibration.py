@@ -1,54 +1,63 @@
 """All that turns a method's scores into verdicts, for flows and for groups of flows."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import dataclasses
+from dataclasses import dataclass
 
 import numpy as np
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.flows import Tensors
+from trafficfsl.models.data.scores import Best
 from trafficfsl.models.verdicts.held_out import Role
-from trafficfsl.models.verdicts.thresholds import LEVELS, MEDIAN, USUAL, chances_on
+from trafficfsl.models.verdicts.relatives import LEAST_LOOSENESS, LEAST_WIDTH, UNMEASURED
+from trafficfsl.models.verdicts.tails import Logistic
 
-STEEPENING = 20.0
-LEAST_WIDTH = 1e-6
+# The shares of false alarms for which the share of known flows named is kept.
+LEVELS = np.array([1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 1e-3, 1e-4, 1e-6])
+LEAST_CHANCE = 1e-6
 HALF_SUPPORT = 0.005  # a flow with this chance supports its class by a half
 LEAST_SUPPORT = 1e-9
 GROUP_GAIN = 1.4  # unknown flows of one source are alike, but seldom all point to one class
 
 
-class Prior(NamedTuple):
-    """What a method knows before any flow is held out. See `calibrating.prior_of`."""
-
-    sharpness: float
-    curves: Array  # (measures, levels), for evidence that runs from 0 to about 1
-    measures: tuple[int, ...] = (0,)  # those that suit the head, the likeliest first
-    uneven: tuple[int, ...] = ()  # those that run higher for a class with more flows
-
-
 @dataclass(frozen=True)
 class Calibration:
     sharpness: Array  # one factor, on the logits
-    measure: Array  # one number: which of the method's measures of evidence is used
-    curve: Array  # a threshold for each of LEVELS; empty where nothing could be measured
-    class_gains: Array  # a factor on the evidence for each class; see `small_classes`
-    class_extras: Array  # the evidence that each class asks for beyond the curve
-    known_named: Array  # the share named right at each level; empty without held-out flows
-    small_named: Array  # the same for small classes, as a model of their own
+    grid: Array  # amounts of evidence, rising; empty where nothing could be measured
+    chances: Array  # the share of unknown flows that show more than each
+    relatives_share: Array  # one number; this and the next three are explained in `relatives`
+    relatives_centres: Array  # for each class
+    relatives_widths: Array
+    looseness: Array
+    known_named: Array  # the share named right at each of LEVELS; empty without held-out flows
     flow_counts: Array  # of each role, as they were held out
-    source_counts: Array  # likewise: classes, but captures for known flows and the background
+    known_counts: Array  # the classes that there were then, and the captures that were held out
 
-    def chance(self, measures: Array, nearest: Array) -> Array:
-        """Return the share of unknown flows that show as much evidence as each of these."""
-        if len(self.curve) == 0:
+    @staticmethod
+    def naming_nothing(sharpness: float, class_count: int) -> "Calibration":
+        return Calibration(
+            sharpness=np.array([sharpness]),
+            grid=np.empty(0),
+            chances=np.empty(0),
+            relatives_share=np.zeros(1),
+            relatives_centres=np.full(class_count, UNMEASURED),
+            relatives_widths=np.ones(class_count),
+            looseness=np.ones(class_count),
+            known_named=np.empty(0),
+            flow_counts=np.zeros(len(Role), np.int64),
+            known_counts=np.array([class_count, 0], np.int64),
+        )
+
+    def chance(self, best: Best) -> Array:
+        """Return the share of unknown flows that look as much like a class as each of these."""
+        nearest, logits, evidence = best
+        if len(self.grid) == 0:
             return np.ones(len(nearest))
-        extras = self.class_extras[nearest]
-        evidence = measures[:, self.measure[0]] * self.class_gains[nearest] - extras
-        # Where a class's flows lie close together, so do the unknown flows just short of them.
-        width = max(self.curve[USUAL] - self.curve[MEDIAN], LEAST_WIDTH)
-        shortfall = (self.curve[USUAL] - evidence).clip(min=0)
-        return chances_on(self.curve, evidence - shortfall * STEEPENING * extras / width)
+        of_strangers = np.exp(np.interp(evidence, self.grid, np.log(self.chances), left=0))
+        relatives = Logistic(self.relatives_centres[nearest], self.relatives_widths[nearest])
+        of_relatives = self.relatives_share * relatives.above(logits)
+        return np.maximum(self.looseness[nearest] * of_strangers, of_relatives)
 
     def group_chance(self, summed_support: Array, flow_count: Array) -> Array:
         """Return the share of unknown groups whose flows give a class this much `support`.
@@ -59,36 +68,44 @@ class Calibration:
         counts = np.maximum(flow_count, 1)
         mean = (summed_support / counts).clip(LEAST_SUPPORT, 1)
         gain = GROUP_GAIN - (GROUP_GAIN - 1) / np.sqrt(counts)
-        return np.asarray((HALF_SUPPORT * (1 / mean - 1) / gain).clip(LEVELS[-1], 1))
+        return np.asarray((HALF_SUPPORT * (1 / mean - 1) / gain).clip(LEAST_CHANCE, 1))
 
     def for_classes(self, class_count: int) -> "Calibration":
-        """Return this calibration for a model to which a few flows were added."""
-        added = np.zeros(class_count - len(self.class_extras))
-        extras = np.concatenate([self.class_extras, added])
-        return replace(
-            self, class_gains=np.ones(class_count), class_extras=extras, small_named=np.empty(0)
+        """Return this calibration for a large model to which a few flows were added."""
+        added = (0, class_count - len(self.relatives_centres))
+        return dataclasses.replace(
+            self,
+            relatives_centres=np.pad(self.relatives_centres, added, constant_values=UNMEASURED),
+            relatives_widths=np.pad(self.relatives_widths, added, constant_values=1),
+            looseness=np.pad(self.looseness, added, constant_values=1),
         )
 
     def to_arrays(self) -> Tensors:
         return dict(vars(self))
 
     @staticmethod
-    def from_arrays(arrays: Tensors, class_count: int, measure_count: int) -> "Calibration":
+    def from_arrays(arrays: Tensors, class_count: int) -> "Calibration":
         """Raise `ValueError` if arrays from a file are no calibration of such a model."""
         largest = np.finfo(np.float64).max
-        curve = checked(arrays, "curve", np.float64, (0, len(LEVELS)), -largest, largest)
-        if (np.diff(curve) < 0).any():
-            raise ValueError("curve must not fall")
+
+        def floats(name: str, *lengths: int, least: float = 0, most: float = largest) -> Array:
+            return checked(arrays, name, np.float64, lengths, least, most)
+
+        grid = floats("grid", least=-largest)
+        chances = floats("chances", len(grid), least=LEAST_CHANCE, most=1)
+        if (np.diff(grid) < 0).any() or (np.diff(chances) > 0).any():
+            raise ValueError("chances must fall as the grid rises")
         return Calibration(
             sharpness=checked(arrays, "sharpness", np.float64, (1,)),
-            measure=checked(arrays, "measure", np.int64, (1,), most=measure_count - 1),
-            curve=curve,
-            class_gains=checked(arrays, "class_gains", np.float64, (class_count,), least=1),
-            class_extras=checked(arrays, "class_extras", np.float64, (class_count,), most=largest),
-            known_named=checked(arrays, "known_named", np.float64, (0, len(LEVELS)), most=1),
-            small_named=checked(arrays, "small_named", np.float64, (0, len(LEVELS)), most=1),
+            grid=grid,
+            chances=chances,
+            relatives_share=floats("relatives_share", 1, most=1),
+            relatives_centres=floats("relatives_centres", class_count, least=-largest),
+            relatives_widths=floats("relatives_widths", class_count, least=LEAST_WIDTH),
+            looseness=floats("looseness", class_count, least=LEAST_LOOSENESS, most=1),
+            known_named=floats("known_named", 0, len(LEVELS), most=1),
             flow_counts=checked(arrays, "flow_counts", np.int64, (len(Role),)),
-            source_counts=checked(arrays, "source_counts", np.int64, (len(Role),)),
+            known_counts=checked(arrays, "known_counts", np.int64, (2,)),
         )
 
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.verdicts.calibration import Calibration
+from trafficfsl.models.verdicts.calibration import LEVELS, Calibration
 from trafficfsl.models.verdicts.held_out import Role
 from trafficfsl.models.verdicts.negatives import LEAST_NEGATIVES
-from trafficfsl.models.verdicts.thresholds import LEVELS
 
 NOTHING_TO_MEASURE_ON = (
     "This model names nothing: `prediction` is null, and `nearest` is its closed-world answer. "
@@ -22,8 +21,8 @@ class Expectation:
     false_alarms: float
     can_name: bool
     known_named: float | None  # named right, as a mean over classes; None if none was held out
-    small_named: float | None  # the same for classes of a few flows, beside much larger ones
     known_flows: int  # that were held out to estimate it
+    later_classes: int  # that were added to a large model since, and are not in the estimate
     is_across_captures: bool  # otherwise the estimate may be far off
     background_flows: int  # held out as negatives, like the next two
     other_class_flows: int
@@ -41,8 +40,11 @@ class Expectation:
             f"Expect about {self.known_named:.0%} of known flows to be named right, "
             f"going by {self.known_flows:,} held-out flows."
         )
-        if self.small_named is not None:
-            sentence += f" For the classes with few flows, expect about {self.small_named:.0%}."
+        if self.later_classes:
+            sentence += (
+                f" That leaves out the last {self.later_classes:,} of the classes, "
+                "whose few flows will name less."
+            )
         if self.is_across_captures:
             return sentence
         return f"{sentence} That is rough, since there was no second capture to hold out."
@@ -73,14 +75,14 @@ def _at(shares: Array, false_alarms: float) -> float | None:
 
 def expectation_of(calibration: Calibration, false_alarms: float) -> Expectation:
     flow_counts = calibration.flow_counts.tolist()
-    class_count = len(calibration.class_extras)
+    class_count, capture_count = calibration.known_counts.tolist()
     return Expectation(
         false_alarms=false_alarms,
-        can_name=len(calibration.curve) > 0,
+        can_name=len(calibration.grid) > 0,
         known_named=_at(calibration.known_named, false_alarms),
-        small_named=_at(calibration.small_named, false_alarms / 2),
         known_flows=flow_counts[Role.KNOWN],
-        is_across_captures=bool(calibration.source_counts[Role.KNOWN] > class_count),
+        later_classes=len(calibration.relatives_centres) - class_count,
+        is_across_captures=capture_count > class_count,
         background_flows=flow_counts[Role.BACKGROUND],
         other_class_flows=flow_counts[Role.OTHER_CLASS],
         base_class_flows=flow_counts[Role.BASE_CLASS],

@@ -39,12 +39,13 @@ class Judgement(NamedTuple):
 
 
 def judge_flows(scores: Scores, calibration: Calibration, false_alarms: float) -> Judgement:
-    nearest = scores.logits.argmax(axis=1)
+    best = scores.best
+    closest = np.full(len(best.nearest), -1, np.int32) if scores.closest is None else scores.closest
     return Judgement(
         probabilities=softmax(scores.logits * float(calibration.sharpness[0])),
-        nearest=nearest,
-        chance=calibration.chance(scores.measures, nearest),
-        closest=np.full(len(nearest), -1, np.int32) if scores.closest is None else scores.closest,
+        nearest=best.nearest,
+        chance=calibration.chance(best),
+        closest=closest,
         false_alarms=false_alarms,
     )
 

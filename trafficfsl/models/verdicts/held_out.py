@@ -18,8 +18,9 @@ class Role(IntEnum):
     OTHER_CLASS = 1  # its whole class was left out
     BACKGROUND = 2
     BASE_CLASS = 3  # of a class that the model was trained on, and no longer names
-    BASE_UNAIDED = 4  # the same, to a head that had no background at all
-    MADE_UP = 5
+    BACKGROUND_UNAIDED = 4  # the last two again, to a head that had no background at all
+    BASE_UNAIDED = 5
+    MADE_UP = 6
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class HeldOutScores:
 
     roles: Array
     labels: Array  # the class of a flow that has one
-    captures: Array
-    evidence: Array  # (flows, measures)
+    sources: Array  # flows of one source are alike; see `holding_out`
+    evidence: Array
     nearest: Array
+    best_logits: Array
     gaps: Array  # see `logit_gaps`
 
     def __len__(self) -> int:
@@ -40,22 +42,19 @@ class HeldOutScores:
         is_wanted = self.roles == role
         return HeldOutScores(*(values[is_wanted] for values in vars(self).values()))
 
-    def by_label(self, measure: int) -> Iterator[tuple[int, Array]]:
-        """Yield each label with the evidence of its flows."""
+    def rows_by_label(self) -> Iterator[tuple[int, Array]]:
         order = np.argsort(self.labels, kind="stable")
         labels, starts = np.unique(self.labels[order], return_index=True)
-        yield from zip(labels.tolist(), np.split(self.evidence[order, measure], starts[1:]))
+        yield from zip(labels.tolist(), np.split(order, starts[1:]))
 
     @staticmethod
-    def join(parts: Sequence["HeldOutScores"], measure_count: int) -> "HeldOutScores":
-        if parts:
-            columns = zip(*(vars(part).values() for part in parts))
-            return HeldOutScores(*map(np.concatenate, columns))
+    def join(parts: Sequence["HeldOutScores"]) -> "HeldOutScores":
         numbers = np.empty(0, np.int64)
-        evidence = np.empty((0, measure_count))
-        return HeldOutScores(
-            numbers, numbers, numbers, evidence, numbers, np.empty((0, RIVALS_KEPT))
-        )
+        values = np.empty(0, np.float32)
+        gaps = np.empty((0, RIVALS_KEPT), np.float32)
+        nothing = HeldOutScores(numbers, numbers, numbers, values, numbers, values, gaps)
+        columns = zip(*(vars(part).values() for part in (nothing, *parts)))
+        return HeldOutScores(*map(np.concatenate, columns))
 
 
 def logit_gaps(logits: Array) -> Array:

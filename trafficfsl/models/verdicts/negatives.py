@@ -1,54 +1,64 @@
-"""The evidence of held-out flows that were of none of a head's classes."""
+"""The kinds of held-out flow that were of none of a head's classes, and how far each is trusted."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.verdicts.held_out import HeldOutScores, Role
+from trafficfsl.models.verdicts.tails import USUAL_SHARE, Logistic
 
-LEAST_NEGATIVES = 5  # fewer show nothing
-TAIL_SHARE = 0.1  # of the negatives, whose spread extends a curve past the highest of them
-LEAST_IN_TAIL = 4
-MOST_IN_TAIL = 50
+LEAST_NEGATIVES = 10  # fewer show nothing
+HALF_TRUSTED_CLASSES = 9
+TAIL_SHARE = 0.04
+HALF_TRUSTED_FLOWS = 10
+# No background holds all that a network will carry, and base classes were not even meant to.
+MOST_TRUST = {Role.OTHER_CLASS: 1.0, Role.BACKGROUND: 0.65, Role.BASE_CLASS: 0.55}
+UNAIDED = {Role.BACKGROUND: Role.BACKGROUND_UNAIDED, Role.BASE_CLASS: Role.BASE_UNAIDED}
+# How like the enrolled traffic a background is, by the prior's widths that it falls short of it.
+LIKENESS_BY_SHORTFALL = Logistic(centre=1.6, width=0.3)
 
 
-@dataclass(frozen=True)
-class Negatives:
+class Negatives(NamedTuple):
+    role: Role
     evidence: Array
-    sources: Array  # the class or capture of each flow; flows of one source are alike
-    flows_a_source: float  # at most so many independent flows is a source worth
-    # Chosen to stand for the unknown, so that even a few sources are a fair sample.
-    are_chosen: bool = False
-    likeness: float = 1.0  # from 0 to 1: how far they are of the enrolled traffic's kind
+    sources: Array
+    trust: float  # from 0 to 1: how far they stand for unknown traffic
 
     @property
-    def is_background(self) -> bool:
-        return self.are_chosen and self.likeness > 0
+    def reach(self) -> float:
+        return float(np.quantile(self.evidence, 1 - USUAL_SHARE))
 
     @property
-    def source_count(self) -> int:
-        return len(np.unique(self.sources))
+    def width(self) -> float:
+        """That of a logistic tail like theirs: how far the highest of them lie past the next."""
+        start = np.quantile(self.evidence, 1 - TAIL_SHARE)
+        return float(np.mean(self.evidence[self.evidence >= start] - start))
 
-    @property
-    def worth(self) -> float:
-        """Return the number of independent flows that would tell as much."""
-        return 1 / (1 / len(self.evidence) + 1 / (self.flows_a_source * self.source_count))
 
-    def passed_by(self, shares: Array) -> Array:
-        """Return the evidence that these shares of further such flows would pass.
+def negatives_of(held: HeldOutScores, built_in: Logistic | None) -> list[Negatives]:
+    found = []
+    for role, most_trust in MOST_TRUST.items():
+        scores = held.of(role)
+        source_count = len(np.unique(scores.sources))
+        if len(scores) < LEAST_NEGATIVES or source_count < 2:
+            continue
+        if role == Role.OTHER_CLASS:
+            fairness = 1 / (1 + (HALF_TRUSTED_CLASSES / source_count) ** 2)
+        else:
+            fairness = _likeness(held.of(UNAIDED[role]).evidence, built_in)
+        trust = most_trust * fairness * len(scores) / (len(scores) + HALF_TRUSTED_FLOWS)
+        found.append(Negatives(role, scores.evidence, scores.sources, trust))
+    return found
 
-        Past the highest that was seen, the tail is taken to be exponential.
-        """
-        falling = np.sort(self.evidence)[::-1]
-        count = len(falling)
-        in_tail = int(np.clip(TAIL_SHARE * count, LEAST_IN_TAIL, MOST_IN_TAIL))
-        spread = np.mean(falling[:in_tail] - falling[in_tail])
-        ranks = shares * (count + 1)
-        beyond_highest = -spread * np.log(ranks.clip(max=1))
-        return np.asarray(np.interp(ranks, np.arange(count) + 1, falling) + beyond_highest)
 
-    def medians(self) -> Array:
-        """Return for each flow the median evidence of its source."""
-        _, numbers, counts = np.unique(self.sources, return_inverse=True, return_counts=True)
-        ordered = self.evidence[np.lexsort((self.evidence, numbers))]
-        return np.asarray(ordered[np.cumsum(counts) - (counts + 1) // 2][numbers])
+def _likeness(unaided: Array, built_in: Logistic | None) -> float:
+    """Return 1 for a background of the enrolled traffic's kind, and 0 for one of another kind.
+
+    Devices' flows resemble no phone app, whether the head has learned from them or not. So they
+    cannot show that it has learned to turn other apps away. Without a prior, there is no telling.
+    """
+    if built_in is None:
+        return 0.0
+    shortfall = (built_in.reach - np.quantile(unaided, 1 - USUAL_SHARE)) / built_in.width
+    return float(LIKENESS_BY_SHORTFALL.above(shortfall))

@@ -8,22 +8,23 @@ OTHERS_QUANTILE = 0.98
 LEAST_PASSING = 0.4  # of a twin's flows
 
 
-def base_twins(held: HeldOutScores, measure: int) -> dict[int, int]:
+def base_twins(held: HeldOutScores) -> dict[int, int]:
     """Return the enrolled class of each such base class, by its label in the background.
 
     Left out, a twin stands far above the other base classes. Kept as a negative, it holds the
     enrolled class's own flows below it.
     """
     base = held.of(Role.BASE_CLASS)
-    own_evidence = dict(held.of(Role.KNOWN).by_label(measure))
+    known = held.of(Role.KNOWN)
+    known_rows = dict(known.rows_by_label())
     twins = {}
-    for label, evidence in base.by_label(measure):
-        is_own = base.labels == label
-        enrolled = int(np.bincount(base.nearest[is_own]).argmax())
-        if is_own.all() or enrolled not in own_evidence:
+    for label, rows in base.rows_by_label():
+        enrolled = int(np.bincount(base.nearest[rows]).argmax())
+        if len(rows) == len(base) or enrolled not in known_rows:
             continue
-        others = np.quantile(base.evidence[~is_own, measure], OTHERS_QUANTILE)
-        bar = max(others, np.quantile(own_evidence[enrolled], 1 - LEAST_PASSING))
-        if np.mean((evidence > bar) & (base.nearest[is_own] == enrolled)) >= LEAST_PASSING:
+        others = np.quantile(np.delete(base.evidence, rows), OTHERS_QUANTILE)
+        own = np.quantile(known.evidence[known_rows[enrolled]], 1 - LEAST_PASSING)
+        passes = (base.evidence[rows] > max(others, own)) & (base.nearest[rows] == enrolled)
+        if passes.mean() >= LEAST_PASSING:
             twins[label] = enrolled
     return twins

@@ -1,18 +1,19 @@
-"""How much speaks for a flow's best class, by its match and by its lead.
+"""How much speaks for a flow's best class, on a logarithmic scale.
 
-The match is with the closest enrolled flow of that class. It suits traffic whose sizes repeat, and
-needs no example of the unknown. The lead is the head's, over the next class. It suits long flows,
-and sizes that never repeat. Both count for little in a flow that is too short to prove anything, or
-that classes share.
+For short flows that is mostly the match with the closest enrolled flow of the class, which needs no
+example of the unknown. For long ones, whose openings say little, it is the head's score. Both count
+for little in a flow that is too short to prove anything, or that classes share.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
-from trafficfsl.models.methods.fingerprint.aspects import Aspect
 from trafficfsl.models.methods.fingerprint.evidence_index import (
     MOST_MEMBERS,
     FlowIndex,
@@ -26,99 +27,114 @@ from trafficfsl.models.methods.fingerprint.evidence_tokens import (
 )
 from trafficfsl.models.methods.fingerprint.hashing import Tokens
 from trafficfsl.models.methods.fingerprint.tokens import tokenise
-from trafficfsl.models.verdicts.calibration import Prior
+from trafficfsl.models.verdicts.priors import Prior
+from trafficfsl.models.verdicts.tails import Logistic
 
 SIZES = "sizes_index"
 NAMES = "names_index"
-MATCH = 0  # the columns of the evidence
-LEAD = 1
-MATCH_AND_LEAD = 2
-MANY_FLOWS = 5000
-LEAST_RELIANCE = 0.5
+SHORTNESS = "shortness"
 MOST_INDEXED = 32_768  # flows of all classes
 
-HIGHEST_SCORE = 1.2
-SCORE_POWER = 0.4
-CLEAR_LEAD = 0.2  # of the top score; with less, the match counts less
-LEAST_MATCH = 0.03  # so that, with no size in common, the head's score still orders flows
+LEAST_MATCH = 0.05  # so that, with no size in common, the head's score still orders flows
 NAME_MATCH = 0.7  # a name alone, against sizes that are all equal: applications share servers
-# One packet weighs 4, and a DNS exchange 8, or half of that if two classes have it.
-ENOUGH_WEIGHT = 6.0
-SHORTNESS_POWER = 3
-# Devices of all makers send equal DHCP and NTP exchanges, so a short flow's match has a ceiling.
-LOWEST_CEILING = 0.3
-CEILING_BY_WEIGHT = 0.025
+# The flows that applications have in common, to resolvers and SDKs, are mostly short ones.
+USUAL_PACKETS = 20
+MOST_PACKETS = 64
+PACKETS_POWER = 0.18
+# An unknown flow finds a close match among many flows more often than among few.
+FEW_MEMBERS = 40
+MEMBERS_POWER = 0.33
+# One packet weighs 3, and a DNS exchange 8, or half of that if two classes have it.
+ENOUGH_WEIGHT = 4.5
+SUBSTANCE_POWER = 3
 
-# For each of `thresholds.LEVELS`, what unknown flows reached: the match beside five enrolled phone
-# apps, the lead beside one enrolled stream, page or site, and both at least, beside many apps.
-PRIOR = Prior(
-    sharpness=4.0,
-    curves=np.array(
-        [
-            [0, 0.05, 0.10, 0.15, 0.22, 0.32, 0.43, 0.55, 0.74, 0.86, 1.10, 1.5],
-            [0, 0.25, 0.48, 0.62, 0.75, 0.86, 0.93, 1.00, 1.10, 1.20, 1.50, 2.0],
-            [0, 0.05, 0.11, 0.17, 0.25, 0.36, 0.48, 0.62, 0.80, 0.92, 1.20, 1.6],
-        ]
-    ),
-    uneven=(MATCH, MATCH_AND_LEAD),  # the head lifts the scores of small classes by itself
-)
+HALFWAY_PACKETS = 45  # in a model's usual flow, at which the match and the score count equally
+SHORTNESS_POWER = 7
+HIGHEST_SCORE = 1.2
+SCORE_AS_MATCH = 0.5
+SCORE_POWER = 0.5  # beside a match
+CLEAR_LEAD = 0.12  # of the best score; with less, classes share the flow
+LEAST_EVIDENCE = 1e-6
+
+# What the flows of unknown phone apps reach beside a few enrolled ones: 2% pass 0.33.
+UNKNOWN = Logistic.reaching(np.log(0.33), width=0.475)
+# Long flows are mostly pages, streams and tunnels, which come in families.
+RELATIVES_GAP_OF_SHORT_FLOWS = 4.0
+RELATIVES_GAP_OF_LONG_FLOWS = 1.0
+SHARPNESS = 4.0
 
 
-def prior_for(reliance: Array, flow_count: int) -> Prior:
-    """Say which measures suit a head that relies on these aspects, and has so many flows."""
-    # The match is of flows' openings, and says little where the head does not rely on those.
-    if reliance[Aspect.EXCHANGES] + reliance[Aspect.NAMES] < LEAST_RELIANCE:
-        return PRIOR._replace(measures=(LEAD,))
-    # The head of a large model knows more of what is shared than the sample in the index does.
-    return PRIOR._replace(measures=(MATCH_AND_LEAD if flow_count >= MANY_FLOWS else MATCH, LEAD))
+class Evidence(NamedTuple):
+    amounts: Array
+    closest: Array  # see `Scores`
+
+
+def prior_of(head: Tensors) -> Prior:
+    shortness = float(head[SHORTNESS][0])
+    gaps = np.interp(shortness, [0, 1], [RELATIVES_GAP_OF_LONG_FLOWS, RELATIVES_GAP_OF_SHORT_FLOWS])
+    if f"{NAMES}_postings" in head and shortness > 0.5:
+        # Where a class has names, its flows score lower without them, or with them alone.
+        gaps = np.where(FlowIndex.of(head, NAMES).has_own, np.inf, gaps)
+    return Prior(UNKNOWN, gaps, SHARPNESS, independence=shortness)
 
 
 def indexes_of(examples: Examples) -> Tensors:
     """Return what a head needs for `evidence_of`."""
     flows, labels = _flows_to_index(examples)
     class_count = examples.class_count
-    sizes = build_index(tokenise(flows), WEIGHT_BY_SIZE_CELL, labels, class_count)
-    names = build_index(name_tokens(flows.names), WEIGHT_BY_NAME_CELL, labels, class_count)
-    return sizes.tensors(SIZES) | (names.tensors(NAMES) if flows.names.shape[1] else {})
+    packets = np.diff(flows.offsets)[labels < class_count]
+    usual_packets = np.exp(np.log(packets.clip(min=1)).mean())
+    shortness = 1 / (1 + (usual_packets / HALFWAY_PACKETS) ** SHORTNESS_POWER)
+    tensors = {SHORTNESS: np.array([shortness], np.float32)}
+    tensors |= build_index(tokenise(flows), WEIGHT_BY_SIZE_CELL, labels, class_count).tensors(SIZES)
+    if flows.names.shape[1]:
+        names = build_index(name_tokens(flows.names), WEIGHT_BY_NAME_CELL, labels, class_count)
+        tensors |= names.tensors(NAMES)
+    return tensors
 
 
 def check_indexes(head: Tensors, class_count: int, reads_names: bool) -> None:
+    checked(head, SHORTNESS, np.float32, (1,), most=1)
     for prefix in (SIZES, NAMES) if reads_names else (SIZES,):
         FlowIndex.check(head, prefix, class_count)
 
 
-def evidence_of(tokens: Tokens, names: Array, head: Tensors, scores: Array) -> tuple[Array, Array]:
-    """Return (flows, 3) of evidence and the closest members, given the head's (flows, classes)."""
-    labels, top, lead = _best_classes(scores)
-    by_sizes = closest_matches(tokens, WEIGHT_BY_SIZE_CELL, FlowIndex.of(head, SIZES), labels)
-    substance = _substance(by_sizes)
-    ceiling = LOWEST_CEILING + CEILING_BY_WEIGHT * by_sizes.weight
-    match = np.minimum((by_sizes.match + LEAST_MATCH) * substance, ceiling)
+def evidence_of(flows: Flows, tokens: Tokens, head: Tensors, scores: Array) -> Evidence:
+    """`scores` are (flows, classes), about 1 for a class's own flows. They are overwritten."""
+    nearest, best_scores, clearness = _best_classes(scores)
+    index = FlowIndex.of(head, SIZES)
+    by_sizes = closest_matches(tokens, WEIGHT_BY_SIZE_CELL, index, nearest)
+    packets = np.diff(flows.offsets).clip(max=MOST_PACKETS)
+    members = np.diff(index.first_members)[nearest].clip(min=FEW_MEMBERS)
+    match = by_sizes.match ** ((members / FEW_MEMBERS) ** MEMBERS_POWER) + LEAST_MATCH
+    match *= (packets / USUAL_PACKETS) ** PACKETS_POWER
+    shortness = head[SHORTNESS]
+    amounts = (match * best_scores**SCORE_POWER) ** shortness
+    amounts *= (SCORE_AS_MATCH * best_scores) ** (1 - shortness) * _substance(by_sizes)
     closest = by_sizes.closest
-    if names.shape[1]:
+    if flows.names.shape[1]:
         index = FlowIndex.of(head, NAMES)
-        by_names = closest_matches(name_tokens(names), WEIGHT_BY_NAME_CELL, index, labels)
-        name_match = NAME_MATCH * by_names.match * _substance(by_names)
-        closest = np.where(name_match > match, by_names.closest, closest)
-        match = match + name_match * (1 - match).clip(min=0)
-    clearness = (lead / (CLEAR_LEAD * top.clip(min=1e-6))).clip(max=1)
-    match = match * clearness * top**SCORE_POWER
-    lead = lead * substance
-    return np.column_stack([match, lead, match * np.sqrt(lead)]), closest
+        by_names = closest_matches(name_tokens(flows.names), WEIGHT_BY_NAME_CELL, index, nearest)
+        of_names = NAME_MATCH * by_names.match * _substance(by_names) * best_scores**SCORE_POWER
+        of_names *= shortness  # pages and streams of one server differ only in their sizes
+        closest = np.where(of_names > amounts, by_names.closest, closest)
+        amounts += of_names * (1 - amounts).clip(min=0)
+    amounts = (amounts * clearness).clip(min=LEAST_EVIDENCE)
+    return Evidence(np.log(amounts, dtype=np.float32), closest)
 
 
 def _best_classes(scores: Array) -> tuple[Array, Array, Array]:
-    """Return each flow's best class, its score, and its lead over the next class or over 0."""
+    """Return each flow's best class, its score, and from 0 to 1 how clearly that leads."""
     rows = np.arange(len(scores))
-    labels = scores.argmax(axis=1)
-    top = scores[rows, labels].clip(0, HIGHEST_SCORE)
-    rivals = scores.copy()
-    rivals[rows, labels] = 0
-    return labels, top, (top - rivals.max(axis=1)).clip(min=0)
+    nearest = scores.argmax(axis=1)
+    best = scores[rows, nearest].clip(min=LEAST_EVIDENCE)
+    scores[rows, nearest] = 0
+    clearness = (1 - scores.max(axis=1) / best) / CLEAR_LEAD
+    return nearest, best.clip(max=HIGHEST_SCORE), clearness.clip(0, 1)
 
 
 def _substance(matches: Matches) -> Array:
-    return np.asarray((matches.weight / ENOUGH_WEIGHT).clip(max=1) ** SHORTNESS_POWER)
+    return np.asarray((matches.weight / ENOUGH_WEIGHT).clip(max=1) ** SUBSTANCE_POWER)
 
 
 def _flows_to_index(examples: Examples) -> tuple[Flows, Array]:

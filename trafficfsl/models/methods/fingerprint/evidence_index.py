@@ -18,7 +18,7 @@ POSTING = np.dtype([("member", "u2"), ("label", "u2"), ("key", "u4")])  # kept a
 SHARED = 0xFFFF  # the label of a posting that only gives the largest share of a shared token
 MOST_MEMBERS = 512  # the flows of a class that are indexed
 STEPS = 255  # of a stored value in a value of 1
-LEAST_SHARE = 1 / 3  # a token counts for a class only as far as its share is above this
+LEAST_SHARE = 0.4  # a token counts for a class only as far as its share is above this
 # A shared token adds so little to a flow's length that what sets the flow apart decides its match.
 LENGTH_POWER = 3
 LEAST_LENGTH = 0.5
@@ -31,6 +31,11 @@ class FlowIndex(NamedTuple):
     ranges: Int32s  # where the postings of each of 2**n ranges of keys start, and an end
     first_members: Int32s  # where each class's flows start in `scales`, and an end
     scales: Floats  # 1 over the root of each member's length
+
+    @property
+    def has_own(self) -> Array:
+        """Whether each class has a token of its own."""
+        return np.isin(np.arange(len(self.first_members) - 1), self.postings["label"])
 
     def tensors(self, prefix: str) -> Tensors:
         arrays = self._replace(postings=self.postings.view(np.uint64))._asdict()

@@ -8,15 +8,14 @@ from trafficfsl.models.methods.fingerprint.hashing import TOKEN, Tokens
 from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE, SIZE_BIN, SIZE_BINS, Kind
 
 # Exact and near sizes only. Any traffic shares rough sizes, gaps and totals with any other.
-SIZE_KINDS = (
-    Kind.MESSAGE,
-    Kind.MESSAGE_NEAR,
-    Kind.MESSAGE_AT,
-    Kind.MESSAGE_STEP,
-    Kind.BURST,
-    Kind.BURST_PAIR,
-    Kind.BURST_AFTER_OPENING,
-)
+WEIGHT_BY_KIND = {
+    Kind.MESSAGE_NEAR: 1,
+    Kind.MESSAGE_AT: 1,
+    Kind.MESSAGE_STEP: 1,
+    Kind.BURST: 1,
+    Kind.BURST_PAIR: 1.5,
+    Kind.BURST_AFTER_OPENING: 1.5,
+}
 # The opening repeats from one flow to the next, and what follows seldom does.
 EARLY_POSITIONS = 6
 LATE_WEIGHT = 0.15
@@ -29,7 +28,8 @@ NAME_WEIGHTS = {Name.SERVER: 6.0, Name.DNS: 6.0, Name.DOMAIN: 2.0, Name.JA4: 0.0
 
 def _weights_by_size_cell() -> Array:
     weights = np.zeros(CELL_SHAPE, np.float32)
-    weights[list(SIZE_KINDS)] = 1
+    for kind, weight in WEIGHT_BY_KIND.items():
+        weights[kind] = weight
     weights[:, EARLY_POSITIONS:] *= LATE_WEIGHT
     is_small = np.arange(SIZE_BINS) % (SIZE_BINS // 2) <= SIZE_BIN[SMALL_BYTES >> 2]
     weights[:, :, is_small] *= SMALL_WEIGHT

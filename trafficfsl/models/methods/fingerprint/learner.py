@@ -26,7 +26,7 @@ from trafficfsl.models.methods.fingerprint.space import series_features
 from trafficfsl.models.methods.fingerprint.tokens import tokenise
 from trafficfsl.models.methods.fingerprint.vectors import Part, Vectors, weigh
 from trafficfsl.models.options import Options
-from trafficfsl.models.verdicts.calibration import Prior
+from trafficfsl.models.verdicts.priors import Prior
 from trafficfsl.table.settings import Settings
 
 LEAST_FLOWS_TO_COUNT = 200
@@ -125,19 +125,18 @@ class Fingerprint(Learner):
         own = self._head(head)
         logits = np.empty((len(flows), class_count), np.float32)
 
-        def score_slice(rows: slice) -> tuple[Array, Array]:
+        def score_slice(rows: slice) -> evidence.Evidence:
             part = flows.take(rows)
             parts = own.space.parts(part)
             scores = own.scores(weigh(parts))
             logits[rows] = _logits(scores)
-            return evidence.evidence_of(parts[0].tokens, part.names, head, scores)
+            return evidence.evidence_of(part, parts[0].tokens, head, scores)
 
-        measures, closest = zip(*in_threads(score_slice, slices_of(len(flows))))
-        return Scores(logits, np.concatenate(measures), np.concatenate(closest))
+        found = in_threads(score_slice, slices_of(len(flows)))
+        return Scores(logits, *map(np.concatenate, zip(*found)))
 
     def prior(self, head: Tensors) -> Prior:
-        own = self._head(head)
-        return evidence.prior_for(own.reliance, own.fitted_rows)
+        return evidence.prior_of(head)
 
     def explainer(self, head: Tensors, enrolled: Examples) -> Explainer:
         return Explainer(self._head(head), enrolled)
