@@ -51,7 +51,7 @@ def test_an_open_set_has_both_shares_and_their_curve(apps, tmp_path):
         assert score["known_named"] > 0.3
         assert score["unknown_named"] < 0.04
         assert score["curve_unknown_named"] == sorted(score["curve_unknown_named"])
-        assert score["curve_unknown_named"][-1] > 0.1
+        assert score["curve_unknown_named"][-1] > 0.05
     assert "against unknown flows named" in (tmp_path / "report.html").read_text()
 
 

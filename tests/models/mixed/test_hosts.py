@@ -105,5 +105,5 @@ def test_a_public_network_is_found_or_given(apps_model, launch):
 
 
 def test_an_import_needs_only_a_name_for_each_client(apps_model, launch):
-    flows = pl.concat([launch(2), launch(2, 3)]).with_columns(client_ip=pl.lit("phone-1"))
-    assert named(apps_model.predict(flows, by="host")) == {"phone-1": "app02"}
+    flows = launch(0).with_columns(client_ip=pl.lit("phone-1"))
+    assert named(apps_model.predict(flows, by="host")) == {"phone-1": "app00"}

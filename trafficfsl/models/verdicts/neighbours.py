@@ -7,6 +7,7 @@ import polars as pl
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.verdicts import context
+from trafficfsl.models.verdicts.calibration import support
 from trafficfsl.models.verdicts.naming import Naming
 from trafficfsl.models.verdicts.notes import CLIENT_ORDER, MICROSECONDS
 from trafficfsl.models.verdicts.spool import Spool, in_blocks
@@ -18,8 +19,7 @@ LEAST_MARGINS_A_BLOCK = 8
 ROWS_AT_ONCE = 65_536
 REMEMBERED = 600 * MICROSECONDS  # on a pipe
 NEAR_SECONDS = 7.0
-BACKING_CHANCE = 0.01  # a neighbour with this chance counts as half a one
-DOUBLING_SHARE = 0.14
+DOUBLING_SHARE = 0.16
 LEAST_BACKING = 0.9  # what flows on their own give up pays for the others' gain
 MOST_BACKING = 10.0
 
@@ -54,15 +54,15 @@ def _backing(nearest: Array, chance: Array, clients: Array, seconds: Array) -> A
     clock = np.cumsum(context.pauses_before(clients, seconds).clip(max=2 * NEAR_SECONDS))
     first = np.searchsorted(clock, clock - NEAR_SECONDS).clip(min=rows - context.NEIGHBOURS)
     stop = np.searchsorted(clock, clock + NEAR_SECONDS).clip(max=rows + context.NEIGHBOURS)
-    support = BACKING_CHANCE / (BACKING_CHANCE + chance)
+    supports = support(chance)
 
     # In the order of class and row, a class's flows in a range of rows lie side by side.
     order = np.argsort(nearest, kind="stable")
     offsets = nearest[order].astype(np.int64) * (len(rows) + 1)
     bounds = (np.searchsorted(offsets + order, offsets + edge[order]) for edge in (first, stop))
     sums = np.empty(len(rows))
-    sums[order] = context.window_sums(support[order], *bounds)
-    share = (sums - support).clip(min=0) / (stop - first + 1)
+    sums[order] = context.window_sums(supports[order], *bounds)
+    share = (sums - supports).clip(min=0) / (stop - first + 1)
     return np.asarray((LEAST_BACKING + (share / DOUBLING_SHARE) ** 2.5).clip(max=MOST_BACKING))
 
 

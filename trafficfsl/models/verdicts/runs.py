@@ -14,7 +14,7 @@ from trafficfsl.models.verdicts.notes import MICROSECONDS
 LONGEST_PAUSE = 20 * MICROSECONDS
 SUPPORTING_CHANCE = 0.2  # a flow with less evidence takes no part
 WORTHLESS_CHANCE = 0.3
-SHARED_CHANCE = 0.01  # added to each flow's: apps share some flows outright
+SHARED_CHANCE = 0.003  # added to each flow's: apps share some flows outright
 MOST_VARIETY = 16  # no run is expected to show more of a class's flows
 SAMPLED_A_CLASS = 256  # flows, among which that variety is counted
 OPENING_PACKETS = 6  # flows that share these are of one kind
