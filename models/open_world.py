@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Iterator
 
 import polars as pl
+from open_world_ablations import ABLATIONS
 from open_world_draws import (
     Draw,
     by_captures,
@@ -17,6 +18,9 @@ from open_world_draws import (
     detectors,
     half_the_classes,
     phone_apps,
+    these_classes,
+    with_narrow_background,
+    with_other_background,
     with_payload,
 )
 from open_world_scores import BASELINES, baseline_figure, figures
@@ -25,7 +29,7 @@ from recipe import Experiment, by_popularity, of_classes, print_table
 import trafficfsl
 
 TABLES = ("android", "sites", "pages", "streams", "tunnelled", "iscx", "iot", "captures")
-PARTS = ("apps", "half", "phone", "targets", "kinds")
+PARTS = ("apps", "half", "phone", "targets", "backgrounds", "kinds", "ablations")
 HEADER = ("", "Known", "Unknown", "Known at 1%", "Unknown", "Captures", "Unknown", "Expected")
 # One device of each maker: a maker's devices share their firmware.
 IOT_DEVICES = (
@@ -74,6 +78,17 @@ def capture_rows(part: str, read: Callable[[str], pl.DataFrame]) -> list[Row]:
     return [("detectors", alone, fitted), ("with background", aided, fitted)]
 
 
+def background_rows(apps: pl.DataFrame, devices: pl.DataFrame) -> list[Row]:
+    alone = functools.partial(by_captures, apps, ways=1, captures=2, count=16)
+    aided = functools.partial(alone, with_background=True)
+    return [
+        ("1 app, two captures", alone, fitted),
+        ("with the other apps as background", aided, fitted),
+        ("with IoT devices", lambda: with_other_background(alone(), devices), fitted),
+        ("with 4 apps, against the others", lambda: with_narrow_background(aided(), 4), fitted),
+    ]
+
+
 def kind_rows(read: Callable[[str], pl.DataFrame]) -> Iterator[Row]:
     for table, shots, all_ways in (
         ("sites", 5, (1, 5, 50)),
@@ -86,6 +101,9 @@ def kind_rows(read: Callable[[str], pl.DataFrame]) -> Iterator[Row]:
             count = 12 if ways <= 10 else 3
             draws = functools.partial(by_flows, read(table), ways, shots, count)
             yield f"{table}, {ways} of {shots} flows", draws, fitted
+    cleaned = read("iscx").filter(~pl.col("chatter"), pl.col("sizes").list.len() > 2)
+    cleaned = cleaned.filter(pl.len().over("label") >= 40)
+    yield "iscx without chatter, 5 of 20 flows", lambda: by_flows(cleaned, 5, 20, 12), fitted
     devices = of_classes(read("iot"), IOT_DEVICES)
     for ways in (1, 6):
         draws = functools.partial(by_captures, devices, ways, captures=2, count=12)
@@ -101,6 +119,19 @@ def measured(draws: Draws, enrol: Enrol) -> list[float | None]:
     return [*figures((enrol(draw), draw) for draw in draws()), *baseline_figures(draws)]
 
 
+def print_ablations(experiment: Experiment, rows: list[Row]) -> None:
+    by_name = {name: (draws, enrol) for name, draws, enrol in rows}
+
+    def without(part: str) -> list[float | None]:
+        name, taken_out = ABLATIONS[part]
+        draws, enrol = by_name[name]
+        with taken_out:
+            return [name, *figures((enrol(draw), draw) for draw in draws())[:2]]
+
+    cells = ([part, *experiment.cell(f"without {part}", without, part)] for part in ABLATIONS)
+    print_table("ablations", ["Without", "Row", "Known", "Unknown"], cells)
+
+
 def main() -> None:
     experiment = Experiment(__doc__ or "", TABLES, PARTS)
     given = experiment.given
@@ -114,16 +145,28 @@ def main() -> None:
 
     def half_rows() -> list[Row]:
         draws = functools.partial(half_the_classes, table("android"), count=3)
-        return [("20 apps, all their training captures", draws, fitted)]
+        most_used = by_popularity(table("android"))[0][:20]
+        return [
+            ("20 apps, all their training captures", draws, fitted),
+            ("the 20 most used", lambda: these_classes(table("android"), most_used), fitted),
+        ]
+
+    def unseen_apps() -> pl.DataFrame:
+        _, validation, test = by_popularity(table("android"))
+        return of_classes(table("android"), validation + test)
 
     rows_of = {
         "apps": lambda: app_rows(table("android")),
         "half": half_rows,
         "phone": lambda: capture_rows("phone", captures),
         "targets": lambda: capture_rows("targets", captures),
+        "backgrounds": lambda: background_rows(unseen_apps(), table("iot")),
         "kinds": lambda: list(kind_rows(table)),
     }
     for part in given.only:
+        if part == "ablations":
+            print_ablations(experiment, [row for rows in rows_of.values() for row in rows()])
+            continue
         rows = (
             [name, *experiment.cell(f"{part} {name}", measured, draws, enrol)]
             for name, draws, enrol in rows_of[part]()

@@ -76,13 +76,34 @@ def by_flows(flows: pl.DataFrame, ways: int, shots: int, count: int) -> Iterator
         yield Draw(enrolled, _asked(known), _asked(others))
 
 
+def with_other_background(draws: Iterator[Draw], background: pl.DataFrame) -> Iterator[Draw]:
+    return (draw._replace(background=background) for draw in draws)
+
+
+def with_narrow_background(draws: Iterator[Draw], classes: int) -> Iterator[Draw]:
+    """Keep so many classes in the background, and ask only the others."""
+    for seed, draw in enumerate(draws):
+        labels = draw.background["label"].unique().sort().shuffle(seed).to_list()
+        yield draw._replace(
+            unknown=of_classes(draw.unknown, labels[classes:]),
+            background=of_classes(draw.background, labels[:classes]),
+        )
+
+
+def these_classes(flows: pl.DataFrame, names: list[str]) -> Iterator[Draw]:
+    flows = _shuffled_captures(flows, np.random.default_rng(0))
+    yield _most_captures(of_classes(flows, names), flows.filter(~pl.col("label").is_in(names)))
+
+
 def half_the_classes(flows: pl.DataFrame, count: int) -> Iterator[Draw]:
-    """Four fifths of their captures are enrolled."""
     random = np.random.default_rng(0)
     for _ in range(count):
-        own, others = _split_classes(flows, flows["label"].n_unique() // 2, random)
-        is_enrolled = pl.col("place") < 0.8 * pl.col("places")
-        yield Draw(own.filter(is_enrolled), _asked(own.filter(~is_enrolled)), _asked(others))
+        yield _most_captures(*_split_classes(flows, flows["label"].n_unique() // 2, random))
+
+
+def _most_captures(own: pl.DataFrame, others: pl.DataFrame) -> Draw:
+    is_enrolled = pl.col("place") < 0.8 * pl.col("places")
+    return Draw(own.filter(is_enrolled), _asked(own.filter(~is_enrolled)), _asked(others))
 
 
 def phone_apps(apps: pl.DataFrame, others: pl.DataFrame, count: int) -> Iterator[Draw]:

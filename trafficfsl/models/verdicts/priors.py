@@ -21,7 +21,7 @@ STRONGEST_KNOWN = 0.9
 
 # For a method with no prior, in standard deviations of its negatives.
 WIDTH = 0.4
-MARGIN = 1.0  # past their reach, as far as they are not trusted
+MARGIN = 1.3  # past their reach, as far as they are not trusted
 LEAST_DEVIATION = 1e-6
 RELATIVES_GAP = 1.0
 

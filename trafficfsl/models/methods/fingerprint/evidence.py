@@ -44,23 +44,24 @@ PACKETS_POWER = 0.18
 # An unknown flow finds a close match among many flows more often than among few.
 FEW_MEMBERS = 40
 MEMBERS_POWER = 0.33
-# One packet weighs 3, and a DNS exchange 8, or half of that if two classes have it.
+# A DNS exchange weighs about 8, or half of that if two classes have it.
 ENOUGH_WEIGHT = 4.5
 SUBSTANCE_POWER = 3
 
 HALFWAY_PACKETS = 45  # in a model's usual flow, at which the match and the score count equally
 SHORTNESS_POWER = 7
+LEAST_SCORE = 1e-6
 HIGHEST_SCORE = 1.2
 SCORE_AS_MATCH = 0.5
 SCORE_POWER = 0.5  # beside a match
 CLEAR_LEAD = 0.12  # of the best score; with less, classes share the flow
-LEAST_EVIDENCE = 1e-6
+LEAST_EVIDENCE = 1e-3  # less is none
 
 # What the flows of unknown phone apps reach beside a few enrolled ones: 2% pass 0.33.
 UNKNOWN = Logistic.reaching(np.log(0.33), width=0.475)
 # Long flows are mostly pages, streams and tunnels, which come in families.
 RELATIVES_GAP_OF_SHORT_FLOWS = 4.0
-RELATIVES_GAP_OF_LONG_FLOWS = 1.0
+RELATIVES_GAP_OF_LONG_FLOWS = 0.7
 SHARPNESS = 4.0
 
 
@@ -127,7 +128,7 @@ def _best_classes(scores: Array) -> tuple[Array, Array, Array]:
     """Return each flow's best class, its score, and from 0 to 1 how clearly that leads."""
     rows = np.arange(len(scores))
     nearest = scores.argmax(axis=1)
-    best = scores[rows, nearest].clip(min=LEAST_EVIDENCE)
+    best = scores[rows, nearest].clip(min=LEAST_SCORE)
     scores[rows, nearest] = 0
     clearness = (1 - scores.max(axis=1) / best) / CLEAR_LEAD
     return nearest, best.clip(max=HIGHEST_SCORE), clearness.clip(0, 1)

@@ -1,0 +1,29 @@
+"""Each part of the false-alarm rule, with a row of `open_world.py` and a patch that removes it."""
+
+from unittest import mock
+
+from trafficfsl.models.methods.fingerprint import evidence
+from trafficfsl.models.verdicts import negatives, priors, rule
+
+patch = mock.patch.object
+NEVER = 1e9
+
+ABLATIONS = {
+    "the flow's length": ("iot, 1 of 2 captures", patch(evidence, "PACKETS_POWER", 0)),
+    "the class's size": ("the 20 most used", patch(evidence, "MEMBERS_POWER", 0)),
+    "the score for long flows": ("pages, 10 of 5 flows", patch(evidence, "HALFWAY_PACKETS", NEVER)),
+    "lowering by classes": (
+        "tunnelled, 20 of 3 flows",
+        patch(negatives, "HALF_TRUSTED_CLASSES", NEVER),
+    ),
+    "the background's likeness": ("with IoT devices", patch(negatives, "_likeness", lambda *_: 1)),
+    "lowering beside any background": (
+        "with background",
+        patch(priors, "_reach_beside_background", lambda *_: NEVER),
+    ),
+    "raising by negatives": (
+        "pages, 10 of 5 flows",
+        patch(rule, "lower_bound", lambda t: 0 * t[0]),
+    ),
+    "relatives": ("sites, 1 of 5 flows", patch(rule, "RELATIVES_SHARE", 0)),
+}
