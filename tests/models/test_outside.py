@@ -113,6 +113,24 @@ def test_a_methods_warning_is_printed_once(installed, page, sample, tmp_path):
     assert shown.count("Warning: No convergence.") == 1
 
 
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda logits: logits, r"trafficfsl.Scores\(logits\), not ndarray"),
+        (lambda logits: trafficfsl.Scores(logits.T), r"array of \(flows, classes\)"),
+        (lambda logits: trafficfsl.Scores(logits * np.nan), "no NaN"),
+    ],
+)
+@pytest.mark.parametrize("call", ["fit", "evaluate"])
+def test_scores_that_break_the_contract_are_told(page, sample, call, spoil, message):
+    class Wrong(page.CommonSizes):
+        def score(self, *arguments):
+            return spoil(super().score(*arguments).logits)
+
+    with pytest.raises(UsageError, match=f"Wrong.score must return .*{message}"):
+        getattr(trafficfsl, call)(sample, Wrong)
+
+
 def test_a_model_that_would_need_pickle_says_so(installed, page, sample, tmp_path):
     class KeepsObjects(page.CommonSizes):
         def fit_head(self, examples):

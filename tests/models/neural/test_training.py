@@ -71,6 +71,18 @@ def test_a_bad_or_idle_option_is_refused(sample, method, option, message):
         trafficfsl.fit(sample, method, **option)
 
 
+@pytest.mark.parametrize("method", ["cl-metaflow", "baseline-nn", "monolithic"])
+def test_a_network_names_known_flows_and_not_unknown_ones_without_a_background(
+    sample, steps, method
+):
+    is_known = pl.col("label").is_in(["https", "redis", "postgresql", "quic"])
+    model = trafficfsl.fit(sample.filter(is_known, pl.col("number") <= 2), method, epochs=1)
+    named = model.predict(sample.filter(pl.col("number") > 2))
+    known = named.filter(is_known)
+    assert known["prediction"].eq_missing(known["label"]).mean() > 0.6
+    assert named.filter(~is_known)["prediction"].is_not_null().mean() <= 0.03
+
+
 def test_adam_takes_the_steps_of_torchs_optimiser():
     ours, theirs = ([torch.ones(3, requires_grad=True) for _ in range(3)] for _ in range(2))
     rates = [0.1, 0.01, 0.1]

@@ -7,11 +7,13 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.models.contents import Origin
+from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.identities import identities_of
 from trafficfsl.models.files.checking import check_series
 from trafficfsl.models.files.container import StoredModel
 from trafficfsl.models.methods.fingerprint.base import upgraded_weights
+from trafficfsl.models.methods.fingerprint.evidence import indexes_of
 from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
 from trafficfsl.table.settings import MAX_PACKETS
 
@@ -46,6 +48,13 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
         del new_groups["head"]
         new_groups["encoder"] = upgraded_weights(groups["encoder"]) if groups.get("encoder") else {}
         description = description | {"settings": description["settings"] | {"view_scope": "series"}}
+    elif description["method"] not in ("input-nn", "random-forest"):  # a network had no index
+        class_count = len(description["classes"])
+        labels = enrolled["labels"]
+        if not np.array_equal(np.unique(labels), np.arange(class_count)):
+            raise ValueError("its flows and classes differ")
+        examples = Examples(flows, labels, enrolled["captures"], class_count)
+        new_groups["head"] = groups["head"] | indexes_of(examples)
     added = {"retired": [], "enrolments": {"1": Origin.FIT}, "false_alarms": DEFAULT_FALSE_ALARMS}
     return _networks_of_format_1(StoredModel(description | added, new_groups))
 
