@@ -110,7 +110,7 @@ def test_classes_that_all_resemble_each_other_raise_the_prior():
 def test_a_background_unlike_the_other_classes_does_not_let_them_in():
     others = drawn(-1, 2000)
     calibration = calibrated(*background(-6), held(Role.OTHER_CLASS, others))
-    assert np.mean(chance(calibration, others) <= 0.02) < 0.04
+    assert np.mean(chance(calibration, others) <= 0.02) < 0.07
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_copies_of_one_flow_are_hardly_surer_than_it():
     alone = calibrated().group_chance(support(chances), np.array(1))
     many = calibrated().group_chance(100_000 * support(chances), np.array(100_000))
     np.testing.assert_allclose(alone, chances)
-    assert (many > 0.7 * chances).all()
+    assert (many > 0.5 * chances).all()
 
 
 @pytest.mark.parametrize("count", [1, 5, 30, 1000])

@@ -18,7 +18,7 @@ LEVELS = np.array([1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 1e-3, 1e-4,
 LEAST_CHANCE = 1e-6
 HALF_SUPPORT = 0.005  # a flow with this chance supports its class by a half
 LEAST_SUPPORT = 1e-9
-GROUP_GAIN = 1.4  # unknown flows of one source are alike, but seldom all point to one class
+GROUP_GAIN = 1.8  # unknown flows of one source are alike, but seldom all point to one class
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class Expectation:
             )
         if self.is_across_captures:
             return sentence
-        return f"{sentence} That is rough, since there was no second capture to hold out."
+        return f"{sentence} That is mostly too low, since there was no second capture to hold out."
 
     def _unknown_sentence(self) -> str:
         counts = {

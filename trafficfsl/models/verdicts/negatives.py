@@ -16,7 +16,11 @@ HALF_TRUSTED_FLOWS = 10
 MOST_TRUST = {Role.OTHER_CLASS: 1.0, Role.BACKGROUND: 0.65, Role.BASE_CLASS: 0.55}
 UNAIDED = {Role.BACKGROUND: Role.BACKGROUND_UNAIDED, Role.BASE_CLASS: Role.BASE_UNAIDED}
 # How like the enrolled traffic a background is, by the prior's widths that it falls short of it.
-LIKENESS_BY_SHORTFALL = Logistic(centre=1.6, width=0.3)
+# Base classes fall further short, since the weights have learned what those have in common.
+LIKENESS_BY_SHORTFALL = {
+    Role.BACKGROUND: Logistic(centre=1.6, width=0.3),
+    Role.BASE_CLASS: Logistic(centre=2.6, width=0.3),
+}
 
 
 class Negatives(NamedTuple):
@@ -46,13 +50,13 @@ def negatives_of(held: HeldOutScores, built_in: Logistic | None) -> list[Negativ
         if role == Role.OTHER_CLASS:
             fairness = 1 / (1 + (HALF_TRUSTED_CLASSES / source_count) ** 2)
         else:
-            fairness = _likeness(held.of(UNAIDED[role]).evidence, built_in)
+            fairness = _likeness(held, role, built_in)
         trust = most_trust * fairness * len(scores) / (len(scores) + HALF_TRUSTED_FLOWS)
         found.append(Negatives(role, scores.evidence, scores.sources, trust))
     return found
 
 
-def _likeness(unaided: Array, built_in: Logistic | None) -> float:
+def _likeness(held: HeldOutScores, role: Role, built_in: Logistic | None) -> float:
     """Return 1 for a background of the enrolled traffic's kind, and 0 for one of another kind.
 
     Devices' flows resemble no phone app, whether the head has learned from them or not. So they
@@ -60,5 +64,6 @@ def _likeness(unaided: Array, built_in: Logistic | None) -> float:
     """
     if built_in is None:
         return 0.0
+    unaided = held.of(UNAIDED[role]).evidence
     shortfall = (built_in.reach - np.quantile(unaided, 1 - USUAL_SHARE)) / built_in.width
-    return float(LIKENESS_BY_SHORTFALL.above(shortfall))
+    return float(LIKENESS_BY_SHORTFALL[role].above(shortfall))

@@ -58,8 +58,12 @@ def _chances_on(
     """Return the expected tail, raised to what each kind of negative shows at least."""
     blur = BLUR * float(expected.width)
     tails = [expected.above(grid)]
+    # As far as a background is trusted to stand for the unknown, other classes do not.
+    trust = sum(sample.trust for sample in negatives if sample.role == Role.BACKGROUND)
     for sample in negatives:
-        tails.append(lower_bound(tails_by_source(sample.evidence, sample.sources, grid, blur)))
+        share = 1 if sample.role == Role.BACKGROUND else 1 - trust
+        by_source = tails_by_source(sample.evidence, sample.sources, grid, blur)
+        tails.append(share * lower_bound(by_source))
     if len(made_up):
         by_kind = tails_by_source(made_up.evidence, made_up.sources, grid, blur)
         tails.append(MADE_UP_SHARE * by_kind.mean(axis=0))
