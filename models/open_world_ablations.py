@@ -9,8 +9,11 @@ patch = mock.patch.object
 NEVER = 1e9
 
 ABLATIONS = {
-    "the flow's length": ("iot, 1 of 2 captures", patch(evidence, "PACKETS_POWER", 0)),
-    "the class's size": ("the 20 most used", patch(evidence, "MEMBERS_POWER", 0)),
+    "the flow's length": ("iscx, 5 of 20 flows", patch(evidence, "PACKETS_POWER", 0)),
+    "the class's size": (
+        "20 apps, all their training captures",
+        patch(evidence, "MEMBERS_POWER", 0),
+    ),
     "the score for long flows": ("pages, 10 of 5 flows", patch(evidence, "HALFWAY_PACKETS", NEVER)),
     "lowering by classes": (
         "tunnelled, 20 of 3 flows",
@@ -22,7 +25,7 @@ ABLATIONS = {
         patch(priors, "_reach_beside_background", lambda *_: NEVER),
     ),
     "raising by negatives": (
-        "pages, 10 of 5 flows",
+        "sites, 50 of 5 flows",
         patch(rule, "lower_bound", lambda t: 0 * t[0]),
     ),
     "relatives": ("sites, 1 of 5 flows", patch(rule, "RELATIVES_SHARE", 0)),

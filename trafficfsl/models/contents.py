@@ -17,7 +17,7 @@ from trafficfsl.models.data.kept import KeptFlows
 
 USERS_BACKGROUND = 0  # the label, among the background, of what the user gave as such
 MOST_BACKGROUND_FLOWS = 10_000
-MOST_RETIRED_FLOWS = 3000  # in all
+MOST_RETIRED_FLOWS = 1500  # in all
 
 
 class Origin(StrEnum):

@@ -8,9 +8,9 @@ from trafficfsl.kernels import Array
 
 USUAL_SHARE = 0.02  # of false alarms; tails are compared there
 WIDTHS_TO_REACH = np.log(1 / USUAL_SHARE - 1)
-# A bound lies this many standard errors below the mean. Few sources give a poor standard error.
-ERRORS = 0.45
-ERRORS_OF_ONE_SOURCE = 11.0
+# A bound lies so many standard errors below the mean, over the number of sources. Two siblings
+# among four classes show little of what unknown traffic is like.
+ERRORS_OF_ONE_SOURCE = 13.0
 
 
 class Logistic(NamedTuple):
@@ -39,7 +39,7 @@ def lower_bound(tails: Array) -> Array:
     """
     count = len(tails)
     error = tails.std(axis=0, ddof=1) / np.sqrt(count)
-    return np.asarray(tails.mean(axis=0) - (ERRORS + ERRORS_OF_ONE_SOURCE / count) * error)
+    return np.asarray(tails.mean(axis=0) - ERRORS_OF_ONE_SOURCE / count * error)
 
 
 def tails_by_source(evidence: Array, sources: Array, grid: Array, blur: float) -> Array:

@@ -43,7 +43,7 @@ MOST_PACKETS = 64
 PACKETS_POWER = 0.18
 # An unknown flow finds a close match among many flows more often than among few.
 FEW_MEMBERS = 40
-MEMBERS_POWER = 0.33
+MEMBERS_POWER = 0.25
 # A DNS exchange weighs about 8, or half of that if two classes have it.
 ENOUGH_WEIGHT = 4.5
 SUBSTANCE_POWER = 3
