@@ -110,7 +110,7 @@ def test_classes_that_all_resemble_each_other_raise_the_prior():
 def test_a_background_unlike_the_other_classes_does_not_let_them_in():
     others = drawn(-1, 2000)
     calibration = calibrated(*background(-6), held(Role.OTHER_CLASS, others))
-    assert np.mean(chance(calibration, others) <= 0.02) < 0.07
+    assert np.mean(chance(calibration, others) <= 0.02) < 0.045
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ HALF_TRUSTED_CLASSES = 9
 TAIL_SHARE = 0.04
 HALF_TRUSTED_FLOWS = 10
 # No background holds all that a network will carry, and base classes were not even meant to.
-MOST_TRUST = {Role.OTHER_CLASS: 1.0, Role.BACKGROUND: 0.65, Role.BASE_CLASS: 0.55}
+MOST_TRUST = {Role.OTHER_CLASS: 1.0, Role.BACKGROUND: 0.8, Role.BASE_CLASS: 0.55}
 UNAIDED = {Role.BACKGROUND: Role.BACKGROUND_UNAIDED, Role.BASE_CLASS: Role.BASE_UNAIDED}
 # How like the enrolled traffic a background is, by the prior's widths that it falls short of it.
 # Base classes fall further short, since the weights have learned what those have in common.

@@ -58,10 +58,10 @@ def _chances_on(
     """Return the expected tail, raised to what each kind of negative shows at least."""
     blur = BLUR * float(expected.width)
     tails = [expected.above(grid)]
-    # As far as a background is trusted to stand for the unknown, other classes do not.
+    # As far as a background is trusted to stand for the unknown, base classes do not.
     trust = sum(sample.trust for sample in negatives if sample.role == Role.BACKGROUND)
     for sample in negatives:
-        share = 1 if sample.role == Role.BACKGROUND else 1 - trust
+        share = 1 - trust if sample.role == Role.BASE_CLASS else 1
         by_source = tails_by_source(sample.evidence, sample.sources, grid, blur)
         tails.append(share * lower_bound(by_source))
     if len(made_up):

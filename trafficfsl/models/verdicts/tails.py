@@ -10,7 +10,7 @@ USUAL_SHARE = 0.02  # of false alarms; tails are compared there
 WIDTHS_TO_REACH = np.log(1 / USUAL_SHARE - 1)
 # A bound lies so many standard errors below the mean, over the number of sources. Two siblings
 # among four classes show little of what unknown traffic is like.
-ERRORS_OF_ONE_SOURCE = 13.0
+ERRORS_OF_ONE_SOURCE = 16.0
 
 
 class Logistic(NamedTuple):
