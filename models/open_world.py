@@ -108,6 +108,7 @@ def kind_rows(read: Callable[[str], pl.DataFrame]) -> Iterator[Row]:
     for ways in (1, 6):
         draws = functools.partial(by_captures, devices, ways, captures=2, count=12)
         yield f"iot, {ways} of 2 captures", draws, fitted
+    yield "iot with twins, 15 of 2 captures", lambda: by_captures(read("iot"), 15, 2, 6), fitted
 
 
 @functools.cache

@@ -25,7 +25,7 @@ ABLATIONS = {
         patch(priors, "_reach_beside_background", lambda *_: NEVER),
     ),
     "raising by negatives": (
-        "sites, 50 of 5 flows",
+        "iot with twins, 15 of 2 captures",
         patch(rule, "lower_bound", lambda t: 0 * t[0]),
     ),
     "relatives": ("sites, 1 of 5 flows", patch(rule, "RELATIVES_SHARE", 0)),

@@ -75,8 +75,8 @@ def test_short_flows_and_shared_ones_prove_nothing():
     apps = synthetic.applications(classes=3, flows=20)
     shared = [[40, -120], [48, -48], [517, -3100, 93, -258, 701, -1400, 31]]
     extras = [flows_of(shared, label) for label in apps["label"].unique()]
-    model = trafficfsl.fit(pl.concat([apps, *extras, flows_of([[333]], "app00")]))
-    assert named(model.predict(flows_of([*shared, [333]], "app00"))) == 0
+    model = trafficfsl.fit(pl.concat([apps, *extras, flows_of([[333], [300] * 9], "app00")]))
+    assert named(model.predict(flows_of([*shared, [333], [300] * 9], "app00"))) == 0
     assert named_right(model.predict(apps)) > 0.9
 
 

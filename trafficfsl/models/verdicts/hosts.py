@@ -18,9 +18,9 @@ from trafficfsl.models.verdicts.spool import Spool, in_blocks
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# Measured on machines that were never enrolled: about 2% reach a likeness of 0.35, and the share
+# Measured on machines that were never enrolled: about 2% reach a likeness of 0.38, and the share
 # falls exponentially.
-CHANCE_DECAY = 11.2
+CHANCE_DECAY = 10.3
 SERVING_BONUS = 1.5
 TIE_BREAKER = 0.02  # of a class's coverage
 NOBODY = -1

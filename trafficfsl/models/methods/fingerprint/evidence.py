@@ -13,7 +13,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.flows import Flows, Tensors
+from trafficfsl.models.data.flows import Flows, Tensors, offsets_of
 from trafficfsl.models.methods.fingerprint.evidence_index import (
     MOST_MEMBERS,
     FlowIndex,
@@ -111,7 +111,8 @@ def evidence_of(flows: Flows, tokens: Tokens, head: Tensors, scores: Array) -> E
     match *= (packets / USUAL_PACKETS) ** PACKETS_POWER
     shortness = head[SHORTNESS]
     amounts = (match * best_scores**SCORE_POWER) ** shortness
-    amounts *= (SCORE_AS_MATCH * best_scores) ** (1 - shortness) * _substance(by_sizes)
+    amounts *= (SCORE_AS_MATCH * best_scores) ** (1 - shortness)
+    amounts *= _substance(by_sizes) * _has_two_sizes(flows)
     closest = by_sizes.closest
     if flows.names.shape[1]:
         index = FlowIndex.of(head, NAMES)
@@ -136,6 +137,13 @@ def _best_classes(scores: Array) -> tuple[Array, Array, Array]:
 
 def _substance(matches: Matches) -> Array:
     return np.asarray((matches.weight / ENOUGH_WEIGHT).clip(max=1) ** SUBSTANCE_POWER)
+
+
+def _has_two_sizes(flows: Flows) -> Array:
+    """One size, however often it is repeated, is a DHCP request or a beacon of any maker."""
+    changes = offsets_of(np.diff(flows.sizes, prepend=0) != 0)
+    ends = flows.offsets[1:]
+    return np.asarray(changes[ends] > changes[np.minimum(flows.offsets[:-1] + 1, ends)])
 
 
 def _flows_to_index(examples: Examples) -> tuple[Flows, Array]:
