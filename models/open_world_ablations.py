@@ -24,6 +24,10 @@ ABLATIONS = {
         "with background",
         patch(priors, "_reach_beside_background", lambda *_: NEVER),
     ),
+    "sparing the last known flows": (
+        "with 4 apps, against the others",
+        patch(priors, "NOT_WORTH_NAMING", 0),
+    ),
     "raising by negatives": (
         "iot with twins, 15 of 2 captures",
         patch(rule, "lower_bound", lambda t: 0 * t[0]),

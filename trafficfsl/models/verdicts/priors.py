@@ -18,6 +18,7 @@ WEAKEST_KNOWN = 0.2
 WIDTHS_PAST_KNOWN = 2.3
 WIDTHS_PAST_MADE_UP = 5.0
 STRONGEST_KNOWN = 0.9
+NOT_WORTH_NAMING = 0.25
 
 # For a method with no prior, in standard deviations of its negatives.
 WIDTH = 0.4
@@ -51,7 +52,9 @@ def lowered(prior: Prior, held: HeldOutScores, negatives: list[Negatives]) -> Pr
             start = float(np.quantile(known, STRONGEST_KNOWN))
         reaches.append(start + sample.trust * (sample.reach - start))
         widths.append(widths[0] + sample.trust * (sample.width - widths[0]))
-    return prior._replace(unknown=Logistic.reaching(min(reaches), min(widths)))
+    # To name the last of the known flows is not worth the risk that the negatives are too few.
+    needed = min(untrusted, np.quantile(known, NOT_WORTH_NAMING)) if len(known) else -np.inf
+    return prior._replace(unknown=Logistic.reaching(max(min(reaches), needed), min(widths)))
 
 
 def _reach_beside_background(held: HeldOutScores, width: float) -> float:
