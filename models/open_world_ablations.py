@@ -24,9 +24,9 @@ ABLATIONS = {
         "with background",
         patch(priors, "_reach_beside_background", lambda *_: NEVER),
     ),
-    "sparing the last known flows": (
+    "allowing for what a background lacks": (
         "with 4 apps, against the others",
-        patch(priors, "NOT_WORTH_NAMING", 0),
+        patch(priors, "WIDTHS_LACKING", 0),
     ),
     "raising by negatives": (
         "iot with twins, 15 of 2 captures",

@@ -141,10 +141,10 @@ def test_beside_any_background_the_threshold_follows_what_is_left_of_the_evidenc
     assert PRIOR_THRESHOLD <= beside(left=2) < PRIOR_THRESHOLD + 0.2
 
 
-def test_negatives_lower_the_threshold_no_further_than_most_known_flows_need():
-    known = held(Role.KNOWN, np.linspace(0, 8, 101))
-    assert threshold(calibrated(*background(-9))) < 0
-    assert threshold(calibrated(*background(-9), known)) == pytest.approx(2, abs=0.2)
+def test_strong_known_flows_buy_a_margin_for_what_a_background_lacks():
+    alone = threshold(calibrated(*background(-9)))
+    beside_strong = threshold(calibrated(*background(-9), held(Role.KNOWN, np.full(50, 9.0))))
+    assert alone + 1.5 < beside_strong < alone + 3
 
 
 def test_made_up_flows_raise_the_prior_and_never_lower_it():

@@ -18,7 +18,8 @@ WEAKEST_KNOWN = 0.2
 WIDTHS_PAST_KNOWN = 2.3
 WIDTHS_PAST_MADE_UP = 5.0
 STRONGEST_KNOWN = 0.9
-NOT_WORTH_NAMING = 0.25
+SPARED_KNOWN = 0.25
+WIDTHS_LACKING = 2.5
 
 # For a method with no prior, in standard deviations of its negatives.
 WIDTH = 0.4
@@ -39,22 +40,24 @@ class Prior(NamedTuple):
 def lowered(prior: Prior, held: HeldOutScores, negatives: list[Negatives]) -> Prior:
     """Move the prior towards each kind of negative, as far as it is trusted."""
     known = held.of(Role.KNOWN).evidence
-    built_in = prior.unknown
-    untrusted = built_in.reach
+    width = float(prior.unknown.width)
+    untrusted = prior.unknown.reach
     if any(sample.role == Role.BACKGROUND for sample in negatives):
-        untrusted = min(untrusted, _reach_beside_background(held, float(built_in.width)))
+        untrusted = min(untrusted, _reach_beside_background(held, width))
     reaches = [untrusted]
-    widths = [float(built_in.width)]
+    widths = [width]
     for sample in negatives:
         start = untrusted
+        goal = sample.reach
         if sample.role == Role.OTHER_CLASS and len(known):
             # A class that was not among them may come as near as the known flows themselves.
             start = float(np.quantile(known, STRONGEST_KNOWN))
-        reaches.append(start + sample.trust * (sample.reach - start))
-        widths.append(widths[0] + sample.trust * (sample.width - widths[0]))
-    # To name the last of the known flows is not worth the risk that the negatives are too few.
-    needed = min(untrusted, np.quantile(known, NOT_WORTH_NAMING)) if len(known) else -np.inf
-    return prior._replace(unknown=Logistic.reaching(max(min(reaches), needed), min(widths)))
+        elif len(known):
+            # What a background lacks reaches further. Allow for that if it costs few known flows.
+            goal = np.clip(np.quantile(known, SPARED_KNOWN), goal, goal + WIDTHS_LACKING * width)
+        reaches.append(start + sample.trust * (goal - start))
+        widths.append(width + sample.trust * (sample.width - width))
+    return prior._replace(unknown=Logistic.reaching(min(reaches), min(widths)))
 
 
 def _reach_beside_background(held: HeldOutScores, width: float) -> float:
