@@ -74,6 +74,16 @@ def write_sequences(source: Path, share: float, folder: Path) -> None:
     copies.sink_parquet(folder / "many.sequences.parquet")
 
 
+def other_commands(table: Path, folder: Path) -> dict[str, list[object]]:
+    network = folder / "network.safetensors"
+    return {
+        "inspect": ["inspect", table],
+        "export": ["export", table, folder / "features.parquet"],
+        "evaluate --episodes 200": ["evaluate", table, "--episodes", 200],
+        "fit --method cl-metaflow": ["fit", table, "--method", "cl-metaflow", "-o", network],
+    }
+
+
 def measure(folder: Path) -> dict[str, Cost]:
     few, many, new = (folder / f"{name}.parquet" for name in ("few", "many", "new"))
     for table in (few, many, new):
@@ -94,6 +104,11 @@ def measure(folder: Path) -> dict[str, Cost]:
         "with `--explain`": run(["predict", small, few, "--explain", *verdicts]),
         "`predict`, 10× the flows": run(["predict", small, many, *verdicts]),
         "and 10× the classes": run(["predict", large, many, *verdicts]),
+        **{
+            f"`{name}`, {size}": run(command)
+            for size, table in (("1×", few), ("10×", many))
+            for name, command in other_commands(table, folder).items()
+        },
     }
 
 
