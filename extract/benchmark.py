@@ -7,6 +7,7 @@ import argparse
 import compileall
 import contextlib
 import os
+import random
 import statistics
 import subprocess
 import tempfile
@@ -86,8 +87,9 @@ def measure(tools: Tools, names: list[str], capture: Path, repeats: int) -> dict
     runs = {name: run_once(tools, name, capture, watch_memory=True) for name in names}
     timings: dict[str, list[float]] = {n: [] for n in names if runs[n].seconds <= SLOW_SECONDS}
     for _ in range(repeats):
-        for name, seconds in timings.items():
-            seconds.append(run_once(tools, name, capture).seconds)
+        # In a virtual machine, the cost of fresh memory depends on what ran just before.
+        for name in random.sample(list(timings), len(timings)):
+            timings[name].append(run_once(tools, name, capture).seconds)
     for name, seconds in timings.items():
         runs[name] = runs[name]._replace(seconds=statistics.median(seconds))
     return runs
