@@ -163,6 +163,15 @@ def test_a_class_of_like_flows_turns_away_those_that_are_less_like():
     assert chance(calibrated(known, many_others), 9, 0, logit=0.7) < 0.02
 
 
+@pytest.mark.parametrize(("independence", "expected"), [(1, 0.005), (0, 0.1)])
+def test_a_logit_within_a_tight_class_is_evidence_unless_it_was_counted(independence, expected):
+    tight = held(Role.KNOWN, np.zeros(40), sources=1, logits=np.linspace(0.99, 1, 40))
+    made_up = held(Role.MADE_UP, np.full(30, -9.0), sources=3)
+    calibration = calibrated(tight, made_up, prior=PRIOR._replace(independence=independence))
+    assert chance(calibration, np.log(9), nearest=0) == pytest.approx(expected, rel=0.05)
+    assert chance(calibration, np.log(9), nearest=1) == pytest.approx(0.1, rel=0.05)
+
+
 def test_evidence_that_only_equals_the_negatives_is_not_enough():
     calibration = calibrated(held(Role.BACKGROUND, np.ones(500)), prior=None)
     assert chance(calibration, 1.0) > 0.4

@@ -174,5 +174,5 @@ def _sources(held_out: Examples, role: Role, fold_number: int) -> Array:
     if role == Role.KNOWN:
         return held_out.captures
     if role == Role.BACKGROUND:  # one long capture is as many sources as it has runs
-        return held_out.captures * FOLDS + fold_number
+        return np.asarray(held_out.captures * FOLDS + fold_number)
     return held_out.labels

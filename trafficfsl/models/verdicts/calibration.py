@@ -57,7 +57,7 @@ class Calibration:
         of_strangers = np.exp(np.interp(evidence, self.grid, np.log(self.chances), left=0))
         relatives = Logistic(self.relatives_centres[nearest], self.relatives_widths[nearest])
         of_relatives = self.relatives_share * relatives.above(logits)
-        return np.maximum(self.looseness[nearest] * of_strangers, of_relatives)
+        return np.asarray(np.maximum(self.looseness[nearest] * of_strangers, of_relatives))
 
     def group_chance(self, summed_support: Array, flow_count: Array) -> Array:
         """Return the share of unknown groups whose flows give a class this much `support`.

@@ -18,8 +18,9 @@ WEAKEST_KNOWN = 0.2
 WIDTHS_PAST_KNOWN = 2.3
 WIDTHS_PAST_MADE_UP = 5.0
 STRONGEST_KNOWN = 0.9
-SPARED_KNOWN = 0.25
+# The margin for what a background lacks is at most so many widths, and this share of known flows.
 WIDTHS_LACKING = 2.5
+SPARED_KNOWN = 0.25
 
 # For a method with no prior, in standard deviations of its negatives.
 WIDTH = 0.4

@@ -72,11 +72,12 @@ class Evidence(NamedTuple):
 
 def prior_of(head: Tensors) -> Prior:
     shortness = float(head[SHORTNESS][0])
-    gaps = np.interp(shortness, [0, 1], [RELATIVES_GAP_OF_LONG_FLOWS, RELATIVES_GAP_OF_SHORT_FLOWS])
-    if f"{NAMES}_postings" in head and shortness > 0.5:
-        # Where a class has names, its flows score lower without them, or with them alone.
-        gaps = np.where(FlowIndex.of(head, NAMES).has_own, np.inf, gaps)
-    return Prior(UNKNOWN, gaps, SHARPNESS, independence=shortness)
+    gap = np.interp(shortness, [0, 1], [RELATIVES_GAP_OF_LONG_FLOWS, RELATIVES_GAP_OF_SHORT_FLOWS])
+    prior = Prior(UNKNOWN, gap, SHARPNESS, independence=shortness)
+    if f"{NAMES}_postings" not in head or shortness <= 0.5:
+        return prior
+    # Where a class has names, its flows score lower without them, or with them alone.
+    return prior._replace(relatives_gap=np.where(FlowIndex.of(head, NAMES).has_own, np.inf, gap))
 
 
 def indexes_of(examples: Examples) -> Tensors:
