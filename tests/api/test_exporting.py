@@ -39,3 +39,11 @@ def test_export_replaces_nothing_but_an_export(sample, tmp_path):
     misspelled = run("export", table, tmp_path / "f.csv", "--columns", "server_prot", status=2)
     assert "Did you mean 'server_port'?" in misspelled.stderr
     assert not (tmp_path / "f.csv").exists()
+
+
+@pytest.mark.parametrize("name", ["*", "^a.*$"])
+def test_a_columns_name_is_no_pattern(sample, model, name):
+    flows = sample.hstack([pl.Series(name, range(len(sample)))])
+    assert trafficfsl.read_flows(flows).columns == flows.columns
+    assert len(trafficfsl.feature_frame(flows)) == len(flows)
+    assert model.predict(flows).get_column(name).to_list() == list(range(len(sample)))

@@ -184,7 +184,7 @@ def test_the_expectation_is_a_mean_over_classes_at_the_share_asked_for():
     calibration = calibrated(large, small, classes=2)
     assert expectation_of(calibration, 0.02).known_named == pytest.approx(0.5)
     assert expectation_of(calibration, 0.1).known_named == pytest.approx(1)
-    assert "leaves out the last 3" in str(expectation_of(calibration.for_classes(5), 0.02))
+    assert "before the latest classes" in str(expectation_of(calibration.for_classes(5), 0.02))
 
 
 def test_copies_of_one_flow_are_hardly_surer_than_it():

@@ -33,8 +33,9 @@ class Selection:
     early: Promptness | None = None  # when a pipe's flows are reported before they end
 
     def of(self, frame: pl.DataFrame) -> pl.DataFrame:
-        names = [name for name in frame.columns if self.columns is None or name in self.columns]
-        return matching(frame, self.where).select(names)
+        # Not by `select`, which would take a name such as * for a pattern.
+        own = matching(frame, self.where).get_columns()
+        return pl.DataFrame([c for c in own if self.columns is None or c.name in self.columns])
 
 
 @dataclass(frozen=True)

@@ -41,10 +41,7 @@ class Expectation:
             f"going by {self.known_flows:,} held-out flows."
         )
         if self.later_classes:
-            sentence += (
-                f" That leaves out the last {self.later_classes:,} of the classes, "
-                "whose few flows will name less."
-            )
+            sentence += " That was measured before the latest classes came. Expect less of those."
         if self.is_across_captures:
             return sentence
         return f"{sentence} That is mostly too low, since there was no second capture to hold out."
