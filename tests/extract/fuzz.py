@@ -14,7 +14,7 @@ from tests.support.hellos import initial
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.layers.decode import Decoder
 from trafficfsl.extract.layers.tallies import TALLY
-from trafficfsl.extract.reading.containers import FRAME, Chunk
+from trafficfsl.extract.reading.frames import FRAME, Chunk
 from trafficfsl.extract.reading.sources import Capture, CaptureFile
 from trafficfsl.extract.task import Task
 from trafficfsl.table.schema import VIEW_COLUMNS

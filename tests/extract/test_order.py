@@ -20,7 +20,7 @@ from trafficfsl.extract import resorting, supply
 from trafficfsl.extract.ordering import pieces, sorting, steps_back, window
 from trafficfsl.extract.plan import plan_extraction
 from trafficfsl.extract.reading.chunks import CHUNK_BYTES
-from trafficfsl.extract.reading.containers import PCAP_HEADER_BYTES
+from trafficfsl.extract.reading.pcap import PCAP_HEADER_BYTES
 
 SECOND = 1000 * MILLISECOND
 pytestmark = pytest.mark.filterwarnings("error")

@@ -13,7 +13,7 @@ from trafficfsl.extract.flows import tracking
 from trafficfsl.extract.layers.decode import Decoder
 from trafficfsl.extract.meter import Meter, Rows
 from trafficfsl.extract.ordering.window import Window
-from trafficfsl.extract.reading.containers import Chunk
+from trafficfsl.extract.reading.frames import Chunk
 from trafficfsl.features.summary import NANOSECONDS
 from trafficfsl.kernels import Array
 from trafficfsl.table.settings import Settings

@@ -13,7 +13,7 @@ from trafficfsl.extract.layers.tallies import TALLY
 from trafficfsl.extract.ordering.pieces import Piece, interleaved
 from trafficfsl.extract.ordering.sorting import by_time
 from trafficfsl.extract.reading.chunks import ChunkReader, Findings
-from trafficfsl.extract.reading.containers import Chunk
+from trafficfsl.extract.reading.frames import Chunk
 from trafficfsl.extract.reading.sources import Capture
 from trafficfsl.kernels import Array
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficfsl.extract.reading.containers import Chunk
+from trafficfsl.extract.reading.frames import Chunk
 from trafficfsl.kernels import Array
 
 

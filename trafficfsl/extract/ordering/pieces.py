@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficfsl.extract.ordering.merging import Ranked, in_order, parts_between
-from trafficfsl.extract.reading.containers import Chunk
+from trafficfsl.extract.reading.frames import Chunk
 from trafficfsl.kernels import Array
 
 MERGED_BYTES = 2 << 20  # read between two merges

@@ -10,7 +10,7 @@ import numpy as np
 from trafficfsl.errors import TrafficError
 from trafficfsl.extract.ordering.merging import joined
 from trafficfsl.extract.ordering.pieces import Piece, interleaved
-from trafficfsl.extract.reading.containers import Chunk
+from trafficfsl.extract.reading.frames import Chunk
 from trafficfsl.kernels import Array
 
 RUN_BYTES = 32 << 20

@@ -7,7 +7,7 @@ import numpy as np
 
 from trafficfsl.extract.layers.tallies import Tallies
 from trafficfsl.extract.ordering.merging import Ranked, in_order, parts_between
-from trafficfsl.extract.reading.containers import Chunk, Frames
+from trafficfsl.extract.reading.frames import Chunk, Frames
 from trafficfsl.kernels import Array, Int64s, entry
 
 WINDOW = 10**9  # nanoseconds; a frame that is later than this is a step back

@@ -11,7 +11,7 @@ import numpy as np
 
 from trafficfsl.extract.parts.content import CaptureContent
 from trafficfsl.extract.reading.chunks import ChunkReader
-from trafficfsl.extract.reading.containers import Frames
+from trafficfsl.extract.reading.frames import Frames
 from trafficfsl.extract.reading.sources import CaptureFile
 from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, unsigned, widen
 

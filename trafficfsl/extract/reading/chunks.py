@@ -6,9 +6,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trafficfsl.extract.buffers import BufferPool
-from trafficfsl.extract.reading import containers
 from trafficfsl.extract.reading.codecs import ReadInto
-from trafficfsl.extract.reading.containers import FRAME, Chunk, Damage, Format
+from trafficfsl.extract.reading.containers import find_frames
+from trafficfsl.extract.reading.frames import (
+    DAMAGE_TEXT,
+    FRAME,
+    SMALLEST_RECORD_BYTES,
+    Chunk,
+    Damage,
+    Format,
+    new_container,
+)
 from trafficfsl.extract.reading.sources import CaptureFile
 from trafficfsl.extract.reading.streams import open_plain
 
@@ -40,7 +48,7 @@ class ChunkReader:
     pool: BufferPool = field(default_factory=BufferPool)
 
     def __iter__(self) -> Iterator[Chunk]:
-        self._container = containers.new_container()
+        self._container = new_container()
         self._cursor = self._container.cursor[0]
         self._take_room(self.chunk_bytes)
         self._filled = 0
@@ -78,7 +86,7 @@ class ChunkReader:
                 error = raised
                 has_ended = True
             data = self._room.data[: self._filled]
-            if damage := containers.find_frames(data, self._container, self._room.frames):
+            if damage := find_frames(data, self._container, self._room.frames):
                 self._note_damage(number, source, Damage(damage))
                 return
         self._note_end(number, source, error)
@@ -98,7 +106,7 @@ class ChunkReader:
             self.findings.warnings[number] = "is empty"
 
     def _note_damage(self, number: int, source: CaptureFile, damage: Damage) -> None:
-        cause = containers.DAMAGE_TEXT[damage]
+        cause = DAMAGE_TEXT[damage]
         failures = self.findings.failures
         if damage != Damage.NOT_A_CAPTURE:
             failures[number] = f"is corrupt: {cause}. The packets before that are kept"
@@ -128,7 +136,7 @@ class ChunkReader:
             yield found
 
     def _take_room(self, size: int) -> None:
-        frame_bytes = (size // containers.SMALLEST_RECORD_BYTES + 1) * FRAME.itemsize
+        frame_bytes = (size // SMALLEST_RECORD_BYTES + 1) * FRAME.itemsize
         frames_at = -(-size // FRAME.itemsize) * FRAME.itemsize
         room = self.pool.take(frames_at + frame_bytes, np.uint8)
         self._room = Chunk(room[:size], room[frames_at:].view(FRAME))
