@@ -69,7 +69,8 @@ def _baseline_answers(method: str, draw: Draw) -> OpenSetAnswers:
     scores = learner.score(learner.fit_head(examples), learner.reader.read(asked), len(classes))
     truth = np.full(len(asked), UNKNOWN)
     truth[: len(draw.known)] = [classes.index(label) for label in draw.known["label"]]
-    return OpenSetAnswers(truth, scores.best.nearest, -scores.best.evidence)
+    best = scores.best
+    return OpenSetAnswers(truth, best.nearest, -best.evidence)
 
 
 def baseline_figure(method: str, draws: Iterable[Draw]) -> float | None:

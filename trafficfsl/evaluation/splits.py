@@ -8,6 +8,7 @@ import numpy as np
 from trafficfsl.errors import TrafficError, UsageError, list_some, suggest
 from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.kernels import Array
+from trafficfsl.models.data.examples import rows_by_class
 
 LEAST_BASE_CLASSES = 2
 UNKNOWN_CLASSES = 3  # that an open set tests beyond its ways, where there are enough
@@ -111,8 +112,7 @@ def closed_split(
     held = np.zeros(len(labels), bool)
     place = np.full(captures.max() + 1, UNDECIDED, np.int8)
     by_time = []
-    by_class = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
-    for label, rows in enumerate(by_class):
+    for label, rows in enumerate(rows_by_class(labels)):
         last_fifth = slice(len(rows) - round(len(rows) * HELD_OUT_SHARE), None)
         if not by_capture:
             held[random.permutation(rows)[last_fifth]] = True

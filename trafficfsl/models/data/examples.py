@@ -10,6 +10,12 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import Flows
 
 
+def rows_by_class(labels: Array, class_count: int = 0) -> list[Array]:
+    """Return the rows of each label from 0, in their order, for at least `class_count` labels."""
+    counts = np.bincount(labels, minlength=class_count)
+    return np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
+
+
 @dataclass(frozen=True)
 class Examples:
     """A method that ignores `weights` and `background` still works."""
@@ -53,7 +59,7 @@ class Examples:
         )
 
     def rows_by_class(self) -> list[Array]:
-        return np.split(np.argsort(self.labels, kind="stable"), np.cumsum(self.counts)[:-1])
+        return rows_by_class(self.labels, self.class_count)
 
     def sample_rows(self, most: int, random: np.random.Generator) -> Array:
         """Return at most `most` rows of each class, in their order."""

@@ -81,6 +81,13 @@ class Flows:
             names=self.names[rows],
         )
 
+    def changes(self, values: Array) -> Array:
+        """Count for each flow how often per-packet `values` differ from the one before."""
+        so_far = np.zeros(len(values) + 1, np.uint32)
+        np.cumsum(values[1:] != values[:-1], dtype=np.uint32, out=so_far[2:])
+        ends = self.offsets[1:]
+        return np.asarray(so_far[ends] - so_far[np.minimum(self.offsets[:-1] + 1, ends)])
+
     def padded(self, values: Array, packets: int) -> Array:
         """Lay out per-packet `values` as (flows, packets), with zeros after a flow's end."""
         lengths = np.diff(self.offsets).clip(max=packets)

@@ -31,7 +31,8 @@ def identities_of(flows: Flows, frame: pl.DataFrame) -> Identities:
     numbers = of_series
     for values in (times, *ports, *addresses):
         numbers = np.where(values == 0, numbers, mixed(numbers, values))
-    is_distinctive = (_gap_changes(flows) >= DISTINCTIVE_GAPS) | ((times != 0) & (ports[0] != 0))
+    has_own_gaps = flows.changes(flows.gaps) >= DISTINCTIVE_GAPS
+    is_distinctive = has_own_gaps | ((times != 0) & (ports[0] != 0))
     # A capture may well hold the same short exchange twice, so those are told apart by count.
     in_capture = pl.DataFrame({"flow": mixed(numbers, text_hashes(frame, "capture"))})
     occurrence = in_capture.select(pl.int_range(pl.len()).over("flow")).to_series().to_numpy()
@@ -49,11 +50,3 @@ def _whole_numbers(frame: pl.DataFrame, column: str) -> Array:
     if column not in frame.columns:
         return np.zeros(len(frame), np.uint64)
     return frame[column].cast(pl.Int64, strict=False).fill_null(0).to_numpy().view(np.uint64)
-
-
-def _gap_changes(flows: Flows) -> Array:
-    """Return for each flow how often a gap differs from the one before it."""
-    changes = np.zeros(len(flows.gaps) + 1, np.uint32)
-    np.cumsum(flows.gaps[1:] != flows.gaps[:-1], dtype=np.uint32, out=changes[2:])
-    firsts = np.minimum(flows.offsets[:-1] + 1, flows.offsets[1:])
-    return np.asarray(changes[flows.offsets[1:]] - changes[firsts])

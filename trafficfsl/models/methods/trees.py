@@ -7,7 +7,7 @@ import numpy as np
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.checking import checked
-from trafficfsl.models.data.flows import Tensors, spans
+from trafficfsl.models.data.flows import Tensors, offsets_of, spans
 
 LEAF = -1  # in place of a feature
 
@@ -31,7 +31,7 @@ def arrays_of(tree: Any, classes: Array) -> Tensors:
 def joined(trees: Sequence[Tensors]) -> Tensors:
     forest = {name: np.concatenate([tree[name] for tree in trees]) for name in trees[0]}
     forest["roots"] = np.cumsum([0] + [len(tree["feature"]) for tree in trees[:-1]])
-    forest["vote_offsets"] = np.concatenate([[0], np.cumsum(forest.pop("vote_counts"))])
+    forest["vote_offsets"] = offsets_of(forest.pop("vote_counts"))
     return forest
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
-from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.data.flows import Flows, offsets_of
 from trafficfsl.models.data.names import hashed_texts
 from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import InputRequirements
@@ -90,7 +90,7 @@ def _with_tokens(vectors: Vectors, keys: Array, weights: Array | np.float32) -> 
     if len(rows) == 0:
         return vectors
     ends = vectors.offsets[1:][rows]
-    added = np.concatenate([[0], np.cumsum(np.count_nonzero(keys, axis=1))])
+    added = offsets_of(np.count_nonzero(keys, axis=1))
     return Vectors(
         vectors.offsets + added,
         np.insert(vectors.keys, ends, keys[rows, columns]),

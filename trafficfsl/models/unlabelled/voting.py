@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.data.flows import offsets_of
 from trafficfsl.models.unlabelled.communities import NO_GROUP, membership
 from trafficfsl.models.unlabelled.neighbours import Neighbours
 from trafficfsl.models.unlabelled.timeline import Timeline
@@ -34,7 +35,7 @@ def ballots(neighbours: Neighbours, voter_count: int) -> sparse.csr_array:
     trust = 1 / (1 + (HALF_TRUSTED / closest) ** VOTE_SHARPNESS)
     weights *= trust / weights.sum(axis=1, keepdims=True).clip(min=1e-9)
     is_filled = neighbours.similarities > 0  # SciPy would read the row of an empty place unchecked
-    offsets = np.concatenate([[0], np.cumsum(is_filled.sum(axis=1))])
+    offsets = offsets_of(is_filled.sum(axis=1))
     entries = (weights[is_filled], neighbours.rows[is_filled], offsets)
     return sparse.csr_array(entries, (len(weights), voter_count))
 

@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.data.examples import rows_by_class
 
 RIVALS_KEPT = 32
 
@@ -43,9 +44,7 @@ class HeldOutScores:
         return HeldOutScores(*(values[is_wanted] for values in vars(self).values()))
 
     def rows_by_label(self) -> Iterator[tuple[int, Array]]:
-        order = np.argsort(self.labels, kind="stable")
-        labels, starts = np.unique(self.labels[order], return_index=True)
-        yield from zip(labels.tolist(), np.split(order, starts[1:]))
+        return ((label, rows) for label, rows in enumerate(rows_by_class(self.labels)) if len(rows))
 
     @staticmethod
     def join(parts: Sequence["HeldOutScores"]) -> "HeldOutScores":

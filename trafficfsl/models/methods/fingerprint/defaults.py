@@ -43,10 +43,14 @@ def by_commonness() -> Array:
     return np.tile(by_rarity()[:, None], (len(Kind), 1, SPREAD_BINS))
 
 
+def usual_length(packets: Array) -> float:
+    """Return the geometric mean of flows' lengths, which a few downloads do not move."""
+    return float(np.exp(np.log(packets.clip(min=1)).mean()))
+
+
 def shares_for(packets: Array) -> Array:
     """Return the starting shares for flows of these lengths."""
-    typical = np.exp(np.log(packets.clip(min=1)).mean())
-    longness = 1 / (1 + (HALFWAY_PACKETS / typical) ** 2)
+    longness = 1 / (1 + (HALFWAY_PACKETS / usual_length(packets)) ** 2)
     return blended(SHORT_FLOW_SHARES, LONG_FLOW_SHARES, longness)
 
 

@@ -13,7 +13,8 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.flows import Flows, Tensors, offsets_of
+from trafficfsl.models.data.flows import Flows, Tensors
+from trafficfsl.models.methods.fingerprint.defaults import usual_length
 from trafficfsl.models.methods.fingerprint.evidence_index import (
     MOST_MEMBERS,
     FlowIndex,
@@ -85,8 +86,7 @@ def indexes_of(examples: Examples) -> Tensors:
     flows, labels = _flows_to_index(examples)
     class_count = examples.class_count
     packets = np.diff(flows.offsets)[labels < class_count]
-    usual_packets = np.exp(np.log(packets.clip(min=1)).mean())
-    shortness = 1 / (1 + (usual_packets / HALFWAY_PACKETS) ** SHORTNESS_POWER)
+    shortness = 1 / (1 + (usual_length(packets) / HALFWAY_PACKETS) ** SHORTNESS_POWER)
     tensors = {SHORTNESS: np.array([shortness], np.float32)}
     tensors |= build_index(tokenise(flows), WEIGHT_BY_SIZE_CELL, labels, class_count).tensors(SIZES)
     if flows.names.shape[1]:
@@ -113,7 +113,9 @@ def evidence_of(flows: Flows, tokens: Tokens, head: Tensors, scores: Array) -> E
     shortness = head[SHORTNESS]
     amounts = (match * best_scores**SCORE_POWER) ** shortness
     amounts *= (SCORE_AS_MATCH * best_scores) ** (1 - shortness)
-    amounts *= _substance(by_sizes) * _has_two_sizes(flows)
+    # One size, however often it is repeated, is a DHCP request or a beacon of any maker.
+    has_two_sizes = flows.changes(flows.sizes) > 0
+    amounts *= _substance(by_sizes) * has_two_sizes
     closest = by_sizes.closest
     if flows.names.shape[1]:
         index = FlowIndex.of(head, NAMES)
@@ -138,13 +140,6 @@ def _best_classes(scores: Array) -> tuple[Array, Array, Array]:
 
 def _substance(matches: Matches) -> Array:
     return np.asarray((matches.weight / ENOUGH_WEIGHT).clip(max=1) ** SUBSTANCE_POWER)
-
-
-def _has_two_sizes(flows: Flows) -> Array:
-    """One size, however often it is repeated, is a DHCP request or a beacon of any maker."""
-    changes = offsets_of(np.diff(flows.sizes, prepend=0) != 0)
-    ends = flows.offsets[1:]
-    return np.asarray(changes[ends] > changes[np.minimum(flows.offsets[:-1] + 1, ends)])
 
 
 def _flows_to_index(examples: Examples) -> tuple[Flows, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from trafficfsl.kernels import Array, Bytes, Floats, Int32s
 from trafficfsl.models.data.checking import checked
-from trafficfsl.models.data.flows import Tensors
+from trafficfsl.models.data.flows import Tensors, offsets_of
 from trafficfsl.models.methods.fingerprint.hashing import Tokens
 
 POSTING = np.dtype([("member", "u2"), ("label", "u2"), ("key", "u4")])  # kept as a 64-bit number
@@ -138,4 +138,4 @@ def _shares(keys: Array, labels: Array, worths: Array) -> tuple[Array, Array]:
 def _ranges(keys: Array) -> Array:
     bits = max(len(keys).bit_length() - 2, 1)
     counts = np.bincount(keys >> (32 - bits), minlength=1 << bits)
-    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
+    return offsets_of(counts).astype(np.int32)
