@@ -6,6 +6,7 @@ Run it once, with that release installed. CAPTURES is a new folder, whose path t
 records. Never write a release's files again with later code.
 """
 
+import json
 import lzma
 import shutil
 import subprocess
@@ -41,9 +42,15 @@ def fitted_models():
     known = early.filter(pl.col("label").is_in(CLASSES))
     few = known.group_by("label", maintain_order=True).head(SHOTS)
     trained = trafficfsl.fit(pl.concat([flows] * COPIES), epochs=1)
+    others = early.filter(~pl.col("label").is_in(CLASSES))
+    first = few.filter(pl.col("label") != CLASSES[-1])
+    in_steps = trafficfsl.fit(first, background=others, read_names=True, false_alarms=0.01)
     return {
         "fingerprint-untrained": trafficfsl.fit(few),
         "fingerprint-trained": trained.enroll(few, replace=True),
+        "fingerprint-in-steps": in_steps.enroll(few),
+        "fingerprint-adapted": trafficfsl.fit(few).adapt(known, all_known=True),
+        "bag-of-sizes": trafficfsl.fit(few, "bag-of-sizes", background=others),
         "cl-metaflow": trafficfsl.fit(known, "cl-metaflow", epochs=1, views="flow"),
         "baseline-classemb": trafficfsl.fit(known, "baseline-classemb", epochs=2),
         "random-forest": trafficfsl.fit(few, "random-forest"),
@@ -53,13 +60,20 @@ def fitted_models():
 def write_models(folder):
     flows = trafficfsl.read_flows(folder / "flows.parquet")
     predictions = []
+    contents = {}
     for name, model in fitted_models().items():
         model.save(path := folder / f"{name}.safetensors")
         Path(f"{path}.xz").write_bytes(lzma.compress(path.read_bytes(), preset=9))
         path.unlink()
         verdicts = model.predict(flows).select("prediction", "nearest", "confidence", "novelty")
         predictions.append(verdicts.with_columns(model=pl.lit(name)))
+        contents[name] = {
+            "classes": model.classes,
+            "false_alarms": model.false_alarms,
+            "enrolments": model.enrolments,
+        }
     pl.concat(predictions).write_csv(folder / "predictions.csv")
+    (folder / "contents.json").write_text(json.dumps(contents) + "\n")
 
 
 if __name__ == "__main__":
