@@ -12,7 +12,7 @@ from trafficfsl.models.methods.fingerprint import evidence_index
 from trafficfsl.models.methods.fingerprint.evidence_index import FlowIndex, build_index
 from trafficfsl.models.methods.fingerprint.evidence_search import closest_matches
 from trafficfsl.models.methods.fingerprint.evidence_tokens import WEIGHT_BY_SIZE_CELL
-from trafficfsl.models.methods.fingerprint.tokens import tokenise
+from trafficfsl.models.tokens.exchanges import tokenise
 
 CLASSES = 8  # of the sample's ten; the other two are the background
 

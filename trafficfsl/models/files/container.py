@@ -12,7 +12,7 @@ from trafficfsl.models.data.flows import Tensors
 from trafficfsl.models.files.packing import packed, unpacked
 from trafficfsl.storage import Location, whole_or_nothing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "trafficfsl"
 LENGTH_BYTES = 8  # of the JSON header's length, with which a safetensors file starts
 PACKED_GROUPS = ("flows", "enrolled", "background_flows", "background")  # most of a large model

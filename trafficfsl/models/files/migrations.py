@@ -69,4 +69,11 @@ def _networks_of_format_1(stored: StoredModel) -> StoredModel:
     return StoredModel(description | {"options": options}, groups)
 
 
-MIGRATIONS = {1: _from_format_1}
+def _from_format_2(stored: StoredModel) -> StoredModel:
+    """Format 2 had another calibration, and `fingerprint` another head."""
+    description, groups = stored
+    stale = {"calibration", "head"} if description["method"] == "fingerprint" else {"calibration"}
+    return StoredModel(description, {name: groups[name] for name in groups.keys() - stale})
+
+
+MIGRATIONS = {1: _from_format_1, 2: _from_format_2}

@@ -6,7 +6,7 @@ from trafficfsl.features.series import Series
 from trafficfsl.kernels import Int32s, entry, kernel, widen
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.methods.fingerprint.aspects import Aspect
-from trafficfsl.models.methods.fingerprint.hashing import (
+from trafficfsl.models.tokens.hashing import (
     SEEN_SLOTS,
     Tokens,
     continues_message,

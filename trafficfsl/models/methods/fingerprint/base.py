@@ -12,12 +12,12 @@ from trafficfsl.models.data.flows import Tensors
 from trafficfsl.models.data.scaling import FEATURE_COUNT
 from trafficfsl.models.methods.fingerprint import defaults
 from trafficfsl.models.methods.fingerprint.aspects import CHOSEN
-from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE, Kind
 from trafficfsl.models.methods.fingerprint.vectors import (
     BUCKET_BITS,
     COMMONNESS_BINS,
     TokenWeights,
 )
+from trafficfsl.models.tokens.exchanges import CELL_SHAPE, Kind
 
 # In the base flows' own distance from their mean: traffic is familiar up to the first of these,
 # and not at all from the second.

@@ -27,8 +27,8 @@ from trafficfsl.models.methods.fingerprint.grids import (
 )
 from trafficfsl.models.methods.fingerprint.mixing import choose_shares, likeness_of
 from trafficfsl.models.methods.fingerprint.space import Space, fills_series, series_features
-from trafficfsl.models.methods.fingerprint.tokens import tokenise
 from trafficfsl.models.methods.fingerprint.vectors import weigh
+from trafficfsl.models.tokens.exchanges import tokenise
 
 # The cost of choosing shares grows with the cube of the flows, so a sample does it.
 COMPARED_FLOWS = 240

@@ -3,13 +3,13 @@
 import numpy as np
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.methods.fingerprint.hashing import Tokens
 from trafficfsl.models.methods.fingerprint.vectors import (
     BUCKET_BITS,
     BUCKET_SHIFT,
     RARITY_BINS,
     SPREAD_BINS,
 )
+from trafficfsl.models.tokens.hashing import Tokens
 
 BACKGROUND_BITS = 20
 

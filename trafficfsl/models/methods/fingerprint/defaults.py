@@ -3,8 +3,8 @@
 import numpy as np
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE, Kind
 from trafficfsl.models.methods.fingerprint.vectors import RARITY_BINS, SPREAD_BINS
+from trafficfsl.models.tokens.exchanges import CELL_SHAPE, Kind
 
 RIDGE = 0.1
 SCORE_UNIT = 0.15  # scores below this are noise; above it, their ratios count

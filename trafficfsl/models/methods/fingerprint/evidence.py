@@ -26,8 +26,8 @@ from trafficfsl.models.methods.fingerprint.evidence_tokens import (
     WEIGHT_BY_SIZE_CELL,
     name_tokens,
 )
-from trafficfsl.models.methods.fingerprint.hashing import Tokens
-from trafficfsl.models.methods.fingerprint.tokens import tokenise
+from trafficfsl.models.tokens.exchanges import tokenise
+from trafficfsl.models.tokens.hashing import Tokens
 from trafficfsl.models.verdicts.priors import Prior
 from trafficfsl.models.verdicts.tails import Logistic
 

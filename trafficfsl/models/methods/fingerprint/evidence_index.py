@@ -12,7 +12,7 @@ import numpy as np
 from trafficfsl.kernels import Array, Bytes, Floats, Int32s
 from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.flows import Tensors, offsets_of
-from trafficfsl.models.methods.fingerprint.hashing import Tokens
+from trafficfsl.models.tokens.hashing import Tokens
 
 POSTING = np.dtype([("member", "u2"), ("label", "u2"), ("key", "u4")])  # kept as a 64-bit number
 SHARED = 0xFFFF  # the label of a posting that only gives the largest share of a shared token

@@ -15,7 +15,7 @@ from trafficfsl.models.methods.fingerprint.evidence_index import (
     STEPS,
     FlowIndex,
 )
-from trafficfsl.models.methods.fingerprint.hashing import TokenArray, Tokens
+from trafficfsl.models.tokens.hashing import TokenArray, Tokens
 
 # By a stored share. Looking them up is faster than a division and a power.
 SHARE_OF = np.arange(STEPS + 1) / STEPS

@@ -4,8 +4,8 @@ import numpy as np
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.names import Name
-from trafficfsl.models.methods.fingerprint.hashing import TOKEN, Tokens
-from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE, SIZE_BIN, SIZE_BINS, Kind
+from trafficfsl.models.tokens.exchanges import CELL_SHAPE, SIZE_BIN, SIZE_BINS, Kind
+from trafficfsl.models.tokens.hashing import TOKEN, Tokens
 
 # Exact and near sizes only. Any traffic shares rough sizes, gaps and totals with any other.
 WEIGHT_BY_KIND = {

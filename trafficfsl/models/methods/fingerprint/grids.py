@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficfsl.kernels import Array, Floats, Int32s, entry, unsigned
-from trafficfsl.models.methods.fingerprint.hashing import Tokens, key_of, room_for_tokens
+from trafficfsl.models.tokens.hashing import Tokens, key_of, room_for_tokens
 
 KIND = 200  # of the keys
 MOST_GRIDS = 256

@@ -23,9 +23,9 @@ from trafficfsl.models.methods.fingerprint.explaining import Explainer
 from trafficfsl.models.methods.fingerprint.head import Head, corrected_head, fit_head
 from trafficfsl.models.methods.fingerprint.slicing import by_slice, in_threads, slices_of
 from trafficfsl.models.methods.fingerprint.space import series_features
-from trafficfsl.models.methods.fingerprint.tokens import tokenise
 from trafficfsl.models.methods.fingerprint.vectors import Part, Vectors, weigh
 from trafficfsl.models.options import Options
+from trafficfsl.models.tokens.exchanges import tokenise
 from trafficfsl.models.verdicts.priors import Prior
 from trafficfsl.table.settings import Settings
 

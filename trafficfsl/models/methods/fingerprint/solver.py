@@ -22,7 +22,6 @@ from trafficfsl.models.methods.fingerprint.columns import (
     Vocabulary,
     vocabulary_of,
 )
-from trafficfsl.models.methods.fingerprint.hashing import key_of
 from trafficfsl.models.methods.fingerprint.lanes import LANE_COUNT, Lanes, zero_lanes
 from trafficfsl.models.methods.fingerprint.slicing import in_threads
 from trafficfsl.models.methods.fingerprint.weight_table import (
@@ -32,6 +31,7 @@ from trafficfsl.models.methods.fingerprint.weight_table import (
     table_of,
     weights_of,
 )
+from trafficfsl.models.tokens.hashing import key_of
 
 SUMS = 4  # a score is added up in as many parts, so that no addition waits for the last
 ITEMS_A_LINE = 16

@@ -21,7 +21,6 @@ from trafficfsl.models.methods.fingerprint.counting import BACKGROUND_BITS
 from trafficfsl.models.methods.fingerprint.evidence_tokens import name_tokens
 from trafficfsl.models.methods.fingerprint.grids import AXES, MOST_GRIDS, Grids, boxes_of, no_grids
 from trafficfsl.models.methods.fingerprint.slicing import by_slice
-from trafficfsl.models.methods.fingerprint.tokens import tokenise
 from trafficfsl.models.methods.fingerprint.vectors import (
     RARITY_BINS,
     Part,
@@ -29,6 +28,7 @@ from trafficfsl.models.methods.fingerprint.vectors import (
     Vectors,
     weigh,
 )
+from trafficfsl.models.tokens.exchanges import tokenise
 
 # Many apps share a TLS library, and a firm's domain serves several of its apps.
 WEIGHT_BY_NAME = np.zeros(len(Name), np.float32)

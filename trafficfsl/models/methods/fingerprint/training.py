@@ -22,7 +22,6 @@ from trafficfsl.models.methods.fingerprint.aspects import Aspect
 from trafficfsl.models.methods.fingerprint.base import LEAST_WEIGHT, MOST_WEIGHT, BaseWeights
 from trafficfsl.models.methods.fingerprint.counting import Census
 from trafficfsl.models.methods.fingerprint.mixing import likeness_of
-from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE
 from trafficfsl.models.methods.fingerprint.vectors import (
     CELLS_A_KIND,
     COMMONNESS_BINS,
@@ -33,6 +32,7 @@ from trafficfsl.models.methods.neural import training
 from trafficfsl.models.methods.neural.adam import Adam
 from trafficfsl.models.methods.neural.threads import one_thread
 from trafficfsl.models.options import Options
+from trafficfsl.models.tokens.exchanges import CELL_SHAPE
 
 EPOCHS = 10
 EPISODES_A_GROUP = 25  # of classes, which is left out of the counts together

@@ -9,8 +9,8 @@ import numpy as np
 from trafficfsl.kernels import Array, Bytes, Floats, Int32s, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.kernels.memory import prefetch_byte
 from trafficfsl.models.data.flows import gathered, joined_offsets, offsets_of
-from trafficfsl.models.methods.fingerprint.hashing import Tokens
-from trafficfsl.models.methods.fingerprint.tokens import CELL_SHAPE
+from trafficfsl.models.tokens.exchanges import CELL_SHAPE
+from trafficfsl.models.tokens.hashing import Tokens
 
 BUCKET_BITS = 22
 BUCKET_SHIFT = 32 - BUCKET_BITS

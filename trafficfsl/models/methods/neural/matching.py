@@ -10,7 +10,7 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.methods.fingerprint import evidence
-from trafficfsl.models.methods.fingerprint.tokens import tokenise
+from trafficfsl.models.tokens.exchanges import tokenise
 from trafficfsl.models.verdicts.priors import Prior
 from trafficfsl.table.settings import MAX_PACKETS
 

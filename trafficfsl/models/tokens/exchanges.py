@@ -13,7 +13,7 @@ import numpy as np
 from trafficfsl.features.series import Series
 from trafficfsl.kernels import Array, Floats, Int32s, Record, entry, kernel, unsigned, widen
 from trafficfsl.models.data.flows import Flows
-from trafficfsl.models.methods.fingerprint.hashing import (
+from trafficfsl.models.tokens.hashing import (
     SEEN_SLOTS,
     TokenArray,
     Tokens,

@@ -1,0 +1,1 @@
+"""Flows as sets of tokens, and the index of enrolled flows. They belong to no method."""
