@@ -42,7 +42,7 @@ def with_packed(group, **arrays):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda description, _: description.update(format_version=3), "version 3.*Upgrade"),
+        (lambda description, _: description.update(format_version=4), "version 4.*Upgrade"),
         (lambda description, _: description.update(method="later"), "no method 'later'"),
         (lambda description, _: description.update(false_alarms=7), "false_alarms"),
         (lambda description, _: description["classes"].pop(), "class is not there"),

@@ -3,10 +3,12 @@ import polars as pl
 import pytest
 
 from trafficfsl.models.data.names import Name, hashed_names
-from trafficfsl.models.methods.fingerprint import bags, grids, hashing, tokens
+from trafficfsl.models.methods.fingerprint import bags, grids
 from trafficfsl.models.methods.fingerprint.aspects import Aspect
 from trafficfsl.models.methods.fingerprint.columns import gram_of
 from trafficfsl.models.methods.fingerprint.vectors import Part, TokenWeights, weigh
+from trafficfsl.models.tokens import exchanges as tokens
+from trafficfsl.models.tokens import hashing
 
 
 def test_keys_are_those_that_released_models_count_by(flows_of):
