@@ -6,7 +6,8 @@ from polars.testing import assert_frame_equal
 
 import trafficfsl
 from tests.support.mixed import joined, placed
-from trafficfsl.models.verdicts import activities, neighbours, spool, totals
+from trafficfsl.models.verdicts import activities, neighbours
+from trafficfsl.table import spool, totals
 
 QUESTIONS = [{"by": "activity"}, {"by": "client"}, {"by": "host"}, {"context": True}]
 

@@ -8,7 +8,7 @@ from trafficfsl.evaluation.reports import charts, time_charts, wireshark
 from trafficfsl.evaluation.reports.page import Code, Page
 from trafficfsl.models.predicting import Findings
 from trafficfsl.models.unlabelled.drift import Status
-from trafficfsl.models.verdicts.addresses import in_address_order
+from trafficfsl.network.addresses import in_address_order
 from trafficfsl.storage import Location
 
 MOST_DRAWN = 20_000  # activities

@@ -12,14 +12,13 @@ from trafficfsl.models.predicting.batches import JudgedBatch, by_capture
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.verdicts.activities import LiveTimeline, Timeline, activity_rows
-from trafficfsl.models.verdicts.addresses import networks_of
 from trafficfsl.models.verdicts.clients import ClientSummary
 from trafficfsl.models.verdicts.hosts import Inventory, LiveInventory
 from trafficfsl.models.verdicts.naming import Naming
 from trafficfsl.models.verdicts.neighbours import InContext, LiveContext
 from trafficfsl.models.verdicts.profiles import Profiles
 from trafficfsl.models.verdicts.runs import Runs, varieties_of
-from trafficfsl.models.verdicts.spool import in_blocks
+from trafficfsl.table.spool import in_blocks
 
 Rows = Iterator[pl.DataFrame]
 HOST_FLOWS_AT_ONCE = 32_768  # much of the work on a batch is the same for any size
@@ -37,7 +36,7 @@ class Answers:
 
     def inventory(self) -> Inventory:
         profiles = Profiles.of(self._state.enrolled)
-        return Inventory(profiles, self.naming, networks_of(self._request.local or ()))
+        return Inventory(profiles, self.naming, self._request.local or ())
 
     def at_the_end(self, batches: Iterable[JudgedBatch]) -> Rows:
         """The same rows, in whatever order and batches the flows come."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trafficfsl import network
 from trafficfsl.models.predicting.explanations import explanations_of
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.scoring import JudgedFrame, judge_frame
@@ -14,7 +15,6 @@ from trafficfsl.models.state import ModelState
 from trafficfsl.models.verdicts import notes
 from trafficfsl.models.verdicts.captures import ByCapture
 from trafficfsl.models.verdicts.flows import verdict_columns
-from trafficfsl.models.verdicts.machines import ENDPOINT_COLUMNS, endpoints_of
 from trafficfsl.models.verdicts.profiles import steps_of
 from trafficfsl.models.verdicts.traffic import NAME_COLUMNS, TALKER, traffic_of
 from trafficfsl.table.schema import IDENTIFYING_COLUMNS, SCHEMA
@@ -60,7 +60,7 @@ def columns_read(state: ModelState, request: Request, for_report: bool) -> Colum
     if request.by != "capture" or for_report:
         names |= {*notes.NOTED_COLUMNS}
     if request.by == "host" or for_report:
-        names |= {*ENDPOINT_COLUMNS}
+        names |= {*network.COLUMNS}
     if for_report:
         names |= {*TALKER, *NAME_COLUMNS, *drift().survey_columns(state)}
     return ColumnsRead(frozenset(names), with_users_own=request.by is None)
@@ -125,7 +125,7 @@ def _host_flows(frame: pl.DataFrame, judged: JudgedFrame) -> pl.DataFrame:
             "support": judged.judgement.support.astype(np.float32),
         }
     )
-    return endpoints_of(frame).hstack(_for_every_row(verdicts, judged))
+    return network.endpoints_of(frame).hstack(_for_every_row(verdicts, judged))
 
 
 def _is_named(judged: JudgedFrame) -> pl.Series:

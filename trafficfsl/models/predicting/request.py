@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trafficfsl.errors import UsageError
 from trafficfsl.models.options import checked_false_alarms
-from trafficfsl.models.verdicts.addresses import networks_of
+from trafficfsl.network.addresses import networks_of
 
 UNITS = ("capture", "client", "host", "activity")
 

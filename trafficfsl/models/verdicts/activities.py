@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from trafficfsl.models.verdicts.naming import Naming
-from trafficfsl.models.verdicts.notes import MICROSECONDS, as_time
 from trafficfsl.models.verdicts.runs import LONGEST_PAUSE, Runs, supporting
-from trafficfsl.models.verdicts.spool import Spool, in_blocks
+from trafficfsl.table.expressions import MICROSECONDS, as_time
+from trafficfsl.table.spool import Spool, in_blocks
 
 FLOWS_AT_ONCE = 262_144
 LATE_FLOW_SECONDS = 2.0  # by the wall clock, within which a pipe reports a flow

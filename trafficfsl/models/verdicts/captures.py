@@ -10,7 +10,7 @@ from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
 from trafficfsl.models.verdicts.calibration import Calibration
 from trafficfsl.models.verdicts.flows import Judgement, novelty_of, verdict_frame
-from trafficfsl.models.verdicts.totals import Totals
+from trafficfsl.table.totals import Totals
 
 KEYS = ("capture", "label", "nearest")
 SUMS = pl.col("flows", "sureness", "votes", "support").sum()

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from trafficfsl.models.verdicts.addresses import in_address_order
 from trafficfsl.models.verdicts.naming import Naming
-from trafficfsl.models.verdicts.notes import as_time
-from trafficfsl.models.verdicts.totals import Totals
+from trafficfsl.network.addresses import in_address_order
+from trafficfsl.table.expressions import as_time
+from trafficfsl.table.totals import Totals
 
 OWNER = ("client_ip", "nearest")
 # A busy client has more tries at a false activity: about one for each app that it runs.

@@ -8,12 +8,10 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.verdicts.addresses import Network, in_address_order
-from trafficfsl.models.verdicts.machines import ENDS, Machines
 from trafficfsl.models.verdicts.naming import Naming
-from trafficfsl.models.verdicts.notes import as_time
 from trafficfsl.models.verdicts.profiles import Profiles, sparse
-from trafficfsl.models.verdicts.spool import Spool, in_blocks
+from trafficfsl.network import ENDS, Network
+from trafficfsl.table.spool import Spool, in_blocks
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -32,23 +30,23 @@ UPDATE_TIME_SHARE = 0.25  # of the time, at most, goes into a live inventory's v
 class Inventory:
     """Takes `endpoints_of` frames that have each flow's `steps`, `nearest` and `support` too."""
 
-    def __init__(self, profiles: Profiles, naming: Naming, local: Sequence[Network] = ()) -> None:
+    def __init__(self, profiles: Profiles, naming: Naming, local: str | Sequence[str] = ()) -> None:
         self._profiles = profiles
         self._naming = naming
-        self._machines = Machines(local)
+        self._network = Network(local)
         self._waiting = Spool()  # until it is known whose flows count
         # A row of counts for each local endpoint and each of its local peers; all others are null.
         self._contacts = pl.DataFrame(schema={"endpoint": pl.UInt64, "peer": pl.UInt64})
         self._counts: csr_array | None = None
 
     def add(self, flows: pl.DataFrame) -> None:
-        self._machines.add(flows)
+        self._network.add(flows)
         self._waiting.add(flows.select(*ENDS, "steps", "nearest", "support").drop_nulls("nearest"))
 
     def rows(self) -> pl.DataFrame:
         """Return the inventory as it stands, with a `machine` that stays the same."""
-        endpoints = self._machines.local_endpoints()
-        hosts = _described(endpoints)
+        endpoints = self._network.owners().filter("is_local")
+        hosts = self._network.hosts()
         for flows in in_blocks(self._waiting, FLOWS_AT_ONCE):
             self._count(flows, endpoints["endpoint"])
         self._waiting = Spool()
@@ -63,11 +61,11 @@ class Inventory:
         contacts = contacts.with_row_index("contact").filter(pl.col("host") != NOBODY)
         own = self._without_peers_traffic(contacts, hosts["served_share"].to_numpy())
         matches = self._profiles.matches(self._summed(own, "host", len(hosts)))
+        facts = hosts.drop("served_share").columns
         hosts = hosts.hstack(matches).with_columns(
             pl.when(pl.col("likeness") > 0).then(pl.col("nearest", "confidence")),
             chance=(-CHANCE_DECAY * pl.col("likeness")).exp(),
         )
-        facts = ("machine", "host", "addresses", "mac", "first_seen", "last_seen", "flows")
         return hosts.select(*facts, *self._naming.columns)
 
     def _count(self, flows: pl.DataFrame, local: pl.Series) -> None:
@@ -126,7 +124,7 @@ class LiveInventory:
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
-        self._told = pl.DataFrame(schema={"machine": pl.String, "prediction": pl.String})
+        self._told = pl.DataFrame(schema={"machine": pl.UInt64, "prediction": pl.String})
         self._is_stale = False
         self._due = 0.0
 
@@ -146,26 +144,3 @@ class LiveInventory:
         pause = (time.monotonic() - started) / UPDATE_TIME_SHARE
         self._due = started + max(pause, LEAST_UPDATE_SECONDS)
         yield changed.with_columns(event=event).drop("machine")
-
-
-def _described(endpoints: pl.DataFrame) -> pl.DataFrame:
-    """Return a row a machine. It goes by its busiest address: IPv4 before IPv6 and link-local."""
-    ranked = endpoints.sort(
-        "is_link_local", "is_ipv4", "flows", "address", descending=[False, True, True, False]
-    )
-    hosts = ranked.group_by("machine").agg(
-        pl.col("mac").first(),
-        addresses=pl.col("address").filter(~pl.col("is_unspecified")).unique(maintain_order=True),
-        start=pl.col("start").min(),
-        end=pl.col("end").max(),
-        flows=pl.col("flows").sum(),
-        served_share=pl.col("served").sum() / pl.col("flows").sum(),
-    )
-    address = pl.col("addresses").list.first()
-    is_unshared = pl.len().over("host") == 1  # a lease may pass from one machine to another
-    return (
-        hosts.with_columns(host=address)
-        .with_columns(host=pl.coalesce(pl.when(is_unshared).then("host"), "machine"))
-        .with_columns(first_seen=as_time("start"), last_seen=as_time("end"))
-        .sort(in_address_order("host"))
-    )

@@ -9,8 +9,9 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.verdicts import context
 from trafficfsl.models.verdicts.calibration import support
 from trafficfsl.models.verdicts.naming import Naming
-from trafficfsl.models.verdicts.notes import CLIENT_ORDER, MICROSECONDS
-from trafficfsl.models.verdicts.spool import Spool, in_blocks
+from trafficfsl.models.verdicts.notes import CLIENT_ORDER
+from trafficfsl.table.expressions import MICROSECONDS
+from trafficfsl.table.spool import Spool, in_blocks
 from trafficfsl.threads import chain_ahead, usable_cores
 
 PROBABILITIES_AT_ONCE = 1 << 19  # so that the chains work within the processor's cache

@@ -6,9 +6,8 @@ import polars as pl
 from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
 from trafficfsl.models.verdicts.flows import Judgement
+from trafficfsl.table.expressions import MICROSECONDS, column_or_null, seconds_of, start_of
 
-MICROSECONDS = 1_000_000
-TIME = pl.Datetime("us", "UTC")
 BYTE_COLUMNS = ("payload_bytes_up", "payload_bytes_down")
 PACKET_COLUMNS = ("packets_up", "packets_down")
 NOTED_COLUMNS = ("client_ip", "start_time", "duration", *BYTE_COLUMNS, *PACKET_COLUMNS)
@@ -23,27 +22,9 @@ def require(frame: pl.DataFrame, name: str, purpose: str) -> None:
         raise TrafficError(f"These flows have no {name}, which {purpose} needs.")
 
 
-def column_or_null(
-    frame: pl.DataFrame, name: str, kind: pl.DataType | type[pl.DataType]
-) -> pl.Expr:
-    return pl.col(name).cast(kind) if name in frame.columns else pl.lit(None, kind).alias(name)
-
-
-def start_of(frame: pl.DataFrame) -> pl.Expr:
-    return column_or_null(frame, "start_time", TIME).dt.epoch("us")
-
-
-def seconds_of(frame: pl.DataFrame) -> pl.Expr:
-    return column_or_null(frame, "duration", pl.Float64).fill_nan(0).fill_null(0)
-
-
 def payload_bytes_of(frame: pl.DataFrame) -> pl.Expr:
     up, down = (column_or_null(frame, name, pl.Int64) for name in BYTE_COLUMNS)
     return (up + down).fill_null(pl.col("sizes").list.sum())
-
-
-def as_time(name: str) -> pl.Expr:
-    return pl.col(name).cast(TIME)
 
 
 def notes_on(frame: pl.DataFrame, present: Array, judgement: Judgement) -> pl.DataFrame:

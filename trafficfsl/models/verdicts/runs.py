@@ -9,7 +9,7 @@ import polars as pl
 
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import offsets_of
-from trafficfsl.models.verdicts.notes import MICROSECONDS
+from trafficfsl.table.expressions import MICROSECONDS
 
 LONGEST_PAUSE = 20 * MICROSECONDS
 SUPPORTING_CHANCE = 0.2  # a flow with less evidence takes no part

@@ -2,13 +2,9 @@
 
 import polars as pl
 
-from trafficfsl.models.verdicts.notes import (
-    MICROSECONDS,
-    column_or_null,
-    payload_bytes_of,
-    start_of,
-)
-from trafficfsl.models.verdicts.totals import Totals
+from trafficfsl.models.verdicts.notes import payload_bytes_of
+from trafficfsl.table.expressions import MICROSECONDS, column_or_null, start_of
+from trafficfsl.table.totals import Totals
 
 MOST_SLOTS = 240
 NAME_COLUMNS = ("server_name", "http_host", "dns_name")

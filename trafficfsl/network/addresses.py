@@ -11,7 +11,7 @@ import polars as pl
 from trafficfsl.errors import UsageError
 from trafficfsl.kernels import Array
 
-Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
+Subnet: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 IPV4_MAPPED = bytes(10) + b"\xff\xff"
 IPV4_MAPPED_BITS = 96
@@ -21,7 +21,7 @@ IPV4_HOST_BITS = 8  # the size of a network is guessed: /24, or /64 in IPv6
 NO_ADDRESS = socket.inet_pton(socket.AF_INET6, "fd00::")  # an import's "phone-1" counts as private
 
 
-def networks_of(texts: str | Sequence[str]) -> tuple[Network, ...]:
+def networks_of(texts: str | Sequence[str]) -> tuple[Subnet, ...]:
     """Read networks such as "10.0.0.0/8, fd00::/8"."""
     listed = [texts] if isinstance(texts, str) else texts
     networks = []
@@ -46,7 +46,7 @@ KINDS = {
 }
 
 
-def described(addresses: pl.Series, local: Sequence[Network] = ()) -> pl.DataFrame:
+def described(addresses: pl.Series, local: Sequence[Subnet] = ()) -> pl.DataFrame:
     """Return each address with its `network`, each of `KINDS`, and `is_given`: among `local`."""
     words = _words_of(addresses)
     kinds = {name: _lie_in(words, networks) for name, networks in KINDS.items()}
@@ -77,7 +77,7 @@ def _packed(address: str) -> bytes:
         return NO_ADDRESS
 
 
-def _lie_in(words: Array, networks: Sequence[Network]) -> Array:
+def _lie_in(words: Array, networks: Sequence[Subnet]) -> Array:
     inside = np.zeros(len(words), bool)
     for network in networks:
         bits = network.prefixlen + (IPV4_MAPPED_BITS if network.version == 4 else 0)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from trafficfsl.models.verdicts.addresses import Network, described
-from trafficfsl.models.verdicts.notes import MICROSECONDS, column_or_null, seconds_of, start_of
-from trafficfsl.models.verdicts.totals import Totals
+from trafficfsl.network.addresses import described, in_address_order, networks_of
+from trafficfsl.table.expressions import MICROSECONDS, as_time, column_or_null, seconds_of, start_of
+from trafficfsl.table.totals import Totals
 
 ENDS = ("client", "server")
 ENDPOINT_COLUMNS = ("client_ip", "server_ip", "client_mac", "server_mac")
+COLUMNS = (*ENDPOINT_COLUMNS, "start_time", "duration", "packets_down")
 NO_MAC = "00:00:00:00:00:00"  # as on loopback
 GROUP_MAC = "^.[13579bdf]"
 CLIENT_ADVANTAGE = 3  # over a server's number of peers: a site has more clients than servers
@@ -39,11 +40,11 @@ def endpoints_of(frame: pl.DataFrame) -> pl.DataFrame:
     return ends.select(*ENDPOINT_COLUMNS, "start", "end", "is_answered", **numbers)
 
 
-class Machines:
+class Network:
     """Its memory grows with the number of endpoints, not with that of flows."""
 
-    def __init__(self, local: Sequence[Network] = ()) -> None:
-        self._local = local
+    def __init__(self, local: str | Sequence[str] = ()) -> None:
+        self._local = networks_of(local)
         self._endpoints = Totals(
             ["endpoint"],
             pl.col("address", "mac").first(),
@@ -52,6 +53,7 @@ class Machines:
             pl.col("end", "has_sent", "has_broadcast").max(),
         )
         self._links = Totals(["client_network", "server_network"], pl.col("^is_.*$").max())
+        self.add(endpoints_of(pl.DataFrame(schema={"client_ip": pl.String})))
 
     def add(self, ends: pl.DataFrame) -> None:
         is_own_peer = pl.col("client") == pl.col("server")
@@ -71,7 +73,25 @@ class Machines:
             )
         self._links.add(_links_of(ends))
 
-    def local_endpoints(self) -> pl.DataFrame:
+    def owners(self) -> pl.DataFrame:
+        """Return the `machine` and `host` of every client endpoint and local server endpoint."""
+        local = self._local_endpoints()
+        names = _described(local).select("machine", "host")
+        owned = local.join(names, on="machine").select(
+            "endpoint", pl.col("machine").hash(), "host", is_local=True
+        )
+        clients = self._endpoints.whole().filter(pl.col("flows") > pl.col("served"))
+        others = clients.join(local, "endpoint", "anti").select(
+            "endpoint", machine=pl.col("address").hash(1), host="address", is_local=False
+        )
+        return pl.concat([owned, others])
+
+    def hosts(self) -> pl.DataFrame:
+        """Return a row for each local machine, in the order of their addresses."""
+        facts = ("host", "addresses", "mac", "first_seen", "last_seen", "flows", "served_share")
+        return _described(self._local_endpoints()).select(pl.col("machine").hash(), *facts)
+
+    def _local_endpoints(self) -> pl.DataFrame:
         """Return the local endpoints, each with the `machine` that it belongs to."""
         endpoints = self._endpoints.whole()
         endpoints = endpoints.hstack(described(endpoints["address"], self._local).drop("address"))
@@ -171,4 +191,27 @@ def _without_borrowed_macs(endpoints: pl.DataFrame) -> pl.DataFrame:
     )
     return endpoints.with_columns(
         mac=pl.when(~is_router | is_on_link_only | is_gateway).then("mac")
+    )
+
+
+def _described(endpoints: pl.DataFrame) -> pl.DataFrame:
+    """Return a row a machine. It goes by its busiest address: IPv4 before IPv6 and link-local."""
+    ranked = endpoints.sort(
+        "is_link_local", "is_ipv4", "flows", "address", descending=[False, True, True, False]
+    )
+    hosts = ranked.group_by("machine").agg(
+        pl.col("mac").first(),
+        addresses=pl.col("address").filter(~pl.col("is_unspecified")).unique(maintain_order=True),
+        start=pl.col("start").min(),
+        end=pl.col("end").max(),
+        flows=pl.col("flows").sum(),
+        served_share=pl.col("served").sum() / pl.col("flows").sum(),
+    )
+    address = pl.col("addresses").list.first()
+    is_unshared = pl.len().over("host") == 1  # a lease may pass from one machine to another
+    return (
+        hosts.with_columns(host=address)
+        .with_columns(host=pl.coalesce(pl.when(is_unshared).then("host"), "machine"))
+        .with_columns(first_seen=as_time("start"), last_seen=as_time("end"))
+        .sort(in_address_order("host"))
     )
