@@ -283,9 +283,9 @@ def test_a_run_imports_no_library_of_frames(spool):
 def test_a_newer_folder_is_refused(spool, monkeypatch):
     spool.put("c.pcap", many_flows(5, START + DAY))
     with monkeypatch.context() as patch:
-        patch.setattr(footer, "FORMAT_VERSION", 3)
+        patch.setattr(footer, "FORMAT_VERSION", 99)
         spool.update()
-    assert "format version 3" in spool.update(status=1)
+    assert "format version 99" in spool.update(status=1)
 
 
 def test_a_second_run_is_kept_out(spool):

@@ -39,3 +39,10 @@ def test_new_columns_can_be_asked_of_an_old_table_even_if_it_is_empty(tmp_path):
 
 def test_columns_that_a_user_dropped_from_new_flows_stay_away(sample):
     assert migrated(sample.drop("client_mac")).equals(sample.drop("client_mac"))
+
+
+def test_each_format_gets_only_the_columns_that_came_after_it(sample):
+    second = pl.read_parquet(RELEASED.parents[1] / "format-2/flows.parquet")
+    assert migrated(second).schema == sample.drop("number").schema
+    assert migrated(second)["process"].null_count() == 40
+    assert "vlan" not in migrated(second.drop("vlan")).columns

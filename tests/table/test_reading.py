@@ -58,7 +58,7 @@ def test_captures_of_two_tables_stay_apart(table, sample, tmp_path):
 def test_damaged_foreign_and_newer_tables_are_told_apart(table, sample, tmp_path):
     (tmp_path / "cut.parquet").write_bytes(table.read_bytes()[:5000])
     pl.DataFrame({"a": [1]}).write_parquet(tmp_path / "foreign.parquet")
-    sample.with_columns(settings=pl.lit('{"format_version": 3}')).write_parquet(
+    sample.with_columns(settings=pl.lit('{"format_version": 99}')).write_parquet(
         tmp_path / "new.parquet"
     )
     for name, message in (

@@ -64,6 +64,8 @@ def _identifying_columns(rows: Rows) -> dict[str, pa.Array]:
     made = {name: _strings(column) for name, column in texts.items()}
     vlans = np.ascontiguousarray(rows.scalars["vlan"])
     made["vlan"] = pa.Array.from_buffers(pa.int32(), count, [_validity(vlans), pa.py_buffer(vlans)])
+    for name in ("tunnel_id", "dns_query", "client_name", "process"):
+        made[name] = pa.nulls(count, SCHEMA.field(name).type)
     return made
 
 

@@ -2,10 +2,8 @@
 
 import polars as pl
 
-from trafficfsl.table.schema import ADDED_IN_FORMAT_2, SCHEMA
+from trafficfsl.table.schema import ADDED_IN_FORMAT, SCHEMA
 from trafficfsl.table.settings import FORMAT_VERSION, Settings, format_version_of
-
-PRECEDING_COLUMN = SCHEMA.names[SCHEMA.names.index(ADDED_IN_FORMAT_2[0]) - 1]
 
 
 def migrated(flows: pl.DataFrame) -> pl.DataFrame:
@@ -18,18 +16,24 @@ def migrated(flows: pl.DataFrame) -> pl.DataFrame:
     if "settings" not in flows.columns:
         return flows
     texts = flows["settings"].unique().cast(pl.String).to_list()
-    is_old = any(format_version_of(text) < FORMAT_VERSION for text in texts)
-    if is_old:
+    oldest = min(map(format_version_of, texts), default=1)
+    if oldest == FORMAT_VERSION:
+        return flows
+    if texts:
         renewed = {text: Settings.from_json(text).to_json() for text in texts}
         settings = pl.col("settings").cast(pl.Categorical)
         flows = flows.with_columns(settings.replace_strict(renewed, return_dtype=pl.Categorical))
-    return _with_added_columns(flows) if is_old or flows.is_empty() else flows
+    for version in range(oldest + 1, FORMAT_VERSION + 1):
+        flows = _with_nulls(flows, ADDED_IN_FORMAT[version])
+    return flows
 
 
-def _with_added_columns(flows: pl.DataFrame) -> pl.DataFrame:
+def _with_nulls(flows: pl.DataFrame, added: tuple[str, ...]) -> pl.DataFrame:
+    """Add the columns that are missing, where the schema has them."""
     types = pl.Schema(SCHEMA)
-    missing = [name for name in ADDED_IN_FORMAT_2 if name not in flows.columns]
-    added = [pl.lit(None, types[name]).alias(name) for name in missing]
+    missing = [name for name in added if name not in flows.columns]
+    nulls = [pl.lit(None, types[name]).alias(name) for name in missing]
     names = flows.columns
-    at = names.index(PRECEDING_COLUMN) + 1 if PRECEDING_COLUMN in names else len(names)
-    return flows.with_columns(added).select(names[:at] + missing + names[at:])
+    preceding = SCHEMA.names[SCHEMA.names.index(added[0]) - 1]
+    at = names.index(preceding) + 1 if preceding in names else len(names)
+    return flows.with_columns(nulls).select(names[:at] + missing + names[at:])

@@ -38,6 +38,10 @@ SCHEMA = pa.schema(
         ("client_mac", pa.string()),
         ("server_mac", pa.string()),
         ("vlan", pa.int32()),
+        ("tunnel_id", pa.int64()),
+        ("dns_query", pa.string()),
+        ("client_name", pa.string()),
+        ("process", pa.string()),
         *(pa.field(name, _list_of(pa.float32(), VIEW_WIDTH), False) for name in VIEW_COLUMNS),
         ("sizes", _list_of(pa.int32())),
         ("directions", _list_of(pa.int8())),
@@ -48,7 +52,10 @@ SCHEMA = pa.schema(
     ]
 )
 
-ADDED_IN_FORMAT_2 = ("dns_name", "http_host", "community_id", "client_mac", "server_mac", "vlan")
+ADDED_IN_FORMAT = {
+    2: ("dns_name", "http_host", "community_id", "client_mac", "server_mac", "vlan"),
+    3: ("tunnel_id", "dns_query", "client_name", "process"),
+}
 
 # What tells a reader which flow a prediction is about.
 IDENTIFYING_COLUMNS = (

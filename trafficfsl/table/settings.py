@@ -9,7 +9,7 @@ from typing import Any
 
 from trafficfsl.errors import TrafficError, UsageError, suggest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DEFAULT_PACKETS = 64
 MAX_PACKETS = 1024
 MAX_TIMEOUT = 1e9  # seconds; keeps nanoseconds inside 64 bits

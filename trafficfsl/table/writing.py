@@ -13,7 +13,7 @@ from trafficfsl.table.parquet import SEAL_KEY, open_parquet, seal
 
 # Dictionaries and statistics pay only on columns that repeat, and that readers filter by.
 REPETITIVE = ["capture", "label", "end_reason", "alpn", "ja4", "settings", "protocol"]
-REPETITIVE += ["client_mac", "server_mac", "vlan"]
+REPETITIVE += ["client_mac", "server_mac", "vlan", "tunnel_id", "client_name", "process"]
 FILTERED_BY = ["capture", "label", "start_time"]
 
 Metadata = Callable[[], Mapping[str, Any]]  # called after the last batch; values go in as JSON

@@ -1,4 +1,4 @@
-"""Brings the parts of format 1 up to date. Nothing else knows what they looked like."""
+"""Brings the parts of older formats up to date. Nothing else knows what they looked like."""
 
 import collections
 import dataclasses
@@ -18,25 +18,25 @@ from trafficfsl.table.parquet import batches_in
 from trafficfsl.table.settings import FORMAT_VERSION, Settings
 
 
-def _is_old(ledger: Json) -> bool:
-    version = ledger.get("format_version", 1)
+def _version(ledger: Json) -> int:
+    version = int(ledger.get("format_version", 1))
     if version > FORMAT_VERSION:
         raise TrafficError(
             f"The folder has format version {version}, and this trafficfsl reads up to "
             f"{FORMAT_VERSION}. Upgrade trafficfsl: a newer one wrote it."
         )
-    return bool(version < FORMAT_VERSION)
+    return version
 
 
 def footer_of(ledger: Json, plan: Plan) -> Footer:
-    if not _is_old(ledger):
+    if _version(ledger) > 1:  # only the rows have changed since
         return Footer.from_json(ledger)
     settings = _settings(FolderSettings(**ledger["recipe"]), plan)
     return Footer(settings, [_capture(entry, settings) for entry in ledger["entries"]])
 
 
 def batches_of(part: pq.ParquetFile, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    if not _is_old(ledger_in(part)):
+    if _version(ledger_in(part)) == FORMAT_VERSION:
         yield from batches_in(part)
         return
     from trafficfsl.table.migration import migrated  # only this needs Polars
@@ -50,8 +50,8 @@ def bring_up_to_date(
     ledgers: Mapping[str, Json], footers: Mapping[str, Footer], files: Sequence[InputFile]
 ) -> set[str]:
     """Change the footers in place, and return the names of the parts that must be written anew."""
-    old = {name: ledger for name, ledger in ledgers.items() if _is_old(ledger)}
-    _drop_superseded(old, footers)
+    old = {name for name, ledger in ledgers.items() if _version(ledger) < FORMAT_VERSION}
+    _drop_superseded({name: ledgers[name] for name in old if _version(ledgers[name]) == 1}, footers)
     pieces = {
         piece: name
         for name, footer in footers.items()
@@ -60,7 +60,7 @@ def bring_up_to_date(
     }
     is_joined = any(footer.settings.join for footer in footers.values())
     recognised = recognise(list(pieces), files, is_joined)
-    return old.keys() | {pieces[piece] for piece in recognised}
+    return old | {pieces[piece] for piece in recognised}
 
 
 def _settings(old: FolderSettings, plan: Plan) -> FolderSettings:
