@@ -20,7 +20,7 @@ LAYERS = {
         {"extract"},
         {"features"},
         {"table", "kernels", "cluster"},
-        {"storage", "threads", "progress", "text", "forking"},
+        {"storage", "threads", "progress", "text", "forking", "domains"},
         {"errors"},
     ],
     "trafficfsl.models": [
