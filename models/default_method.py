@@ -31,7 +31,6 @@ ABLATED_SHARE = 0.15  # of the episodes
 PADDED_EPISODES = 20
 MOST_PADDING = 64  # bytes
 FULL_SEGMENT = 1400
-HELD_OUT_CAPTURES = 5  # one in this many
 
 
 class Task(NamedTuple):
@@ -105,12 +104,6 @@ class Study:
             (devices,) = scores(self.given.iot, "fingerprint", closed_set=True, epochs=0)
             return [*macro_f1s(padded, ["fingerprint"]), devices["macro_f1"]]
 
-    def enrolment(self):
-        is_held = pl.col("capture").hash(0) % HELD_OUT_CAPTURES == 0
-        model = self.model.enroll(self.base.filter(~is_held), replace=True)
-        known = self.base.filter(is_held).sample(5000, seed=0)
-        return measures.newcomer(model, known, self.validation)
-
 
 def _odd_classes(path):
     """The defaults were chosen on the other half."""
@@ -176,7 +169,6 @@ def print_ablations(experiment, study):
 
 def print_use(experiment, study):
     for title, compute in {
-        "Five flows of a new app beside 24 large classes": study.enrolment,
         "Other networks": lambda: measures.other_networks(study.model, study.validation),
     }.items():
         print_table(title, ["Measure", "Value"], experiment.cell(title, compute).items())

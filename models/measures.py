@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 from sklearn.metrics import f1_score
 
-from trafficfsl.models.data.kept import KeptFlows
 from trafficfsl.models.data.labelled import examples_of
 
 SHOTS = 5
@@ -31,37 +30,6 @@ def some_of_each(flows, count, seed):
 def nearest(learner, head, classes, flows):
     logits = learner.score(head, learner.reader.read(flows), len(classes)).logits
     return np.array(classes)[logits.argmax(axis=1)]
-
-
-def newcomer(model, known, flows, count=3):
-    """Add a class of five flows to a large model, by a correction and by a whole new fit.
-
-    `known` are unseen flows of the model's own classes.
-    """
-    state = model.state
-    learner = state.learner
-    found = []
-    for support, queries in draws(flows, 1, count):
-        classes, added = examples_of(support, learner.reader, state.classes)
-        members = state.contents.members.followed_by(KeptFlows.of(added, enrolment=0))
-        examples = members.examples(len(classes), state.enrolled.background)
-        asked = pl.concat([queries, known])
-        corrected = nearest(learner, learner.extend_head(state.head, examples), classes, asked)
-        refitted = nearest(learner, learner.fit_head(examples), classes, asked)
-        is_new = np.arange(len(asked)) < len(queries)
-        row = []
-        for said in (corrected, refitted):
-            is_right = said == asked["label"].to_numpy()
-            row += [is_right[is_new].mean(), is_right[~is_new].mean()]
-        found.append([*row, np.mean(corrected == refitted)])
-    names = [
-        "its flows right, corrected",
-        "the others' flows right, corrected",
-        "its flows right, fitted anew",
-        "the others' flows right, fitted anew",
-        "flows with the same class from both",
-    ]
-    return dict(zip(names, np.mean(found, axis=0).tolist()))
 
 
 def recut(packets, segment, joined_from):

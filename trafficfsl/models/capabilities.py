@@ -22,12 +22,6 @@ class Describes(Protocol):
 
 
 @runtime_checkable
-class ExtendsHead(Protocol):
-    def extend_head(self, head: Tensors, examples: Examples) -> Tensors | None:
-        """Update a head for examples that were added at the end, if that beats a new fit."""
-
-
-@runtime_checkable
 class HasPrior(Protocol):
     def prior(self, head: Tensors) -> Prior:
         """Say what evidence unknown traffic shows, so that flows are named without negatives."""

@@ -10,7 +10,6 @@ import pyarrow as pa
 from trafficfsl.errors import TrafficError, UsageError, list_some
 from trafficfsl.kernels import Array
 from trafficfsl.models import admitting, calibrating
-from trafficfsl.models.capabilities import ExtendsHead
 from trafficfsl.models.contents import Contents
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
@@ -133,24 +132,10 @@ def with_adapted(state: ModelState, learned: Examples | None) -> ModelState:
 
 
 def with_contents(state: ModelState, contents: Contents) -> ModelState:
-    """Return the model of other contents. A few more flows beside very many extend its head."""
+    """Return the model of other contents."""
     if contents is state.contents:
         return state
-    if isinstance(state.learner, ExtendsHead) and _only_appends(state.contents, contents):
-        head = state.learner.extend_head(state.head, contents.examples)
-        if head is not None:
-            calibration = state.calibration.for_classes(len(contents.classes))
-            return ModelState(state.base, contents, head, calibration, state.false_alarms)
     return state_of(state.base, contents, state.false_alarms)
-
-
-def _only_appends(old: Contents, new: Contents) -> bool:
-    count = len(old.members)
-    return (
-        new.background is old.background
-        and np.array_equal(new.members.enrolments[:count], old.members.enrolments)
-        and np.array_equal(new.members.labels[:count], old.members.labels)
-    )
 
 
 def restricted_to(state: ModelState, frame: pl.DataFrame) -> ModelState:

@@ -9,7 +9,7 @@ import trafficfsl
 from tests.support import synthetic
 from trafficfsl.demo import SAMPLE
 from trafficfsl.evaluation.metrics import calibration_error
-from trafficfsl.models.methods.fingerprint import choosing, head
+from trafficfsl.models.methods.fingerprint import choosing
 
 IS_RIGHT = pl.col("nearest") == pl.col("label")
 HELD_OUT = pl.col("capture").str.ends_with("/0")
@@ -41,23 +41,19 @@ def accuracy(model, flows):
 
 
 def test_five_flows_beside_large_classes_are_neither_drowned_nor_harmful(
-    large, applications, tmp_path, monkeypatch
+    large, applications, tmp_path
 ):
     base, held_out = large
     names = ["app03", "app04"]
     added = [few(applications.filter(label=name), 5) for name in names]
-    refitted = base.enroll(pl.concat(added))
-    monkeypatch.setattr(head, "QUICKLY_FITTED", 1000)
     base.enroll(added[0]).save(tmp_path / "model.safetensors")
-    corrected = trafficfsl.load_model(tmp_path / "model.safetensors").enroll(added[1])
-    assert np.array_equal(corrected.state.head["fitted_pairs"], base.state.head["fitted_pairs"])
+    in_steps = trafficfsl.load_model(tmp_path / "model.safetensors").enroll(added[1])
 
     new = applications.filter(HELD_OUT, pl.col("label").is_in(names))
-    assert accuracy(corrected, new) == pytest.approx(accuracy(refitted, new), abs=0.1)
-    assert accuracy(corrected, new) > 0.6
-    assert accuracy(corrected, held_out) >= accuracy(base, held_out) - 0.01 > 0.95
+    assert accuracy(in_steps, new) > 0.6
+    assert accuracy(in_steps, held_out) >= accuracy(base, held_out) - 0.01 > 0.95
     at_once = base.enroll(pl.concat(added))
-    assert at_once.predict(new)["nearest"].equals(corrected.predict(new)["nearest"])
+    assert at_once.predict(new)["nearest"].equals(in_steps.predict(new)["nearest"])
 
 
 def page_loads(packets=200):

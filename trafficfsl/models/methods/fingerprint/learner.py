@@ -20,7 +20,7 @@ from trafficfsl.models.methods.fingerprint.base import BaseWeights
 from trafficfsl.models.methods.fingerprint.choosing import plain_grams
 from trafficfsl.models.methods.fingerprint.counting import Census
 from trafficfsl.models.methods.fingerprint.explaining import Explainer
-from trafficfsl.models.methods.fingerprint.head import Head, corrected_head, fit_head
+from trafficfsl.models.methods.fingerprint.head import Head, fit_head
 from trafficfsl.models.methods.fingerprint.slicing import by_slice, in_threads, slices_of
 from trafficfsl.models.methods.fingerprint.space import series_features
 from trafficfsl.models.methods.fingerprint.vectors import Part, Vectors, weigh
@@ -112,10 +112,6 @@ class Fingerprint(Learner):
         with _one_blas_thread():
             head = fit_head(examples, self.reader, self.base, self.options.seed, settled)
         return head.tensors() | evidence.indexes_of(examples)
-
-    def extend_head(self, head: Tensors, examples: Examples) -> Tensors | None:
-        corrected = corrected_head(self._head(head), examples)
-        return None if corrected is None else corrected.tensors() | evidence.indexes_of(examples)
 
     def check_head(self, head: Tensors, class_count: int) -> None:
         Head.check(head, self.reader, class_count)

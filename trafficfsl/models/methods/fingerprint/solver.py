@@ -60,7 +60,6 @@ class Rows(NamedTuple):
     vectors_of: VectorsOf
     labels: Array
     ridges: Array  # the ridge over the row's weight
-    given: Array | None = None  # (rows, classes): scores to which the solution is to be added
 
 
 class Block(NamedTuple):
@@ -69,7 +68,6 @@ class Block(NamedTuple):
     labels: Int32s  # as lanes; those of other blocks' classes are outside them
     ridges: Floats
     places: Annotated[Array, PLACE]  # each column's in `weights`, or 0 for none
-    given: Lanes  # one for each row, or a single one of zeros
     duals: Lanes
     weights: Lanes
 
@@ -99,15 +97,11 @@ def _weights_by_block(rows: Rows, class_count: int) -> list[Array]:
     def solve_block(first: int) -> Array:
         width = min(LANE_COUNT, class_count - first)
         places, vocabulary = columns.places_of(vocabularies[first // LANE_COUNT])
-        given = zero_lanes(1 if rows.given is None else len(rows.labels))
-        if rows.given is not None:
-            given["lane"][:, :width] = rows.given[:, first : first + width]
         block = Block(
             *matrix,
             labels=(rows.labels - first).astype(np.int32),
             ridges=rows.ridges.astype(np.float32),
             places=places.view(PLACE),
-            given=given,
             duals=zero_lanes(len(rows.labels)),
             weights=zero_lanes(len(vocabulary.keys) + 1),
         )
@@ -240,7 +234,6 @@ def _score(block: Block, row: int, count: int, scratch: Scratch) -> None:
             add_scaled(weights, scratch.values[unsigned(first + part)], scratch.sums[part])
     for part in range(1, SUMS):
         add_scaled(scratch.sums[part], 1.0, scratch.sums[0])
-    add_scaled(block.given[min(row, len(block.given) - 1)], 1.0, scratch.sums[0])
 
 
 @kernel

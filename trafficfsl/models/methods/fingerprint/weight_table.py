@@ -85,11 +85,6 @@ class Found(NamedTuple):
     in_lists: Int64s
 
 
-NO_WEIGHTS = WeightTable(
-    np.array([(LAST_KEY, 0)], SLOT), np.zeros(1, PAIR), np.zeros(0, BLOCK), homes=1, blocks_a_row=1
-)
-
-
 def weights_of(keys: Array, labels: Array, steps: Array) -> Array:
     weights = np.empty(len(keys), WEIGHT)
     weights["key"] = keys
