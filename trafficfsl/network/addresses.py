@@ -1,4 +1,4 @@
-"""What an address says by itself: its kind, and the network that it lies in."""
+"""What an address or a MAC says by itself: its kind, its network, or its vendor."""
 
 import ipaddress
 import socket
@@ -17,8 +17,13 @@ IPV4_MAPPED = bytes(10) + b"\xff\xff"
 IPV4_MAPPED_BITS = 96
 ADDRESS_BYTES = 16
 ADDRESS_BITS = 128
-IPV4_HOST_BITS = 8  # the size of a network is guessed: /24, or /64 in IPv6
-NO_ADDRESS = socket.inet_pton(socket.AF_INET6, "fd00::")  # an import's "phone-1" counts as private
+# Sizes are guessed: a network is a /24, or a /64 in IPv6, and a provider has a /16 or a /32.
+IPV4_HOST_BITS = 8
+IPV4_CUSTOMER_BITS = 16
+IPV6_CUSTOMER_BITS = 32  # of the first 64
+ALIAS = "fd00::"  # stands for an import's "phone-1", which counts as private
+MAC = "[0-9a-f]{2}(:[0-9a-f]{2}){5}"  # an import may have hashes instead
+BROADCAST_MAC = "ff:ff:ff:ff:ff:ff"
 
 
 def networks_of(texts: str | Sequence[str]) -> tuple[Subnet, ...]:
@@ -39,21 +44,27 @@ KINDS = {
     "is_group": networks_of("224.0.0.0/4 255.255.255.255/32 ff00::/8"),
     "is_link_group": networks_of("224.0.0.0/24 239.255.255.250/32 255.255.255.255/32 ff02::/16"),
     "is_link_local": networks_of("169.254.0.0/16 fe80::/10"),
+    "is_alias": networks_of(ALIAS),
+    "is_carriers": networks_of("100.64.0.0/10"),
     "is_private": networks_of(
         "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 "
-        "0.0.0.0/32 fc00::/7 fe80::/10 ::/127"
+        "192.0.0.0/29 0.0.0.0/32 fc00::/7 fe80::/10 ::/127"
     ),
 }
 
 
 def described(addresses: pl.Series, local: Sequence[Subnet] = ()) -> pl.DataFrame:
-    """Return each address with its `network`, each of `KINDS`, and `is_given`: among `local`."""
+    """Return each one's `network`, `provider`, each of `KINDS`, and `is_given`: among `local`."""
     words = _words_of(addresses)
     kinds = {name: _lie_in(words, networks) for name, networks in KINDS.items()}
-    network = np.where(kinds["is_ipv4"], words[:, 1] >> np.uint64(IPV4_HOST_BITS), words[:, 0])
-    return pl.DataFrame(
-        {"address": addresses, "network": network, **kinds, "is_given": _lie_in(words, local)}
-    )
+    high, low = words.T
+    prefixes = {
+        "network": np.where(kinds["is_ipv4"], low >> IPV4_HOST_BITS, high),
+        "provider": np.where(
+            kinds["is_ipv4"], low >> IPV4_CUSTOMER_BITS, high >> IPV6_CUSTOMER_BITS
+        ),
+    }
+    return pl.DataFrame({**prefixes, **kinds, "is_given": _lie_in(words, local)})
 
 
 def _words_of(addresses: pl.Series) -> Array:
@@ -74,7 +85,7 @@ def _packed(address: str) -> bytes:
             return socket.inet_pton(socket.AF_INET6, address)
         return IPV4_MAPPED + socket.inet_pton(socket.AF_INET, address)
     except (OSError, ValueError):
-        return NO_ADDRESS
+        return _packed(ALIAS)
 
 
 def _lie_in(words: Array, networks: Sequence[Subnet]) -> Array:
@@ -92,3 +103,29 @@ def in_address_order(column: str) -> pl.Expr:
     """Return a sort key under which 10.0.0.9 comes before 10.0.0.10."""
     padded = pl.col(column).str.replace_all(r"\b(\d+)\b", "00${1}")
     return padded.str.replace_all(r"\b0+(\d{3})", "${1}")
+
+
+def is_group_mac(column: str) -> pl.Expr:
+    return _has_second_digit(column, "13579bdf").fill_null(False)
+
+
+def is_random_mac(column: str) -> pl.Expr:
+    """Say whether a MAC is locally administered, or null for what is no MAC."""
+    return _has_second_digit(column, "26ae")
+
+
+def _has_second_digit(column: str, digits: str) -> pl.Expr:
+    mac = pl.col(column)
+    return pl.when(mac.str.contains(f"^{MAC}$")).then(mac.str.contains(f"^.[{digits}]"))
+
+
+def vendors_of(macs: pl.Series) -> pl.Series:
+    """Return to whom the IEEE gave each MAC's block."""
+    is_global = macs.to_frame("mac").select(~is_random_mac("mac")).to_series()
+    known = macs.filter(is_global).unique()
+    if known.is_empty():
+        return macs.clear(len(macs))
+    import pymanuf  # which reads its list
+
+    vendors = pl.Series(map(pymanuf.lookup, known)).replace("unknown", None)
+    return macs.replace_strict(known, vendors, default=None)

@@ -32,5 +32,8 @@ class Totals:
         """Return the totals as they would be with `rows`, which are not kept."""
         return self._summed(pl.concat([*self._pieces, self._summed(rows)]))
 
+    def keep(self, condition: pl.Expr) -> None:
+        self._pieces = [self.whole().filter(condition)]
+
     def _summed(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.group_by(self._keys).agg(*self._aggregations)

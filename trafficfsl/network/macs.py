@@ -1,0 +1,101 @@
+"""Tells a machine's own MAC from that of a router or a repeater, which others lie behind."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+MOST_STRAYS = 2  # addresses
+MOST_STRAY_FLOWS = 3
+STRAY_SHARE = 0.25  # of a MAC's flows, at most
+MOST_LEASES = 3  # one after another, where nothing shows that they are on the link
+MOST_TEMPORARY_ADDRESSES = 8  # at once: a stable one, and RFC 4941's for each day of a week
+MOST_NETWORKS = 2  # at once, as while a device is set up
+
+
+def with_nics(endpoints: pl.DataFrame) -> pl.DataFrame:
+    """Return the local endpoints, and whether each one's MAC `is_own`, and carries no other's.
+
+    `nic` then names the MAC, and else is null.
+    """
+    endpoints = endpoints.with_columns(nic=_nic())
+    behind = endpoints.drop_nulls("nic").filter(~pl.col("is_link_only"))
+    behind = without_strays(behind, "nic")
+    routers = behind.filter(~pl.col("is_local"))["nic"].unique()
+    crowded = _crowded(behind.filter("is_local", "has_sent"))
+    is_router, is_crowded = (pl.col("nic").is_in(nics.implode()) for nics in (routers, crowded))
+
+    local = endpoints.filter("is_local")
+    link = ("segment", "network")
+    has_neighbours = pl.when("is_on_link").then("nic").drop_nulls().n_unique().over(link) > 1
+    is_alone = pl.col("address").n_unique().over("nic", *link) == 1
+    is_gateway = pl.col("is_on_link") & has_neighbours & is_alone & ~pl.col("is_link_only")
+    local = local.with_columns(is_gateway=is_gateway)
+    # Behind a repeater, nothing tells whose a link-local address is.
+    is_machine = is_router | pl.col("is_gateway").any().over("nic")
+    is_own = (
+        ~(is_router | is_crowded) | pl.col("is_gateway") | (pl.col("is_link_only") & is_machine)
+    )
+    is_lost = pl.col("is_link_only") & ~is_own.fill_null(True)
+    return local.filter(~is_lost).with_columns(
+        nic=pl.when(is_own).then("nic"),
+        is_own=is_own.fill_null(False) & pl.col("nic").is_not_null(),
+        is_sole_user=~(is_router | is_crowded).fill_null(True),
+    )
+
+
+def _nic() -> pl.Expr:
+    """A MAC with one private address in two segments is two MACs, as among cloned tenants."""
+    is_repeated = pl.col("site").n_unique().over("mac", "address") > 1
+    is_cloned = (is_repeated & ~pl.col("is_link_only")).any().over("mac")
+    return pl.when(is_cloned).then(pl.concat_str("mac", "segment")).otherwise("mac")
+
+
+def without_strays(endpoints: pl.DataFrame, carrier: str) -> pl.DataFrame:
+    """Leave out an address or two that only slipped through, such as a phone's cellular one."""
+    flows = pl.col("flows")
+    is_rare = flows.sum().over(carrier, "network") <= MOST_STRAY_FLOWS
+    is_minor = flows <= STRAY_SHARE * flows.sum().over(carrier)
+    marked = endpoints.with_columns(is_stray=is_minor & (is_rare | (pl.col("answered") == 0)))
+    are_few = pl.col("is_stray").sum().over(carrier) <= MOST_STRAYS
+    return marked.filter(~(pl.col("is_stray") & are_few))
+
+
+def _crowded(endpoints: pl.DataFrame) -> pl.Series:
+    """Return the MACs that have more addresses than a machine would.
+
+    A machine holds one lease at a time: an IPv4 address, or an IPv6 prefix with a few addresses.
+    """
+    family = ("nic", "is_ipv4")
+    endpoints = endpoints.filter(pl.len().over(family) > 1)
+    addresses = spans_of(endpoints, (*family, "network", "address"))
+    room = pl.when("is_ipv4").then(1).otherwise(MOST_TEMPORARY_ADDRESSES)
+    full = peaks_of(addresses, (*family, "network")).filter(pl.col("peak") > room)
+
+    networks = peaks_of(spans_of(endpoints, (*family, "network")), family)
+    counts = endpoints.group_by(family).agg(
+        networks=pl.col("network").n_unique(),
+        addresses=pl.col("address").n_unique(),
+        is_on_link=(pl.col("is_on_link") | pl.col("has_ipv6_on_link")).all(),
+    )
+    peak = pl.col("peak")
+    are_many = (
+        pl.when("is_ipv4")
+        .then((pl.col("networks") > 1) | (pl.col("addresses") > MOST_LEASES))
+        .otherwise((peak > 1) | (pl.col("networks") > MOST_LEASES))
+    )
+    are_too_many = pl.when("is_on_link").then(peak > MOST_NETWORKS).otherwise(are_many)
+    return pl.concat([full["nic"], counts.join(networks, on=family).filter(are_too_many)["nic"]])
+
+
+def spans_of(endpoints: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    return endpoints.group_by(keys).agg(pl.min("start"), pl.max("end"))
+
+
+def peaks_of(spans: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """Return for each key the `peak`: the most spans at once. Those without times all overlap."""
+    events = pl.concat(
+        spans.select(*keys, time=time, step=pl.lit(step, pl.Int32))
+        for time, step in (("start", 1), ("end", -1))
+    )
+    ordered = events.sort(*keys, "time", -pl.col("step"))
+    return ordered.with_columns(peak=pl.col("step").cum_sum()).group_by(keys).agg(pl.max("peak"))
