@@ -65,16 +65,21 @@ class Prefetcher(Generic[Item]):
             self._thread.join(timeout=5)
 
 
-def chain_ahead(lanes: Iterable[Iterable[Item]], width: int, depth: int) -> Iterator[Item]:
-    """Chain `lanes`, running `width` of them at once."""
+def run_ahead(lanes: Iterable[Iterable[Item]], width: int, depth: int) -> Iterator[Iterable[Item]]:
+    """Yield each of `lanes`, with `width` of them running at once."""
     running: collections.deque[Prefetcher[Item]] = collections.deque()
     try:
         for lane in lanes:
             running.append(Prefetcher(lane, depth))
             if len(running) == width:
-                yield from running.popleft()
+                yield running.popleft()
         while running:
-            yield from running.popleft()
+            yield running.popleft()
     finally:
         for prefetcher in running:
             prefetcher.close()
+
+
+def chain_ahead(lanes: Iterable[Iterable[Item]], width: int, depth: int) -> Iterator[Item]:
+    for lane in run_ahead(lanes, width, depth):
+        yield from lane

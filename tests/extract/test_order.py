@@ -2,6 +2,7 @@ import functools
 import random
 import tracemalloc
 
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -16,6 +17,7 @@ from tests.support.captures import (
     spaced,
     udp,
 )
+from tests.support.commands import run
 from trafficfsl.extract import resorting, supply
 from trafficfsl.extract.ordering import pieces, sorting, steps_back, window
 from trafficfsl.extract.plan import plan_extraction
@@ -56,7 +58,12 @@ def table_of(folder, *files, chunk_bytes=1 << 20, join=False):
     plan = plan_extraction([folder], join=join)
     (task,) = plan.tasks(plan.captures())
     task.chunk_bytes = chunk_bytes
-    table = pa.Table.from_batches(task.batches()).drop_columns("capture")
+
+    def attempt(to_sort):
+        task.to_sort = to_sort
+        return pa.Table.from_batches(task.batches()).drop_columns("capture")
+
+    table = resorting.with_sorting(attempt)
     assert task.report.warnings == []
     assert task.report.frames["used"] == sum(
         table[name].to_numpy().sum() for name in ("packets_up", "packets_down")
@@ -132,8 +139,8 @@ def test_an_unclear_step_back_names_the_cause_and_the_cure(extract):
 
 @pytest.fixture
 def large(tmp_path, monkeypatch):
-    """A tap's legs end to end, with too many flows to wait; and the table that they should give."""
-    monkeypatch.setattr(resorting, "MOST_WAITING_FLOWS", 100)
+    """A tap's legs end to end, with flows that wait on disk; and the right table."""
+    monkeypatch.setattr(resorting, "BATCHES_IN_MEMORY", 1)
     monkeypatch.setattr(sorting, "RUN_BYTES", 100_000)
     monkeypatch.setattr(sorting, "PIECE_FRAMES", 50)
     monkeypatch.setattr(pieces, "MERGED_BYTES", 10_000)
@@ -149,7 +156,7 @@ def large(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("output", [None, "flows.parquet", "parts/"])
-def test_a_capture_whose_flows_cannot_wait_is_sorted_by_a_second_run(large, tmp_path, output):
+def test_a_large_capture_is_sorted(large, tmp_path, output):
     path, expected = large
     if output:
         summary = trafficfsl.extract_table(path, f"{tmp_path}/{output}")
@@ -158,9 +165,15 @@ def test_a_capture_whose_flows_cannot_wait_is_sorted_by_a_second_run(large, tmp_
     assert found.equals(expected)
 
 
-def test_a_stream_that_has_passed_on_such_flows_fails(large):
-    with pytest.raises(trafficfsl.TrafficError, match=r"large.pcap steps back .*Extract it"):
-        list(trafficfsl.iter_flows(large[0]))
+def test_a_stream_gives_only_the_sorted_flows(large):
+    path, expected = large
+    assert pl.from_arrow(list(trafficfsl.iter_flows(path))).equals(expected)
+
+
+def test_predict_sorts_what_extract_sorts(large, model, model_path, tmp_path):
+    path, expected = large
+    run("predict", model_path, path, "-o", tmp_path / "found.parquet")
+    assert pl.read_parquet(tmp_path / "found.parquet").equals(model.predict(expected))
 
 
 @pytest.mark.parametrize("is_clock", [True, False])

@@ -21,7 +21,17 @@ from trafficfsl.storage import Location
 SEEDS = int(os.environ.get("TRAFFICFSL_TEST_SEEDS", "4"))
 STEPS = 60
 CLASSES = ("camera", "tv")
-NAMES = ("c.pcap", "c.pcap.1", "c.pcap-20240301", "c.pcap.part", "c.pcap.gz", "d.pcap", "e")
+NAMES = (
+    "c.pcap.2",
+    "c.pcap.3",
+    "c.pcap",
+    "c.pcap.1",
+    "c.pcap-20240301",
+    "c.pcap.part",
+    "c.pcap.gz",
+    "d.pcap",
+    "e",
+)
 MOST_PACKETS = 256  # packet N of recording R comes from 10.0.R.N, and is a flow of its own
 
 
@@ -40,7 +50,7 @@ class Killed(BaseException):
 
 @functools.cache
 def bytes_of(held):
-    start = START + held.recording * 10**9
+    start = START + held.recording * 60_000  # so that one of 60 packets runs into the next
     content = many_flows(held.packets, start, held.recording * MOST_PACKETS)
     content = gzip.compress(content) if held.is_compressed else content
     return content[: len(content) * 2 // 3] if held.is_unfinished else content
@@ -123,7 +133,7 @@ class Site:
             unsure = set()
         report = write_output(planned, f"{self.parts}/")
         assert all("cannot be parted" in failure for failure in report.failures.values())
-        if self.join:  # where the packets that no file has any more may go either way
+        if self.join is not False:  # where the packets that no file has any more may go either way
             self.labels = {}
         at_hand = {}
         for held in files.values():
@@ -132,7 +142,7 @@ class Site:
                 at_hand[held.recording] = max(at_hand.get(held.recording, 0), held.packets)
         for recording, packets in at_hand.items():
             is_whole = packets == self.seen[recording]
-            self.labels[recording] = set() if is_whole or not self.join else set(CLASSES)
+            self.labels[recording] = set() if is_whole or self.join is False else set(CLASSES)
         for path, held in files.items():
             self.labels.get(held.recording, set()).add(path.partition("/")[0])
         for recording in self.labels.keys() if report.failures else unsure:
@@ -160,7 +170,7 @@ class Site:
         if left_behind.exists():
             shutil.rmtree(self.parts)
             left_behind.rename(self.parts)
-        if self.join:
+        if self.join is not False:
             self.labels = {}
         for path, held in self.files.items():  # it may have got as far as the labels
             self.labels.get(held.recording, set()).add(path.partition("/")[0])
@@ -180,7 +190,7 @@ class Site:
             assert labels <= self.labels.get(recording, set(CLASSES)), recording
 
 
-@pytest.mark.parametrize("join", [False, True])
+@pytest.mark.parametrize("join", [False, None, True])
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_each_packet_that_a_run_saw_is_there_once_with_its_label(tmp_path, monkeypatch, seed, join):
     monkeypatch.setattr(plan, "TASK_BYTES", 10_000)

@@ -25,14 +25,9 @@ def extract_flows(
     `TrafficWarning`.
     """
     plan = plan_extraction([*as_list(inputs), *more], **options)
-    run = plan.run()
-    batches = list(run)
-    if second_try := plan.second_try(run.report):
-        batches.clear()
-        run = second_try.run()
-        batches = list(run)
-    check_something_read(run.report)
-    run.report.tell(keep_going)
+    batches, report = plan.run_into(lambda run: (list(run), run.report))
+    check_something_read(report)
+    report.tell(keep_going)
     return to_frame(pa.Table.from_batches(batches, plan.schema))
 
 

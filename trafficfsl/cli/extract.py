@@ -55,7 +55,12 @@ from trafficfsl.table.settings import DEFAULT_PACKETS, TUNNEL_NAMES
 )
 @options.label
 @options.labels
-@click.option("--join", is_flag=True, help="The files of a label are pieces of one capture.")
+@click.option(
+    "--join/--no-join",
+    default=None,
+    help="The files of a label are pieces of one capture, or each file is a capture.  "
+    "[default: join what a rotation cut]",
+)
 @click.option("--jobs", type=options.POSITIVE, help="Tasks at once.  [default: one a core]")
 @options.scheduler
 @options.as_json

@@ -1,9 +1,7 @@
 """Carries out a plan: into one Parquet file, or into a folder of parts."""
 
-import contextlib
 import itertools
 import os
-from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -15,10 +13,6 @@ from trafficfsl.storage import PathLike, locate, shown
 from trafficfsl.table.writing import write_table
 
 FOLDER_ENDS = ("/", os.sep)
-
-
-class _Superseded(Exception):
-    """The table that is being written has rows that a second try will get right."""
 
 
 def check_output_name(output: PathLike) -> None:
@@ -36,25 +30,19 @@ def write_output(plan: Plan, output: PathLike, scheduler: str | None = None) -> 
         from trafficfsl.extract.parts.folder import update_folder
 
         return update_folder(plan, target, scheduler)
-    batches: Iterable[pa.RecordBatch]
-    if scheduler:
-        by_task: Run[list[pa.RecordBatch]] = plan.run_on_cluster(scheduler, list)
-        batches = itertools.chain.from_iterable(by_task)
-        report = by_task.report
-    else:
-        batches = run = plan.run()
-        report = run.report
 
-    def metadata() -> dict[str, Any]:
-        if plan.second_try(report):
-            raise _Superseded
-        check_something_read(report)  # or an earlier table would give way to an empty one
-        return table_metadata(report)
+    def write(run: Run[pa.RecordBatch]) -> Report:
+        def metadata() -> dict[str, Any]:
+            check_something_read(run.report)  # or an earlier table would give way to an empty one
+            return table_metadata(run.report)
 
-    with contextlib.suppress(_Superseded):
-        write_table(target, plan.schema, batches, metadata)
-    second_try = plan.second_try(report)
-    return write_output(second_try, output, scheduler) if second_try else report
+        write_table(target, plan.schema, run, metadata)
+        return run.report
+
+    if not scheduler:
+        return plan.run_into(write)
+    by_task: Run[list[pa.RecordBatch]] = plan.run_on_cluster(scheduler, list)
+    return write(Run(itertools.chain.from_iterable(by_task), by_task.report))
 
 
 def check_something_read(report: Report) -> None:

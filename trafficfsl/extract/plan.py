@@ -17,20 +17,19 @@ from trafficfsl.errors import UsageError, suggest
 from trafficfsl.extract.inputs import is_scapy_packet
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.live import Promptness
-from trafficfsl.extract.reading.chunks import ChunkReader
+from trafficfsl.extract.ordering.rotation import heads_of, rotations
 from trafficfsl.extract.reading.scapy_packets import scapy_source
 from trafficfsl.extract.reading.sources import Capture, CaptureFile, Labels, find_sources
 from trafficfsl.extract.report import Report
+from trafficfsl.extract.resorting import Unsorted, held_back, with_sorting
 from trafficfsl.extract.task import BATCHES_AHEAD, Task
 from trafficfsl.features.catalogue import FEATURE_NAMES
 from trafficfsl.storage import PathLike
 from trafficfsl.table.schema import FEATURE_NAMES_KEY, FRAME_COUNTS_KEY
 from trafficfsl.table.settings import EXTRACTION_OPTIONS, Settings
-from trafficfsl.threads import chain_ahead, usable_cores
+from trafficfsl.threads import run_ahead, usable_cores
 
 TASK_BYTES = 128 << 20  # fixed, so that the table does not depend on the number of jobs
-PEEK_BYTES = 1 << 14
-
 
 Item = TypeVar("Item")
 
@@ -53,10 +52,9 @@ class Plan:
     sources: tuple[CaptureFile, ...]
     settings: Settings
     labelling: Labelling
-    join: bool = False
+    join: bool | None = None  # None for the files that a rotation cut
     jobs: int | None = None
     files_ignored: int = 0  # already when the inputs were listed
-    to_sort: frozenset[str] = frozenset()  # as in `Task`
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -83,11 +81,10 @@ class Plan:
     def new_report(self) -> Report:
         return Report(files_ignored=self.files_ignored)
 
-    def second_try(self, report: Report) -> "Plan | None":
-        """Return a plan that sorts the captures of which `report` says that they need it."""
-        if not report.unsorted or self.has_pipe:
-            return None
-        return dataclasses.replace(self, to_sort=self.to_sort.union(report.unsorted))
+    @property
+    def finds_rotations(self) -> bool:
+        """Rules that read file names need each flow to have its own file's."""
+        return self.join is None and not (self.labelling.rules and self.labelling.reads_file_names)
 
     def check_can_use_cluster(self) -> None:
         if self.has_pipe:
@@ -95,6 +92,8 @@ class Plan:
 
     def captures(self) -> list[Capture]:
         labelled = [Capture(s.name, (s,), self.labelling.of(s)) for s in self.sources]
+        if self.finds_rotations:
+            return list(itertools.chain.from_iterable(rotations(labelled)))
         if not self.join or self.has_pipe:
             return labelled
         groups: dict[Labels, list[CaptureFile]] = {}
@@ -103,15 +102,45 @@ class Plan:
         return [joined(sources, labels) for labels, sources in groups.items()]
 
     def tasks(self, captures: Sequence[Capture]) -> list[Task]:
-        return [self.task(group) for group in in_tasks(captures, lambda capture: capture.size)]
+        """A rotation stays in one task, and a pipe, which cannot be read again, has its own."""
+        units: list[list[Capture]] = []
+        for capture in captures:
+            if capture.pause is None:
+                units.append([])
+            units[-1].append(capture)
+        groups = []
+        for are_pipes, run in itertools.groupby(units, lambda unit: unit[0].is_pipe):
+            if are_pipes:
+                groups += [[unit] for unit in run]
+            else:
+                groups += in_tasks(run, lambda unit: sum(capture.size for capture in unit))
+        return [self.task(itertools.chain.from_iterable(group)) for group in groups]
 
-    def task(self, captures: Sequence[Capture]) -> Task:
-        return Task(list(captures), self.settings, self.labelling, self.width > 1, self.to_sort)
+    def task(self, captures: Iterable[Capture]) -> Task:
+        return Task(list(captures), self.settings, self.labelling, self.width > 1)
 
-    def run(self, live: Promptness | None = None) -> Run[pa.RecordBatch]:
-        """Give the whole table in order or, if `live`, each flow as promptly as that says."""
+    def run(
+        self, work: Callable[[pa.RecordBatch], Any] = lambda b: b, live: Promptness | None = None
+    ) -> Run[Any]:
+        """Give `work(batch)` for the whole table in order, each task's once they are final.
+
+        With `live`, a pipe's flows come as promptly as that says.
+        """
         report = self.new_report()
-        return Run(self._batches(live, report), report)
+        return Run(self._final_results(work, live, report), report)
+
+    def run_into(self, consume: Callable[[Run[pa.RecordBatch]], Item]) -> Item:
+        """Return `consume(run)`, which is given each batch at once, and so may be called again."""
+        if self.has_pipe:
+            return consume(self.run())
+        captures = self.captures()
+
+        def attempt(to_sort: frozenset[str]) -> Item:
+            report = self.new_report()
+            tasks = [dataclasses.replace(task, to_sort=to_sort) for task in self.tasks(captures)]
+            return consume(Run(self._batches(tasks, report), report))
+
+        return with_sorting(attempt)
 
     def run_on_cluster(self, scheduler: str, work: Callable[..., Item], *shared: Any) -> Run[Item]:
         """Give `work(batches, *shared)` for each task in order. It must use up the batches."""
@@ -119,15 +148,40 @@ class Plan:
         report = self.new_report()
         return Run(self._results(scheduler, work, shared, report), report)
 
-    def _batches(self, live: Promptness | None, report: Report) -> Iterator[pa.RecordBatch]:
-        tasks = [dataclasses.replace(task, live=live) for task in self.tasks(self.captures())]
+    def _lanes(self, tasks: Sequence[Task]) -> Iterator[Iterable[pa.RecordBatch]]:
         with self.showing_progress() as on_read:
             lanes = (task.batches(on_read) for task in tasks)
-            if self.width == 1 or live is not None:
-                yield from itertools.chain.from_iterable(lanes)
-            else:
-                yield from chain_ahead(lanes, self.width, BATCHES_AHEAD)
+            is_serial = self.width == 1 or self.has_pipe
+            yield from lanes if is_serial else run_ahead(lanes, self.width, BATCHES_AHEAD)
+
+    def _batches(self, tasks: Sequence[Task], report: Report) -> Iterator[pa.RecordBatch]:
+        unsorted: list[str] = []  # of all tasks, so that one more attempt is enough
+        for task, lane in zip(tasks, self._lanes(tasks), strict=True):
+            try:
+                yield from lane
+            except Unsorted as more:
+                unsorted += more.args
+            report.add(task.report)
+        if unsorted:
+            raise Unsorted(*unsorted)
+
+    def _final_results(
+        self, work: Callable[[pa.RecordBatch], Item], live: Promptness | None, report: Report
+    ) -> Iterator[Item]:
+        def attempt(task: Task, lane: Iterable[Any], to_sort: frozenset[str]) -> Iterator[Item]:
+            if to_sort:
+                task.to_sort = to_sort
+                lane = task.ahead()
+            return held_back(map(work, lane))
+
+        tasks = self.tasks(self.captures())
         for task in tasks:
+            task.live = live if task.captures[0].is_pipe else None
+        for task, lane in zip(tasks, self._lanes(tasks), strict=True):
+            if task.captures[0].is_pipe:
+                yield from map(work, lane)
+            else:
+                yield from with_sorting(functools.partial(attempt, task, lane))
             report.add(task.report)
 
     def _results(
@@ -155,23 +209,29 @@ def in_tasks(items: Iterable[Item], size_of: Callable[[Item], int]) -> list[list
     return groups
 
 
-def joined(sources: Iterable[CaptureFile], labels: Labels) -> Capture:
+def joined(sources: Sequence[CaptureFile], labels: Labels) -> Capture:
     """Make one capture of pieces, in the order in which they start."""
-    pieces = [dataclasses.replace(source, first_time=_first_time(source)) for source in sources]
+    pieces = [
+        dataclasses.replace(source, first_time=head.first if head else None)
+        for source, head in zip(sources, heads_of(sources))
+    ]
     pieces.sort(key=lambda piece: (piece.first_time is None, piece.first_time or 0))
     return Capture(pieces[0].name, tuple(pieces), labels)
 
 
 def _work_on(work: Callable[..., Item], task: Task, *shared: Any) -> tuple[Item, Report]:
-    result = work(task.batches(), *shared)
-    return result, task.report
+    def attempt(to_sort: frozenset[str]) -> tuple[Item, Report]:
+        own = dataclasses.replace(task, to_sort=to_sort)
+        return work(own.batches(), *shared), own.report
+
+    return with_sorting(attempt)
 
 
 def plan_extraction(
     inputs: Iterable[Any],
     label: str | None = None,
     labels: PathLike | None = None,
-    join: bool = False,
+    join: bool | None = None,
     jobs: int | None = None,
     **settings: Any,
 ) -> Plan:
@@ -193,8 +253,3 @@ def plan_extraction(
 
 def table_metadata(report: Report) -> dict[str, Any]:
     return {FEATURE_NAMES_KEY: FEATURE_NAMES, FRAME_COUNTS_KEY: report.frame_counts()}
-
-
-def _first_time(source: CaptureFile) -> int | None:
-    first = next(iter(ChunkReader([source], chunk_bytes=PEEK_BYTES)), None)
-    return None if first is None else int(first.frames["time"][0])

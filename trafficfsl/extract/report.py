@@ -21,7 +21,6 @@ class Report:
     failures: dict[str, str] = field(default_factory=dict)  # by the source's name
     rule_matches: collections.Counter[int] = field(default_factory=collections.Counter)  # by line
     evicted: int = 0
-    unsorted: list[str] = field(default_factory=list)  # captures that failed for want of sorting
 
     def add(self, other: "Report") -> None:
         for name, value in vars(other).items():

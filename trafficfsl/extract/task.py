@@ -13,11 +13,12 @@ from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.layers.decode import Decoded, Decoder
 from trafficfsl.extract.live import LiveMeter, Promptness
 from trafficfsl.extract.meter import Meter, Rows
+from trafficfsl.extract.ordering.rotation import with_seams_closed
 from trafficfsl.extract.ordering.window import Window
 from trafficfsl.extract.reading.chunks import CHUNK_BYTES, Findings
 from trafficfsl.extract.reading.sources import Capture, CaptureFile
 from trafficfsl.extract.report import Report
-from trafficfsl.extract.resorting import Resorter
+from trafficfsl.extract.resorting import check_order
 from trafficfsl.extract.supply import Supply, Watch
 from trafficfsl.kernels import Array
 from trafficfsl.table.settings import Settings
@@ -34,12 +35,14 @@ class Task:
     settings: Settings
     labelling: Labelling
     threaded: bool = True
-    to_sort: frozenset[str] = frozenset()  # captures that an earlier run has found `unsorted`
+    to_sort: frozenset[str] = frozenset()  # captures that an earlier run has found `Unsorted`
     chunk_bytes: int = CHUNK_BYTES
     live: Promptness | None = None
     watch: Watch | None = None
     report: Report = field(default_factory=Report)  # whole once `batches` is exhausted
-    # Likewise, if there is a `watch`: the frames of each source that is a capture, by outcome.
+    # Likewise: the number of the capture whose name each source's flows have.
+    owners: list[int] = field(default_factory=list)
+    # And if there is a `watch`: the frames of each source that is a capture, by outcome.
     outcomes: dict[int, dict[str, int]] = field(default_factory=dict)
 
     @property
@@ -49,22 +52,22 @@ class Task:
     def batches(
         self, on_read: Callable[[int], None] = lambda count: None
     ) -> Iterator[pa.RecordBatch]:
+        """Yield the flows. Raise `Unsorted` after the last, if some were wrong."""
         self.report = Report()
         is_live = self.live is not None
         supply = Supply(self.captures, self.chunk_bytes, is_live, on_read, self.watch, self.to_sort)
         tallies = supply.new_tallies()
         builder = BatchBuilder(self.captures, self.settings, self.labelling)
-        resorter = Resorter(supply, tallies, self.settings, builder)
-        batches: Iterable[Batch] = map(builder.build, self._rows(supply, tallies))
-        if not is_live:
-            batches = resorter.corrected(batches)
-        yield from map(self._finished, batches)
-        resorter.tell_of_the_rest(self.report)
+        yield from map(self._finished, map(builder.build, self._rows(supply, tallies)))
+        self.report.warnings += check_order(supply, tallies, self.settings)
+        self.owners = tallies["capture"].tolist()
         account(supply.sources, tallies, supply.findings, self.report)
         if self.watch:
             self._keep_outcomes(tallies, supply.findings)
 
-    def ahead(self, on_read: Callable[[int], None]) -> Iterable[pa.RecordBatch]:
+    def ahead(
+        self, on_read: Callable[[int], None] = lambda count: None
+    ) -> Iterable[pa.RecordBatch]:
         """Like `batches`, but works on while the caller writes."""
         batches = self.batches(on_read)
         return Prefetcher(batches, BATCHES_AHEAD) if self.threaded else batches
@@ -75,7 +78,8 @@ class Task:
         if self.live is not None:
             arriving = Prefetcher(supply.chunks(), LIVE_CHUNKS_AHEAD, self._is_patient)
             return LiveMeter(self.settings, self.live).run(arriving, window, decoder)
-        decoded: Iterable[Decoded] = decoder.decode_all(window.sort(supply.chunks()))
+        chunks = with_seams_closed(supply.chunks(), self.captures, tallies)
+        decoded: Iterable[Decoded] = decoder.decode_all(window.sort(chunks))
         if self.threaded:
             decoded = Prefetcher(decoded, CHUNKS_AHEAD, self._is_patient)
         return Meter(self.settings).measure(decoded)

@@ -43,9 +43,10 @@ class InMemory:
     frame: pl.DataFrame
     rules: Rules | None = None  # which label the flows anew
 
-    def read(self, selection: Selection) -> Reading[pl.DataFrame]:
+    def read(self, selection: Selection, work: Work[Item], *shared: Any) -> Reading[Item]:
         for piece in self._pieces():
-            yield selection.of(self.rules.label_frame(piece.frame) if self.rules else piece.frame)
+            frame = self.rules.label_frame(piece.frame) if self.rules else piece.frame
+            yield work(selection.of(frame), *shared)
         return Report()
 
     def on_cluster(
@@ -67,12 +68,12 @@ class Table:
     rules: Rules | None = None  # which label the flows anew
     prefixed: bool = False  # with its name, to keep its captures apart from another input's
 
-    def read(self, selection: Selection) -> Reading[pl.DataFrame]:
+    def read(self, selection: Selection, work: Work[Item], *shared: Any) -> Reading[Item]:
         with progress.stage("Reading", self._row_count()) as advance:
             for frame in self._frames(selection):
                 if self.prefixed and "capture" in frame.columns:
                     frame = frame.with_columns(capture=pl.lit(f"{self.name}/") + pl.col("capture"))
-                yield frame
+                yield work(frame, *shared)
                 advance(len(frame))
         return Report()
 
@@ -103,9 +104,13 @@ class Table:
 class Captures:
     plan: Plan
 
-    def read(self, selection: Selection) -> Reading[pl.DataFrame]:
-        run = self.plan.run(selection.early if self.plan.has_pipe else None)
-        yield from _selected(run, self.plan.schema, selection)
+    def read(self, selection: Selection, work: Work[Item], *shared: Any) -> Reading[Item]:
+        def work_on(batch: pa.RecordBatch) -> list[Item]:
+            return [work(selection.of(to_frame(batch)), *shared)] if batch.num_rows else []
+
+        run = self.plan.run(work_on, selection.early)
+        yield from itertools.chain.from_iterable(run)
+        yield work(selection.of(to_frame(no_rows(self.plan.schema))), *shared)
         return run.report
 
     def on_cluster(
@@ -125,14 +130,6 @@ class Captures:
 Part = InMemory | Table | Captures
 
 
-def _selected(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, selection: Selection
-) -> Iterator[pl.DataFrame]:
-    with_rows = (batch for batch in batches if batch.num_rows)
-    for batch in itertools.chain(with_rows, [no_rows(schema)]):
-        yield selection.of(to_frame(batch))
-
-
 def _capture_names(frame: pl.DataFrame) -> set[str]:
     return {*frame["capture"].unique()} if "capture" in frame.columns else set()
 
@@ -146,7 +143,7 @@ def _pieces_on_cluster(
 
 
 def _work_on_piece(piece: Part, *shared: Any, selection: Selection, work: Work[Item]) -> list[Item]:
-    return [work(frame, *shared) for frame in piece.read(selection)]
+    return list(piece.read(selection, work, *shared))
 
 
 def _work_on_batches(
@@ -156,4 +153,5 @@ def _work_on_batches(
     selection: Selection,
     work: Work[Item],
 ) -> list[Item]:
-    return [work(frame, *shared) for frame in _selected(batches, schema, selection)]
+    batches = itertools.chain(batches, [no_rows(schema)])
+    return [work(selection.of(to_frame(batch)), *shared) for batch in batches]

@@ -81,7 +81,7 @@ class Source:
             report = Report()
             for part in self.parts:
                 if scheduler is None:
-                    report.add((yield from _worked(part, selection, work, *shared)))
+                    report.add((yield from part.read(selection, work, *shared)))
                 else:
                     report.add((yield from part.on_cluster(scheduler, selection, work, *shared)))
             if len(self.parts) == 1 and isinstance(self.parts[0], Captures):
@@ -109,10 +109,3 @@ def _with_captures_apart(parts: list[Part]) -> list[Part]:
         else part
         for part, own in zip(parts, names)
     ]
-
-
-def _worked(part: Part, selection: Selection, work: Work[Item], *shared: Any) -> Reading[Item]:
-    frames = Stream(part.read(selection))
-    for frame in frames:
-        yield work(frame, *shared)
-    return frames.report

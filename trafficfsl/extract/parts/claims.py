@@ -1,16 +1,18 @@
-"""Decides which files to extract, and with --join, which of them together."""
+"""Decides which files to extract, and which of them together."""
 
 import collections
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from trafficfsl.extract.ordering.rotation import rotations, series_of
 from trafficfsl.extract.parts.catalogue import Catalogue
 from trafficfsl.extract.parts.content import CaptureContent, ContentIndex
 from trafficfsl.extract.parts.footer import StoredCapture, StoredPiece
 from trafficfsl.extract.parts.input_files import InputFile
 from trafficfsl.extract.parts.relabelling import FilesByPiece, files_by_capture, moved_file
-from trafficfsl.extract.plan import Plan
-from trafficfsl.extract.reading.sources import Labels
+from trafficfsl.extract.plan import Plan, joined
+from trafficfsl.extract.reading.sources import Capture, Labels
 
 
 class Stretch(NamedTuple):
@@ -25,10 +27,17 @@ class PlannedCapture(NamedTuple):
 
     stretches: list[Stretch]
     labels: Labels
+    pause: int | None = None  # as in `Capture`
+
+    def capture(self) -> Capture:
+        sources = [stretch.file.source for stretch in self.stretches]
+        if len(sources) > 1:
+            return dataclasses.replace(joined(sources, self.labels), pause=self.pause)
+        return Capture(sources[0].name, (sources[0],), self.labels, self.pause)
 
 
-# Captures that go into the folder together or not at all. There are several only where a joined
-# one is split between classes.
+# Captures that are read together: those of one label may be a rotation, and those of several are a
+# joined one that is split between classes, and go into the folder together or not at all.
 Claim: TypeAlias = list[PlannedCapture]
 
 
@@ -36,14 +45,24 @@ def unread_files(catalogue: Catalogue, files: Sequence[InputFile]) -> list[Input
     return [file for file in files if not file.is_read and not catalogue.holdings_of(file)]
 
 
+def lone_files(files: Sequence[InputFile], plan: Plan) -> list[InputFile]:
+    """Return the files that are not to be joined with any of the others."""
+    if not plan.finds_rotations:
+        return [] if plan.join else list(files)
+    series = [series_of(file.source, file.labels) for file in files]
+    sizes = collections.Counter(series)
+    return [file for file, own in zip(files, series) if sizes[own] == 1]
+
+
 def each_alone(files: Sequence[InputFile]) -> list[Claim]:
     return [[PlannedCapture([Stretch(file)], file.labels)] for file in files]
 
 
 def joined_claims(catalogue: Catalogue, files: Sequence[InputFile], plan: Plan) -> list[Claim]:
-    """Join new pieces to the last capture of their label that can be read again, whole.
+    """Join new pieces to a capture that can be read again, whole.
 
-    Of a capture that cannot, the frames that a piece has gained go with the new pieces.
+    That is the one that they follow or, with --join, the last of their label. Of a capture that
+    cannot, the frames that a piece has gained go with the new pieces.
     """
     new: dict[Labels, list[Stretch]] = collections.defaultdict(list)
     for file in _distinct_new_files(catalogue, files):
@@ -62,6 +81,8 @@ def joined_claims(catalogue: Catalogue, files: Sequence[InputFile], plan: Plan) 
         else:
             for labels, stretch in gains:
                 new[labels].append(stretch)
+    if not plan.join:
+        return _rotation_claims(whole, new, plan)
     claims = []
     for capture, by_labels, has_grown in sorted(whole, key=_latest_time, reverse=True):
         claim = [
@@ -77,6 +98,36 @@ class _WholeCapture(NamedTuple):
     capture: StoredCapture
     by_labels: dict[Labels, list[Stretch]]  # its files, by the labels that they have now
     has_grown: bool
+
+
+def _rotation_claims(
+    whole: Sequence[_WholeCapture], new: dict[Labels, list[Stretch]], plan: Plan
+) -> list[Claim]:
+    claims = []
+    planned = [PlannedCapture([each], labels) for labels, own in new.items() for each in own]
+    captures = [each.capture() for each in planned]
+    has_news = {capture.name for capture in captures}
+    new_series = {series_of(capture.sources[0], capture.labels) for capture in captures}
+    ends = {}
+    for stored in whole:
+        claim = [PlannedCapture(own, labels) for labels, own in stored.by_labels.items()]
+        files = [stretch.file for stretch in claim[0].stretches]
+        series = (series_of(file.source, claim[0].labels) for file in files)
+        is_timed = _latest_time(stored) > 0  # format 1 did not record it
+        if len(claim) > 1:
+            claims.append(claim)
+        elif stored.has_grown or (new_series and is_timed and not new_series.isdisjoint(series)):
+            planned += claim
+            captures.append(claim[0].capture())
+            gained = [file.content.latest for file in files if file.content]
+            ends[captures[-1].name] = max([_latest_time(stored), *gained])
+            if stored.has_grown:
+                has_news.add(captures[-1].name)
+    by_name = {capture.name: each for capture, each in zip(captures, planned)}
+    for group in rotations(captures, ends) if plan.finds_rotations else zip(captures):
+        if any(capture.name in has_news for capture in group):
+            claims.append([by_name[each.name]._replace(pause=each.pause) for each in group])
+    return claims
 
 
 def _latest_time(whole: _WholeCapture) -> int:

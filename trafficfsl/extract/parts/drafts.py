@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-import itertools
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from trafficfsl.extract.parts.footer import FolderSettings, Footer, StoredCaptur
 from trafficfsl.extract.parts.input_files import InputFile
 from trafficfsl.extract.parts.rows import as_stored, capture_names, with_text
 from trafficfsl.extract.report import Report
+from trafficfsl.extract.resorting import with_sorting
 from trafficfsl.extract.task import Task
 from trafficfsl.storage import Location, discarded_on_failure
 from trafficfsl.table.writing import write_parquet
@@ -30,16 +31,21 @@ class Job(NamedTuple):
 
 
 class Drafted(NamedTuple):
-    captures: list[StoredCapture]  # one for each of the task's; without pieces if nothing came
+    captures: list[StoredCapture]  # one for each of the task's; without pieces if it has no rows
     contents: list[CaptureContent | None]  # one for each source; None where it is no capture
     flows: collections.Counter[str]  # by the capture's name
     report: Report
+    owners: list[int]  # for each source, the number of the capture that has its rows
 
 
 def write_draft(job: Job, on_read: Callable[[int], None] = lambda count: None) -> Drafted:
+    return with_sorting(functools.partial(_attempt, job, on_read))
+
+
+def _attempt(job: Job, on_read: Callable[[int], None], to_sort: frozenset[str]) -> Drafted:
     digester = Digester(job.skipped)
-    task = dataclasses.replace(job.task, watch=digester.watch, outcomes={})
-    drafted = Drafted([], [], collections.Counter(), Report())
+    task = dataclasses.replace(job.task, watch=digester.watch, outcomes={}, to_sort=to_sort)
+    drafted = Drafted([], [], collections.Counter(), Report(), [])
 
     def metadata() -> dict[str, Any]:
         drafted.contents.extend(_contents(task, digester))
@@ -53,10 +59,7 @@ def write_draft(job: Job, on_read: Callable[[int], None] = lambda count: None) -
     else:
         with discarded_on_failure(job.draft), job.draft.create() as file:
             write_parquet(file, task.labelling.schema, batches, metadata)
-    if task.report.unsorted:
-        sorting = dataclasses.replace(job.task, to_sort=task.to_sort.union(task.report.unsorted))
-        return write_draft(job._replace(task=sorting), on_read)
-    return drafted._replace(report=task.report)
+    return drafted._replace(report=task.report, owners=task.owners)
 
 
 def _named(
@@ -81,20 +84,18 @@ def _contents(task: Task, digester: Digester) -> Iterator[CaptureContent | None]
             yield content
 
 
-def _captures(
-    job: Job, task: Task, contents: list[CaptureContent | None]
-) -> Iterator[StoredCapture]:
-    numbers = itertools.count()
-    for capture, name in zip(task.captures, job.names):
-        pieces = []
-        outcomes = collections.Counter[str]()
-        for number in itertools.islice(numbers, len(capture.sources)):
-            content = contents[number]
-            if not content or content.frames <= job.skipped[number]:
-                continue
-            pieces.append(StoredPiece(content, job.skipped[number]))
-            outcomes.update(task.outcomes[number])
-            file = job.files[number]
-            if file.source.name not in task.report.failures:  # or it is to be tried again
-                pieces[-1].note(file.place, file.sighting(content.frames))
-        yield StoredCapture(name, capture.labels, pieces, outcomes)
+def _captures(job: Job, task: Task, contents: list[CaptureContent | None]) -> list[StoredCapture]:
+    """The pieces of a rotation go to its first capture."""
+    names = zip(job.names, task.captures)
+    captures = [StoredCapture(name, capture.labels, [], {}) for name, capture in names]
+    for number, (content, file) in enumerate(zip(contents, job.files)):
+        if not content or content.frames <= job.skipped[number]:
+            continue
+        piece = StoredPiece(content, job.skipped[number])
+        if file.source.name not in task.report.failures:  # or it is to be tried again
+            piece.note(file.place, file.sighting(content.frames))
+        owner = captures[task.owners[number]]
+        owner.pieces.append(piece)
+        for outcome, count in task.outcomes[number].items():
+            owner.outcomes[outcome] = owner.outcomes.get(outcome, 0) + count
+    return captures

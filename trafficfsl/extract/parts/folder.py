@@ -4,7 +4,13 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from trafficfsl.extract.parts import changes
-from trafficfsl.extract.parts.claims import Claim, each_alone, joined_claims, unread_files
+from trafficfsl.extract.parts.claims import (
+    Claim,
+    each_alone,
+    joined_claims,
+    lone_files,
+    unread_files,
+)
 from trafficfsl.extract.parts.drafts import Drafted, Job
 from trafficfsl.extract.parts.input_files import InputFile
 from trafficfsl.extract.parts.jobs import job_for, running
@@ -46,10 +52,7 @@ class _Update:
         ledger = self.ledger
         changes.drop_copies(ledger)
         ledger.save()
-        if self._plan.join:
-            self._join_files()
-        else:
-            self._extract(each_alone(unread_files(ledger.catalogue, self._files)))
+        self._extract_news()
         follow_files(ledger, self._files, self._plan, self.report)
         ledger.save()
         if not ledger.folder.is_local:  # which has no lock
@@ -58,10 +61,12 @@ class _Update:
             ledger.save()
         self._count_files()
 
-    def _join_files(self) -> None:
-        """Joined rows cannot be parted, so learn first which files hold what the folder has."""
+    def _extract_news(self) -> None:
         catalogue = self.ledger.catalogue
-        if self.ledger.part_of:
+        is_empty = not self.ledger.part_of
+        self._extract(each_alone(unread_files(catalogue, lone_files(self._files, self._plan))))
+        # Joined rows cannot be parted, so learn first which files hold what the folder has.
+        if not is_empty:
             self._extract(each_alone(unread_files(catalogue, self._files)), keeps_rows=False)
         for _ in range(JOIN_ATTEMPTS):
             if not (claims := joined_claims(catalogue, self._files, self._plan)):
@@ -86,7 +91,7 @@ class _Update:
             for task, part, job, drafted in zip(tasks, parts, jobs, results, strict=True):
                 self._learn(job, drafted)
                 if job.draft:
-                    self._commit(task, part, job.draft, drafted)
+                    self._commit(task, part, job, drafted)
 
     def _learn(self, job: Job, drafted: Drafted) -> None:
         for file, content in zip(job.files, drafted.contents):
@@ -98,19 +103,21 @@ class _Update:
         self.report.failures |= drafted.report.failures
         self.report.warnings = list(dict.fromkeys(self.report.warnings + drafted.report.warnings))
 
-    def _commit(
-        self, claims: Sequence[Claim], part: str, draft: Location, drafted: Drafted
-    ) -> None:
+    def _commit(self, claims: Sequence[Claim], part: str, job: Job, drafted: Drafted) -> None:
+        assert job.draft
         captures = iter(drafted.captures)
-        by_claim = [list(itertools.islice(captures, len(claim))) for claim in claims]
+        by_claim = []
+        for claim in claims:
+            own = list(itertools.islice(captures, len(claim)))
+            is_split = claim[0].labels != claim[-1].labels
+            by_claim += [own] if is_split else [[capture] for capture in own]
         flows = {capture: drafted.flows[capture.name] for capture in drafted.captures}
-        taken = changes.commit(self.ledger, draft, part, by_claim)
-        for planned, capture in zip(itertools.chain(*claims), drafted.captures):
-            if capture in taken:
-                self.report.flows += flows[capture]
-                self.report.frames.update(capture.outcomes)
-                for stretch in planned.stretches:
-                    stretch.file.is_stored = True
+        taken = changes.commit(self.ledger, job.draft, part, by_claim)
+        for capture in taken:
+            self.report.flows += flows[capture]
+            self.report.frames.update(capture.outcomes)
+        for file, owner in zip(job.files, drafted.owners):
+            file.is_stored |= drafted.captures[owner] in taken
         if taken:
             self.report.rule_matches.update(drafted.report.rule_matches)
             self.report.evicted += drafted.report.evicted

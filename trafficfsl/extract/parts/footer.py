@@ -75,7 +75,7 @@ class StoredCapture:
 
     name: str
     labels: Labels
-    pieces: list[StoredPiece]  # several with --join, and none for a pipe
+    pieces: list[StoredPiece]  # several if they are joined, and none for a pipe
     outcomes: dict[str, int]  # frames, by what came of them
 
     @property
@@ -92,7 +92,7 @@ class FolderSettings(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan) -> "FolderSettings":
-        return cls(plan.settings.to_json(), str(plan.labelling), plan.join)
+        return cls(plan.settings.to_json(), str(plan.labelling), bool(plan.join))
 
     def differences(self, other: "FolderSettings") -> list[str]:
         ours = Settings.from_json(self.settings)

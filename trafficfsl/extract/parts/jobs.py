@@ -6,12 +6,11 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from trafficfsl.cluster import map_on_cluster
-from trafficfsl.extract.parts.claims import Claim, PlannedCapture
+from trafficfsl.extract.parts.claims import Claim
 from trafficfsl.extract.parts.digesting import ALL_FRAMES
 from trafficfsl.extract.parts.drafts import Drafted, Job, write_draft
 from trafficfsl.extract.parts.ledger import Ledger
-from trafficfsl.extract.plan import Plan, joined
-from trafficfsl.extract.reading.sources import Capture
+from trafficfsl.extract.plan import Plan
 from trafficfsl.storage import discard, temporary_beside
 
 
@@ -20,7 +19,7 @@ def job_for(
 ) -> Job:
     """Without a `part`, the job only learns what the files hold. It adds to `taken_names`."""
     planned = [capture for claim in claims for capture in claim]
-    captures = [_capture(each) for each in planned]
+    captures = [each.capture() for each in planned]
     names = []
     for capture in captures:
         name = ledger.catalogue.free_name(capture.name, taken_names)
@@ -36,13 +35,6 @@ def job_for(
         ledger.settings,
         temporary_beside(ledger.folder.child(part)) if part else None,
     )
-
-
-def _capture(planned: PlannedCapture) -> Capture:
-    sources = [stretch.file.source for stretch in planned.stretches]
-    if len(sources) > 1:
-        return joined(sources, planned.labels)
-    return Capture(sources[0].name, (sources[0],), planned.labels)
 
 
 @contextlib.contextmanager

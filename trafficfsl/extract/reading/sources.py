@@ -50,6 +50,8 @@ class Capture:
     name: str
     sources: tuple[CaptureFile, ...]
     labels: Labels
+    # If it may follow the capture before it in a rotation: a pause that is known to be usual there.
+    pause: int | None = None
 
     @property
     def size(self) -> int:
