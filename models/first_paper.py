@@ -41,12 +41,12 @@ def as_published(method: str, *published: float, **options: Any) -> Row:
 
 
 def without_view(view: str, published: float) -> Row:
-    options = AS_PRINTED | {"views": [other for other in VIEWS if other != view]}
-    return Row(f"without the {view} view", "cl-metaflow", options, (published,))
+    options = {"views": [other for other in VIEWS if other != view]}
+    return Row(f"without the {view} view", "cl-metaflow-paper", options, (published,))
 
 
 PROTONET = as_published("protonet", 0.350, 0.384, 0.387, 0.391)
-CL_METAFLOW = as_published("cl-metaflow", 0.479, 0.620, 0.632, 0.650, **AS_PRINTED)
+CL_METAFLOW = as_published("cl-metaflow-paper", 0.479, 0.620, 0.632, 0.650)
 TABLE_2 = (
     PROTONET,
     as_published("maml", 0.346, 0.439, 0.458, 0.463),
@@ -56,7 +56,7 @@ TABLE_2 = (
     as_published("supcon-finetune", 0.104, 0.160, 0.198, 0.224, **AS_PRINTED),
     as_published("t-sanitation", 0.462, 0.591, 0.613, 0.625),
     CL_METAFLOW,
-    Row("`cl-metaflow`, with its defaults", "cl-metaflow", {}),
+    Row("`cl-metaflow`", "cl-metaflow", {}),
     Row("an untrained encoder", "protonet", {"epochs": 0}),
     Row("`input-nn`", "input-nn", {}),
     Row("`fingerprint`", "fingerprint", {"epochs": None}),
@@ -142,7 +142,7 @@ class Study:
             published = f"{row.published[0] - whole:+.3f}"
             lines.append([row.title, own, self.gain(row, CL_METAFLOW), published])
         header = ["Variant", "Macro-F1", "Change", "In the paper"]
-        print_table("Tables 3 to 5: variants of cl-metaflow at 5 shots", header, lines)
+        print_table("Tables 3 to 5: variants of cl-metaflow-paper at 5 shots", header, lines)
 
 
 def main() -> None:

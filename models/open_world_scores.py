@@ -8,7 +8,6 @@ import polars as pl
 from open_world_draws import Draw
 
 import trafficfsl
-from trafficfsl.evaluation.open_set_scores import UNKNOWN, OpenSetAnswers
 from trafficfsl.models.data.labelled import examples_of
 from trafficfsl.models.data.requirements import common_settings
 from trafficfsl.models.methods.registry import new_learner, options_for
@@ -58,8 +57,8 @@ def figures(models: Iterable[tuple[trafficfsl.Model, Draw]]) -> list[float | Non
     return list(found.fill_nan(None).mean().row(0))
 
 
-def _baseline_answers(method: str, draw: Draw) -> OpenSetAnswers:
-    """In place of a chance, give the negative of the method's own evidence."""
+def _baseline_answers(method: str, draw: Draw) -> pl.DataFrame:
+    """An unknown flow has no label."""
     learner = new_learner(method, options_for(method, {}), common_settings(draw.enrolled))
     classes, examples = examples_of(draw.enrolled, learner.reader)
     if draw.background is not None:
@@ -67,10 +66,9 @@ def _baseline_answers(method: str, draw: Draw) -> OpenSetAnswers:
         examples = dataclasses.replace(examples, background=examples_of(mix, learner.reader)[1])
     asked = pl.concat([draw.known, draw.unknown], how="diagonal_relaxed")
     scores = learner.score(learner.fit_head(examples), learner.reader.read(asked), len(classes))
-    truth = np.full(len(asked), UNKNOWN)
-    truth[: len(draw.known)] = [classes.index(label) for label in draw.known["label"]]
-    best = scores.best
-    return OpenSetAnswers(truth, best.nearest, -best.evidence)
+    labels = [*draw.known["label"], *[None] * len(draw.unknown)]
+    nearest = pl.Series(classes).gather(scores.best.nearest)
+    return pl.DataFrame({"label": labels, "nearest": nearest, "evidence": scores.best.evidence})
 
 
 def baseline_figure(method: str, draws: Iterable[Draw]) -> float | None:
@@ -78,6 +76,8 @@ def baseline_figure(method: str, draws: Iterable[Draw]) -> float | None:
     answers = [_baseline_answers(method, draw) for draw in draws if len(draw.unknown)]
     if not answers:
         return None
-    unknown = np.concatenate([one.chance[one.truth == UNKNOWN] for one in answers])
-    threshold = np.nextafter(np.quantile(unknown, BASELINE_FALSE_ALARMS, method="lower"), -np.inf)
-    return float(np.mean([one.known_named(threshold) for one in answers]))
+    unknown = pl.concat(answers).filter(pl.col("label").is_null())["evidence"]
+    threshold = unknown.quantile(1 - BASELINE_FALSE_ALARMS, "higher")
+    prediction = pl.when(pl.col("evidence") > threshold).then("nearest")
+    known = [one.drop_nulls("label").with_columns(prediction=prediction) for one in answers]
+    return float(np.mean([_named_right(one) for one in known]))

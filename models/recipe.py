@@ -56,21 +56,28 @@ class Experiment:
         tables: Sequence[str],
         parts: Sequence[str],
         methods: Sequence[str] = (),
+        **counts: str,
     ) -> None:
+        """`counts` are further options that take a number, each with its help."""
         parser = argparse.ArgumentParser(description=description)
         for table in tables:
             parser.add_argument(table, type=Path, help="a flow table")
         parser.add_argument("--only", nargs="+", choices=parts, default=parts)
         if methods:
             parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
-        parser.add_argument("--paper", action="store_true", help="the full protocol: use a GPU")
+        for name, text in counts.items():
+            parser.add_argument(f"--{name.replace('_', '-')}", type=int, help=text)
+        parser.add_argument("--paper", action="store_true", help="the full protocol")
         parser.add_argument("--runs", type=Path, default=Path("runs"))
         self.given = parser.parse_args()
         paths = [getattr(self.given, table) for table in tables]
         for path in paths:
             if not path.exists():
                 parser.error(f"{path} does not exist")
-        origin = hashlib.sha256(f"{digest_of(paths)} {code_version()}".encode()).hexdigest()
+        chosen = [getattr(self.given, name) for name in counts]
+        origin = hashlib.sha256(
+            f"{digest_of(paths)} {code_version()} {chosen}".encode()
+        ).hexdigest()
         schedule = "paper" if self.given.paper else "short"
         self.folder = self.given.runs / f"{schedule}-{origin[:16]}"
 

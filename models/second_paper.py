@@ -130,7 +130,9 @@ def print_table_4(data: DataSet, number: int) -> None:
 
 def main() -> None:
     methods = [*TABLE_V, *TABLE_VI, *REFERENCES, "monolithic"]
-    experiment = Experiment(__doc__, ["first", "second"], PARTS, methods)
+    experiment = Experiment(
+        __doc__, ["first", "second"], PARTS, methods, max_flows="of a class", folds="of the five"
+    )
     only = experiment.given.only
     paths = experiment.given.first, experiment.given.second
     stems_differ = paths[0].stem != paths[1].stem  # the names also tell the cached cells apart

@@ -72,12 +72,13 @@ class DataSet:
         self.name = name
         flows = labelled_flows(trafficfsl.read_flows(path), Options(max_flows=NO_LIMIT))
         self.base, self.validation, self.test = by_popularity(flows)
-        self.flows = flows if self.is_paper else flows.filter(place_in_class() < SHORT_FLOWS)
+        most_flows = experiment.given.max_flows or (NO_LIMIT if self.is_paper else SHORT_FLOWS)
+        self.flows = flows.filter(place_in_class() < most_flows)
         self.test_flows = of_classes(self.flows, self.test)
         fewest = min(self.test_flows["label"].value_counts()["count"])
         self.shots = [shots for shots in SHOTS if shots + QUERIES <= fewest]
         self.setting = APPCLASSNET if len(self.base) > MANY_CLASSES else MIRAGE19
-        self.folds = range(FOLDS if self.is_paper else 1)
+        self.folds = range(experiment.given.folds or (FOLDS if self.is_paper else 1))
 
     def options(self, method: str, **others: Any) -> Options:
         if self.is_paper:

@@ -123,7 +123,7 @@ def test_labels_with_stray_spaces_are_the_same_classes(applications):
         label=pl.when(is_odd).then(pl.col("label") + " ").otherwise("label")
     )
     clean, typed = (trafficfsl.evaluate(f, "bag-of-sizes", **QUICK) for f in (applications, spaced))
-    assert typed.to_dict() == clean.to_dict()
+    assert typed.to_dict() | {"record": None} == clean.to_dict() | {"record": None}
     assert repr(clean).startswith("5-way, 20 queries") and len(repr(clean)) < 2000
 
 

@@ -1,34 +1,51 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
+from sklearn import metrics as reference
 
 import trafficfsl
 from tests.support import synthetic
-from trafficfsl.evaluation.open_set_scores import UNKNOWN, OpenSetAnswers, open_set_score
+from trafficfsl.evaluation.open_set_scores import open_set_score
+
+
+def score_of(labels, nearest, p_values, units=0, scores=0.0):
+    flows = pl.DataFrame({"label": labels, "nearest": nearest, "p_value": p_values}).with_columns(
+        row=pl.int_range(pl.len()),
+        is_known=pl.col("label") != "?",
+        score=scores,
+        episode=units,
+        unit=units,
+    )
+    return open_set_score(flows, 0.02, method="m", shots=1, test=None, unknown="other classes")
 
 
 def test_known_flows_are_a_mean_over_classes_and_must_be_named_right():
-    answers = OpenSetAnswers(
-        truth=np.array([0, 0, 0, 0, 1, UNKNOWN, UNKNOWN]),
-        nearest=np.array([0, 0, 1, 0, 1, 0, 1]),
-        chance=np.array([0.01, 0.02, 0.01, 0.5, 0.01, 0.01, 0.5]),
-    )
-    assert answers.known_named(0.02) == (2 / 4 + 1) / 2
-    assert answers.unknown_named(0.02) == 1 / 2
+    score = score_of([*"aaaab??"], [*"aababab"], [0.01, 0.02, 0.01, 0.5, 0.01, 0.01, 0.5])
+    assert score.known_named == score.recall == (2 / 4 + 1) / 2
+    assert score.unknown_named == 1 / 2
+    assert score.precision == 3 / 5
+    assert score.tpr_at_1_percent is None  # two unknown flows cannot tell
 
 
-def test_an_interval_stays_within_0_and_1_and_is_over_the_class_splits():
-    def episode(chance):
-        return OpenSetAnswers(np.array([0, UNKNOWN]), np.zeros(2, int), np.array([0.01, chance]))
-
-    episodes = [episode(0.01)] + [episode(0.5)] * 9
-    assert open_set_score("m", 1, 0.02, episodes, splits=1).unknown_named_interval == (
-        pytest.approx([0, 0.326], abs=0.001)
-    )
-    score = open_set_score("m", 1, 0.02, episodes * 2, splits=2)
-    assert score.unknown_named_interval == pytest.approx([0.1, 0.1])
+def test_an_interval_stays_within_0_and_1_and_is_that_of_the_mean_over_units():
+    p_values = [0.01, 0.01] + [0.01, 0.5] * 9
+    score = score_of([*"a?" * 10], ["a"] * 20, p_values, units=np.arange(20) // 2)
+    assert score.unknown_named_interval == pytest.approx([0, 0.326], abs=0.001)
     assert score.known_named_interval == [1, 1]
+
+
+def test_the_roc_agrees_with_scikit_learn_and_the_score_breaks_ties():
+    random = np.random.default_rng(0)
+    is_known = np.arange(4000) < 1000
+    scores = (random.normal(size=4000) + 2 * is_known).round(1)
+    p_values = 1 / (1 + np.exp(scores.clip(max=1)))  # which has a floor, as a p-value has
+    score = score_of(np.where(is_known, "a", "?"), ["a"] * 4000, p_values, scores=scores)
+    false, true, _ = reference.roc_curve(is_known, scores, drop_intermediate=False)
+    assert score.auroc == pytest.approx(reference.roc_auc_score(is_known, scores))
+    assert score.tpr_at_1_percent == true[false <= 0.01].max()
+    assert score.tpr_at_0_1_percent == true[false <= 0.001].max()
 
 
 @pytest.fixture(scope="module")
@@ -58,3 +75,42 @@ def test_an_open_set_has_both_shares_and_their_curve(apps, tmp_path):
 def test_an_open_set_needs_a_class_to_be_unknown(apps):
     with pytest.raises(trafficfsl.TrafficError, match="Lower --ways"):
         trafficfsl.evaluate(apps, open_set=True, ways=12, shots=5)
+
+
+def test_half_of_a_background_is_tested_and_each_flows_score_is_written(apps, tmp_path):
+    background = synthetic.applications(classes=8, flows=30, seed=1)
+    methods = ["fingerprint", "fingerprint:series_only=true"]
+    options = {"open_set": True, "ways": 2, "shots": 8, "queries": 10, "episodes": 2}
+    output = tmp_path / "episodes.parquet"
+    result = trafficfsl.evaluate(
+        apps, methods, background=background, episodes_out=output, **options
+    )
+    assert [result.record["options"][name]["series_only"] for name in methods] == [False, True]
+    table = result.table()
+    assert table["unknown"].to_list() == ["other classes", "background"] * 2
+    episodes = pl.read_parquet(output).filter(method="fingerprint")
+    labels = pl.concat([apps["label"], background["label"].clear(len(background))])
+    for episode in episodes.iter_rows(named=True):
+        assert labels[episode["query_rows"]].to_list() == episode["label"]
+        assert {*labels[episode["support_rows"]]} == {*episode["classes"]} >= {*episode["nearest"]}
+        assert episode["label"].count(None) == len(background) / 2
+    flows = episodes.explode("label", "predicted", "p_value").filter(pl.col("label").is_null())
+    assert table["unknown_named"][1] == pytest.approx((flows["p_value"] <= 0.02).mean())
+    assert flows["predicted"].count() == (flows["p_value"] <= 0.02).sum()
+
+
+def test_a_saved_detector_meets_a_table_with_classes_that_it_does_not_know(apps):
+    is_early = pl.col("capture").str.contains("/[012]")
+    model = trafficfsl.fit(apps.filter(is_early, pl.col("label") < "app04"))
+    later = apps.filter(~is_early)
+    (score,) = trafficfsl.evaluate(None, model, test=later, open_set=True).open_set_scores
+    named = model.predict(later).with_columns(is_known=pl.col("label") < "app04")
+    assert (score.known_flows, score.unknown_flows) == (60, 120)
+    right = named.filter("is_known", pl.col("prediction") == pl.col("label"))
+    assert score.recall == pytest.approx(len(right) / 60)
+    assert score.auroc > 0.9
+
+
+def test_a_background_is_for_an_open_set(apps):
+    with pytest.raises(trafficfsl.UsageError, match="needs open_set"):
+        trafficfsl.evaluate(apps, background=apps)

@@ -115,7 +115,7 @@ _TRAINING = (
     click.option(
         "--supcon-views",
         metavar="pooled|each",
-        help="One loss, or one for each view.  [default: each]",
+        help="One loss, or one for each view.  [default: each, but for cl-metaflow-paper]",
     ),
     click.option("--train-ways", type=int, help="Classes in a training episode."),
     click.option("--train-shots", type=int, help="Shots in a training episode.  [default: 5]"),

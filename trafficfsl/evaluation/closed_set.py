@@ -1,97 +1,188 @@
-"""The ordinary evaluation: every class is trained on, and a fifth of the captures are held out."""
+"""The ordinary evaluation: a model of all classes meets held-out, later or other flows."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
-from trafficfsl.errors import TrafficError, UsageError
+from trafficfsl.errors import TrafficError, list_some
 from trafficfsl.evaluation import metrics
 from trafficfsl.evaluation.episode_scores import Round, answers_to
 from trafficfsl.evaluation.few_shot import embedded_sample
-from trafficfsl.evaluation.results import INPUT_ROW, SERIES_HASH, Detail, Evaluation, Score
+from trafficfsl.evaluation.results import (
+    HELD_OUT,
+    INPUT_ROW,
+    SERIES_HASH,
+    Detail,
+    Evaluation,
+    Score,
+)
 from trafficfsl.evaluation.splits import ClassSplit, closed_split
-from trafficfsl.evaluation.trainer import Entrants, Trainer
+from trafficfsl.evaluation.study import Study, group_numbers, without
+from trafficfsl.evaluation.trainer import Trainer, is_seen, verdicts_of
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.labelled import capture_numbers, class_numbers, examples_of
-from trafficfsl.models.enrolling import enrolled_in
+from trafficfsl.models.model import Model
 from trafficfsl.models.options import Options
-from trafficfsl.models.scoring import judgement_of
-from trafficfsl.models.verdicts.captures import capture_votes
+from trafficfsl.models.state import ModelState
 
 RESAMPLES = 500
 
 
-def evaluate_closed_set(
-    frame: pl.DataFrame, entrants: Entrants, options: Options, result: Evaluation
-) -> None:
-    methods = {name: own for name, own in entrants.items() if isinstance(own, Options)}
-    if len(methods) < len(entrants):
-        raise UsageError(
-            "A saved model may have seen the held-out captures. Name its method instead."
-        )
-    classes, labels = class_numbers(frame)
-    all_captures = capture_numbers(frame)
-    by_capture = result.protocol.split == "capture"
-    held, by_time = closed_split(labels, all_captures, by_capture, options.seed)
-    if len(classes) < 2 or not held.any():
-        raise TrafficError("A closed set needs two classes or more, with a few flows each.")
-    result.splits = [ClassSplit(classes, classes)]
-    if by_time:
-        names = ", ".join(classes[label] for label in by_time)
-        result.notes.append(
-            f"Too few captures, so the last fifth in time is held out instead: {names}."
-        )
-    tested = frame.filter(held)
-    truth = labels[held]
-    # A capture that holds several classes counts once for each.
-    _, first_rows, captures = np.unique(
-        all_captures[held] * len(classes) + truth, return_index=True, return_inverse=True
+class Trial(NamedTuple):
+    """One training, and the tests that its models meet."""
+
+    is_trained: Array
+    tests: dict[str, Array]
+    mixes_groups: bool = False  # some have flows on both sides
+
+
+def evaluate_closed_set(study: Study, result: Evaluation) -> None:
+    trials = [Trial(study.is_own, study.tests)] if study.tests else []
+    if result.protocol.closed_set and study.is_own.any():
+        trials.insert(0, _held_out(study, result))
+    for trial in trials:
+        _run(study, trial, result)
+    order = list(study.entrants)
+    result.scores.sort(key=lambda score: order.index(score.method))
+
+
+def _held_out(study: Study, result: Evaluation) -> Trial:
+    if not study.trains:
+        return Trial(np.zeros_like(study.is_own), {HELD_OUT: study.is_own})
+    protocol = result.protocol
+    own = study.flows.select(pl.exclude(pl.List, pl.Array)).filter(study.is_own)
+    classes, labels = class_numbers(own)
+    by_group = protocol.split != "flow"
+    is_held = np.zeros_like(study.is_own)
+    is_held[study.is_own], by_time = closed_split(
+        labels, group_numbers(own), by_group, study.options.seed
     )
-    episode = _only_episode(classes, frame.select(INPUT_ROW, SERIES_HASH).filter(~held), tested)
-    trainer = Trainer(frame, pl.lit(pl.Series(~held)))
-    capture_accuracies = {}
-    for name, own in methods.items():
-        base = trainer.trained(name, own)
-        learner = base.learner
-        model = enrolled_in(base, *trainer.examples(learner.reader, classes))
-        _, queries = examples_of(tested, learner.reader, classes)
-        judgement = judgement_of(model, queries.flows)
-        episode.answers[name] = answers_to(truth, judgement.nearest[None], len(classes))
-        pooled = _counts(captures, judgement.nearest, len(classes), capture_votes(judgement))
-        capture_accuracies[name] = float((pooled.argmax(axis=1) == truth[first_rows]).mean())
+    if not is_held.any():
+        raise TrafficError("A closed set needs two classes or more, with a few flows each.")
+    if by_time:
+        result.notes.append(
+            f"Too few values of {protocol.unit}, so the last fifth in time is held out instead: "
+            f"{', '.join(classes[label] for label in by_time)}."
+        )
+    return Trial(study.is_own & ~is_held, {HELD_OUT: is_held}, bool(by_time) or not by_group)
+
+
+def unseen_by_models(
+    study: Study, tests: Mapping[str, Array], result: Evaluation
+) -> dict[str, Array]:
+    for name, entrant in study.entrants.items():
+        if not isinstance(entrant, Options):
+            tests = without(
+                tests,
+                is_seen(study.flows, tests.values(), entrant),
+                f"are enrolled in {name}",
+                result,
+            )
+    return dict(tests)
+
+
+def _run(study: Study, trial: Trial, result: Evaluation) -> None:
+    flows = study.flows
+    trained_classes = flows["label"].filter(trial.is_trained).unique().sort().to_list()
+    if study.trains and len(trained_classes) < 2:
+        raise TrafficError("A closed set needs two classes or more to train on.")
+    known = [
+        {*(trained_classes if isinstance(entrant, Options) else entrant.classes)}
+        for entrant in study.entrants.values()
+    ]
+    tests = unseen_by_models(study, trial.tests, result)
+    is_tested = np.logical_or.reduce(list(tests.values()))
+    if new := sorted({*flows["label"].filter(is_tested).unique()} - set.intersection(*known)):
+        reason = f"are of classes that were not learned ({list_some(new)})"
+        is_new = flows["label"].is_in(new).to_numpy()
+        tests = without(tests, is_new, reason, result)
+        is_tested &= ~is_new
+    tested = flows.filter(is_tested)
+    classes, truth = class_numbers(tested, sorted(set.union(*known)))
+    result.splits = [ClassSplit(trained_classes, sorted(set.intersection(*known)))]
+    enrolled = flows.select(INPUT_ROW, SERIES_HASH).filter(trial.is_trained)
+    masks = {test: mask[is_tested] for test, mask in tests.items()}
+    rounds = {
+        test: _only_episode(test if study.tests else None, classes, enrolled, tested, truth, mask)
+        for test, mask in masks.items()
+    }
+    trainer = Trainer(flows, pl.Series(trial.is_trained))
+    by_capture = {}
+    for name, entrant in study.entrants.items():
+        model = trainer.fitted(name, entrant)
+        verdicts = verdicts_of(model, tested)
+        nearest = verdicts.nearest.cast(pl.Enum(classes)).to_physical().to_numpy().astype(np.int32)
+        for test, mask in masks.items():
+            rounds[test].answers[name] = answers_to(truth[mask], nearest[mask][None], len(classes))
+            by_capture[name, test] = _capture_accuracy(model, tested.filter(mask))
         if result.protocol.details:
+            first = next(iter(masks.values()))
+            learner = model.learner
+            result.tested_flows = tested.filter(first)
+            _, shown = examples_of(result.tested_flows, learner.reader, classes)
             result.details[name] = Detail(
                 classes,
-                metrics.confusions(truth, judgement.nearest, len(classes)),
-                judgement.confidence,
-                judgement.nearest == truth,
-                *embedded_sample(learner, queries),
+                metrics.confusions(truth[first], nearest[first], len(classes)),
+                verdicts.confidence[first],
+                (nearest == truth)[first],
+                *embedded_sample(learner, shown),
             )
-            result.tested_flows = tested
-    units = captures if by_capture and not by_time else np.arange(len(truth))
-    result.rounds = [episode]
-    result.scores = _scores(episode, truth, units, capture_accuracies)
+            result.detailed_test = next(iter(rounds.values())).test
+    for test, episode in rounds.items():
+        units = resampled_units(tested.filter(masks[test]), trial.mixes_groups)
+        result.rounds.append(episode)
+        for score in _scores(episode, units):
+            score.capture_accuracy = by_capture[score.method, test]
+            if not isinstance(study.entrants[score.method], Options):
+                score.repeated_share = None  # a saved model has other flows enrolled
+            score.age_days = study.ages.get(test)
+            result.scores.append(score)
 
 
-def _only_episode(classes: list[str], enrolled: pl.DataFrame, tested: pl.DataFrame) -> Round:
-    is_repeat = tested[SERIES_HASH].is_in(enrolled[SERIES_HASH].implode())
+def resampled_units(tested: pl.DataFrame, mixes_groups: bool = False) -> Array:
+    """Number what an interval takes as independent: each class's groups, or else its flows."""
+    classes, labels = class_numbers(tested)
+    units = np.unique(group_numbers(tested) * len(classes) + labels, return_inverse=True)[1]
+    return np.arange(len(tested)) if mixes_groups or units.max() < len(classes) else units
+
+
+def _capture_accuracy(model: ModelState, tested: pl.DataFrame) -> float:
+    """A capture that holds several classes counts once for each."""
+    numbers = pl.Series(capture_numbers(tested))
+    named = tested.with_columns(capture=pl.format("{} {}", numbers, "label"))
+    verdicts = Model(model).predict(named, by="capture")
+    return len(verdicts.filter(nearest=pl.col("label"))) / len(verdicts)
+
+
+def _only_episode(
+    test: str | None,
+    classes: list[str],
+    enrolled: pl.DataFrame,
+    tested: pl.DataFrame,
+    truth: Array,
+    mask: Array,
+) -> Round:
+    is_repeat = tested[SERIES_HASH].is_in(enrolled[SERIES_HASH].implode()).to_numpy()
     return Round(
         class_split=0,
         shots=None,
+        test=test,
         class_names=classes,
         classes=np.arange(len(classes))[None],
         support_rows=enrolled[INPUT_ROW].to_numpy()[None],
-        query_rows=tested[INPUT_ROW].to_numpy()[None],
-        repeated_share=float(is_repeat.to_numpy().mean()),
+        query_rows=tested[INPUT_ROW].to_numpy()[mask][None],
+        truth=truth[mask],
+        repeated_share=float(is_repeat[mask].mean()),
         answers={},
     )
 
 
-def _scores(
-    episode: Round, truth: Array, units: Array, capture_accuracies: dict[str, float]
-) -> list[Score]:
+def _scores(episode: Round, units: Array) -> list[Score]:
     resampled = {
-        name: _resampled(truth, answers.predicted[0], units, len(episode.class_names))
+        name: _resampled(episode.truth, answers.predicted[0], units, len(episode.class_names))
         for name, answers in episode.answers.items()
     }
     best = max(episode.answers, key=lambda name: float(episode.answers[name].macro_f1[0]))
@@ -107,9 +198,11 @@ def _scores(
             balanced_accuracy=float(answers.balanced_accuracy[0]),
             balanced_accuracy_margin=_margin(accuracies),
             repeated_share=episode.repeated_share,
-            capture_accuracy=capture_accuracies[name],
             difference=float(answers.macro_f1[0] - episode.answers[best].macro_f1[0]),
             difference_margin=_margin(f1s - best_f1s),
+            test=episode.test,
+            flows=len(episode.truth),
+            classes=len(np.unique(episode.truth)),
         )
         scores.append(score)
     return scores
@@ -125,7 +218,7 @@ def _counts(
 def _resampled(truth: Array, predicted: Array, units: Array, classes: int) -> tuple[Array, Array]:
     """Return the macro-F1 and the balanced accuracy of each resample, the same for all methods.
 
-    Whole captures are drawn, since the flows of one are far from independent.
+    Whole groups are drawn, since the flows of one are far from independent.
     """
     hits = _counts(units, truth, classes, (truth == predicted).astype(float))
     actual = _counts(units, truth, classes)

@@ -12,6 +12,7 @@ from trafficfsl.evaluation import pitfalls
 from trafficfsl.evaluation.pitfalls import Pitfall
 from trafficfsl.models.capabilities import Describes
 from trafficfsl.models.contents import USERS_BACKGROUND, Contents
+from trafficfsl.models.methods.registry import remark_on
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled.describing import PROTOCOL_NAMES
 from trafficfsl.table.reading import settings_in
@@ -104,6 +105,8 @@ def inspect_model(state: ModelState) -> Inspection:
         "Background": _described_background(contents),
         "False alarms": f"at most {100 * state.false_alarms:g}% of unknown traffic",
     }
+    if remark := remark_on(state.base.method):
+        facts["Note"] = remark
     if adapted:
         facts["Adapted"] = f"{adapted:,} model-labelled flows"
     if isinstance(state.learner, Describes):

@@ -1,11 +1,14 @@
 """Scores, and how sure they are."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
 from trafficfsl.kernels import Array
 
 CALIBRATION_BINS = 10
+JACKKNIFE_BLOCKS = 30
 
 
 def confusions(truth: Array, predicted: Array, classes: int) -> Array:
@@ -44,6 +47,21 @@ def margin(values: Array) -> float:
     """Return half the width of the 95% interval of the mean, by Student's t."""
     quantile = special.stdtrit(len(values) - 1, 0.975)
     return float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
+
+
+def jackknife(statistics: Callable[[Array], Array], units: Array) -> tuple[Array, Array]:
+    """Return the statistics of all rows, and half the width of each one's 95% interval.
+
+    `statistics` takes a mask of rows. Those of one unit, such as an episode, are left out together.
+    For a mean over equal units, this is `margin`.
+    """
+    blocks = np.unique(units, return_inverse=True)[1] % JACKKNIFE_BLOCKS
+    count = blocks.max() + 1
+    whole = statistics(np.ones(len(units), bool))
+    if count == 1:
+        return whole, np.full(len(whole), np.nan)
+    without = np.array([statistics(blocks != block) for block in range(count)])
+    return whole, special.stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * without.var(axis=0))
 
 
 def reliability(confidence: Array, is_right: Array) -> Array:

@@ -1,88 +1,125 @@
-"""Episodes in which some unseen classes are enrolled, and the others are unknown traffic."""
-
-import collections
-import dataclasses
+"""Some classes are enrolled. The others, and half of any background, are unknown traffic."""
 
 import numpy as np
 import polars as pl
 
 from trafficfsl import progress
+from trafficfsl.errors import TrafficError
+from trafficfsl.evaluation.closed_set import resampled_units, unseen_by_models
 from trafficfsl.evaluation.drawing import choose_splits, drawn_splits
-from trafficfsl.evaluation.open_set_scores import UNKNOWN, OpenSetAnswers, open_set_score
-from trafficfsl.evaluation.protocol import Protocol
-from trafficfsl.evaluation.results import Evaluation
-from trafficfsl.evaluation.trainer import Entrants, Trainer
+from trafficfsl.evaluation.open_set_scores import open_set_score
+from trafficfsl.evaluation.results import INPUT_ROW, Enrolled, Evaluation
+from trafficfsl.evaluation.splits import ClassSplit
+from trafficfsl.evaluation.study import Study, group_numbers
+from trafficfsl.evaluation.trainer import Trainer, enrolled, verdicts_of
 from trafficfsl.kernels import Array
-from trafficfsl.models.contents import Contents
-from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.kept import KeptFlows
-from trafficfsl.models.data.labelled import examples_of
-from trafficfsl.models.enrolling import restricted_to, state_of
-from trafficfsl.models.options import DEFAULT_FALSE_ALARMS, Options
-from trafficfsl.models.scoring import judgement_of
-from trafficfsl.models.state import Base, ModelState
+from trafficfsl.models.state import ModelState
+
+IS_BACKGROUND = pl.col("label").is_null()
+KINDS_OF_UNKNOWN = {
+    "other classes": ~pl.col("is_known") & ~IS_BACKGROUND,
+    "background": IS_BACKGROUND,
+}
 
 
-def evaluate_open_set(
-    frame: pl.DataFrame, entrants: Entrants, options: Options, result: Evaluation
-) -> None:
-    """Each episode is an `enroll --replace` of its classes, with the calibration that it brings."""
-    protocol = result.protocol
-    false_alarms = protocol.false_alarms or DEFAULT_FALSE_ALARMS
-    entrants = choose_splits(frame, entrants, options, result)
-    answers = collections.defaultdict[tuple[str, int], list[OpenSetAnswers]](list)
-    for trainer, tested, drawn in drawn_splits(frame, options.seed, result):
-        for name, entrant in entrants.items():
-            emptied: Contents | None
-            if isinstance(entrant, ModelState):
-                state = restricted_to(entrant, tested)
-                base = state.base
-                emptied = state.contents.retiring(base.trained_on)
-            else:
-                base = trainer.trained(name, entrant)
-                emptied = _emptied(base, trainer)
-            _, examples = examples_of(tested, base.learner.reader)
-            for shots, episodes in drawn.items():
-                with progress.stage("Episodes", protocol.episodes) as advance:
-                    for support, queries in zip(episodes.support, episodes.queries):
-                        enrolled = support[: protocol.ways * shots]
-                        model = _model_of(base, emptied, examples.take(enrolled), protocol.ways)
-                        answers[name, shots].append(_answers(model, examples, queries, protocol))
-                        advance(1)
-    result.open_set_scores = [
-        open_set_score(name, shots, false_alarms, found, len(result.splits))
-        for (name, shots), found in answers.items()
-    ]
-
-
-def _emptied(base: Base, trainer: Trainer) -> Contents | None:
-    """Return what a model that was fitted on the base flows would keep of them."""
-    if not base.trained_on:
-        return None
-    classes, examples = trainer.examples(base.learner.reader)
-    # The identities decide which flows are kept.
-    lots = np.random.default_rng(0).permutation(len(examples)).astype(np.uint64)
-    members = dataclasses.replace(KeptFlows.of(examples, enrolment=1), identities=lots)
-    return Contents.of(classes, members).retiring(base.trained_on)
-
-
-def _model_of(base: Base, emptied: Contents | None, support: Examples, ways: int) -> ModelState:
-    """The support set is ordered by class."""
-    labels = np.arange(ways).repeat(len(support) // ways)
-    members = KeptFlows.of(dataclasses.replace(support, labels=labels), enrolment=1)
-    contents = Contents.of([f"enrolled class {label}" for label in range(ways)], members)
-    if emptied is not None:
-        contents = dataclasses.replace(
-            contents, background=emptied.background, retired=emptied.retired
+def evaluate_open_set(study: Study, result: Evaluation) -> None:
+    run = _episodes if result.protocol.episodic else _whole_tests
+    run(study, result)
+    for (method, shots, test), flows in result.open_set_flows().items():
+        for kind, is_unknown in KINDS_OF_UNKNOWN.items():
+            met = flows.filter(pl.col("is_known") | is_unknown)
+            if met["is_known"].n_unique() == 2:
+                which = {"method": method, "shots": shots, "test": test, "unknown": kind}
+                age = study.ages.get(test or "")
+                score = open_set_score(met, result.false_alarms, age_days=age, **which)
+                result.open_set_scores.append(score)
+    if not result.open_set_scores:
+        raise TrafficError(
+            "An open set needs tested flows both of the classes that were learned and of none of "
+            "them. Add a --background, or set classes aside in episodes with --ways."
         )
-    return state_of(base, contents, DEFAULT_FALSE_ALARMS)
 
 
-def _answers(
-    model: ModelState, examples: Examples, queries: Array, protocol: Protocol
-) -> OpenSetAnswers:
-    """The queries are ordered by class, and those of the enrolled classes come first."""
-    truth = np.arange(len(queries)) // protocol.queries
-    truth[truth >= protocol.ways] = UNKNOWN
-    judgement = judgement_of(model, examples.flows.take(queries))
-    return OpenSetAnswers(truth, judgement.nearest, judgement.chance)
+def _episodes(study: Study, result: Evaluation) -> None:
+    """Each is an `enroll --replace` of its classes, with the calibration that it brings."""
+    protocol = result.protocol
+    entrants = choose_splits(study, result)
+    for number, (trainer, tested, drawn) in enumerate(drawn_splits(study, result)):
+        for name, entrant in entrants.items():
+            base, negatives = trainer.emptied(name, entrant, tested)
+            for (test, shots), episodes in drawn.items():
+                with progress.stage("Episodes", protocol.episodes) as advance:
+                    for at, (support, queries) in enumerate(
+                        zip(episodes.support, episodes.queries)
+                    ):
+                        known = tested[support[: protocol.ways * shots]]
+                        given, held = _halves(study, number, at)
+                        model = enrolled(base, known, given, negatives)
+                        # The episodes of one class split say nothing of another split.
+                        unit = pl.lit(number if len(result.splits) > 1 else at)
+                        flows = _asked(model, tested[queries], held).with_columns(unit=unit)
+                        rows = known[INPUT_ROW].to_numpy()
+                        result.enrolled.append(
+                            Enrolled(str(name), number, shots, test, at, model.classes, rows, flows)
+                        )
+                        advance(1)
+
+
+def _whole_tests(study: Study, result: Evaluation) -> None:
+    """One model of all classes meets each test."""
+    tests = unseen_by_models(study, study.tests, result)
+    trainer = Trainer(study.flows, pl.Series(study.is_own))
+    rows = study.flows[INPUT_ROW].to_numpy()[study.is_own]
+    given, held = _halves(study)
+    for name, entrant in study.entrants.items():
+        model = trainer.fitted(name, entrant, given)
+        result.splits = [ClassSplit(model.classes, sorted(study.flows["label"].unique()))]
+        for test, mask in tests.items():
+            tested = study.flows.filter(mask)
+            units: list[Array] = [
+                resampled_units(part) for part in (tested, held) if part is not None
+            ]
+            flows = _asked(model, tested, held).with_columns(unit=np.concatenate(units))
+            result.enrolled.append(
+                Enrolled(str(name), 0, None, test, 0, model.classes, rows, flows)
+            )
+
+
+def _halves(study: Study, *episode: int) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
+    """Split the background into what the model is given and what it is tested on.
+
+    Its groups are shuffled, and cut nearest the middle. A single one is cut in time.
+    """
+    if (background := study.background) is None:
+        return None, None
+    if len(background) < 2:
+        raise TrafficError("The background has one flow, and half of it must be held out.")
+    random = np.random.default_rng([study.options.seed, *episode])
+    groups = np.unique(group_numbers(background), return_inverse=True)[1]
+    if not groups.any():
+        groups = np.arange(len(groups)) * 2 // len(groups)
+    places = random.permutation(groups.max() + 1)[groups]
+    cut = np.abs(np.bincount(places).cumsum()[:-1] - len(places) / 2).argmin()
+    return background.filter(places <= cut), background.filter(places > cut)
+
+
+def _asked(
+    model: ModelState, queries: pl.DataFrame, background: pl.DataFrame | None
+) -> pl.DataFrame:
+    parts = [queries]
+    if background is not None:
+        parts.append(background.with_columns(label=pl.lit(None, pl.String)))
+    answers = []
+    for part in parts:
+        verdicts = verdicts_of(model, part)
+        answers.append(
+            part.select(
+                row=INPUT_ROW,
+                label="label",
+                is_known=pl.col("label").is_in(model.classes).fill_null(False),
+                nearest=verdicts.nearest,
+                score=pl.Series(verdicts.score),
+                p_value=pl.Series(verdicts.p_value),
+            )
+        )
+    return pl.concat(answers)

@@ -1,92 +1,166 @@
-"""Known flows named right, against unknown flows named at all."""
+"""How well known flows are told from unknown ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from trafficfsl.evaluation import metrics
 from trafficfsl.kernels import Array
 
-UNKNOWN = -1
 # The values of `false_alarms` at which the curve is taken.
 CURVE_LEVELS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
-SHARE_CELL = "{:.3f} ({:.3f} to {:.3f})"
+FALSE_POSITIVE_RATES = {"tpr_at_1_percent": 0.01, "tpr_at_0_1_percent": 0.001}
+ROC_POINTS = np.geomspace(1e-4, 1, 81)
+HEADINGS = {
+    "auroc": "AUROC",
+    "tpr_at_1_percent": "TPR at 1%",
+    "tpr_at_0_1_percent": "TPR at 0.1%",
+    "precision": "Precision",
+    "known_named": "Recall",
+    "unknown_named": "Unknown named",
+}
 LEGEND = (
-    "Known named right: a mean over the enrolled classes. Unknown named: flows of the other "
-    "unseen classes that got any name. In brackets is the 95% interval."
+    "TPR: known flows above the threshold that this share of unknown flows passes; a dash if those "
+    "are too few. Precision: of the flows that got a name, those named right. Recall: known flows "
+    "named right, a mean over classes. ± is the 95% interval."
 )
-
-
-class OpenSetAnswers(NamedTuple):
-    """What one model said of some flows."""
-
-    truth: Array  # a class, or UNKNOWN
-    nearest: Array
-    chance: Array
-
-    def known_named(self, false_alarms: float) -> float:
-        """Return the share of a class's flows that are named right, as a mean over classes."""
-        is_known = self.truth != UNKNOWN
-        is_named_right = (self.chance <= false_alarms) & (self.nearest == self.truth)
-        _, classes = np.unique(self.truth[is_known], return_inverse=True)
-        return float(np.mean(np.bincount(classes, is_named_right[is_known]) / np.bincount(classes)))
-
-    def unknown_named(self, false_alarms: float) -> float:
-        return float(np.mean(self.chance[self.truth == UNKNOWN] <= false_alarms))
 
 
 @dataclass
 class OpenSetScore:
+    """Each interval is of 95%: its low and high end. What cannot be measured is None."""
+
     method: str
-    shots: int
+    shots: int | None
+    test: str | None
+    unknown: str  # "other classes" or "background"
     false_alarms: float  # as asked for
+    known_flows: int  # distinct ones
+    unknown_flows: int
+    auroc: float
+    auroc_interval: list[float] | None
+    tpr_at_1_percent: float | None
+    tpr_at_1_percent_interval: list[float] | None
+    tpr_at_0_1_percent: float | None
+    tpr_at_0_1_percent_interval: list[float] | None
+    precision: float | None
+    precision_interval: list[float] | None
+    recall: float  # `known_named`, by its usual name
     known_named: float
-    known_named_interval: list[float]  # of 95%: its low and high end
+    known_named_interval: list[float] | None
     unknown_named: float
-    unknown_named_interval: list[float]
-    # The same two shares at each of CURVE_LEVELS.
+    unknown_named_interval: list[float] | None
+    # The last two shares at each of CURVE_LEVELS.
     curve_known_named: list[float]
     curve_unknown_named: list[float]
+    roc_fpr: list[float]
+    roc_tpr: list[float]
+    age_days: float | None = None
 
 
-def open_set_score(
-    method: str, shots: int, false_alarms: float, episodes: Sequence[OpenSetAnswers], splits: int
-) -> OpenSetScore:
-    """The episodes are those of each of the class `splits` in turn."""
-    levels = (false_alarms, *CURVE_LEVELS)
-    known = np.array([[one.known_named(level) for one in episodes] for level in levels])
-    unknown = np.array([[one.unknown_named(level) for one in episodes] for level in levels])
+class Detections:
+    """Flows in the order in which a falling threshold would name them.
+
+    Each has its `row`, `label`, `is_known`, `nearest`, `p_value` and `score`, the `episode` that
+    it was in, and the `unit` that an interval takes as independent.
+    """
+
+    def __init__(self, flows: pl.DataFrame) -> None:
+        self.flows = flows.sort("p_value", "score", descending=[False, True])
+        columns = self.flows.select(
+            "is_known",
+            "p_value",
+            is_right=pl.col("is_known") & (pl.col("label") == pl.col("nearest")),
+            step=pl.struct("p_value", "score").rle_id(),  # flows that tie are named together
+            cell=pl.struct("episode", "label").rank("dense"),
+        )
+        self.is_known, self.p_value, self.is_right, self.step, self.cell = (
+            column.to_numpy() for column in columns
+        )
+
+    def roc(self, is_kept: Array) -> tuple[Array, Array]:
+        """Return the false- and true-positive rates at each threshold, from (0, 0)."""
+        counts = [
+            np.bincount(self.step, is_kept & is_one).cumsum()
+            for is_one in (~self.is_known, self.is_known)
+        ]
+        false, true = (np.insert(count / count[-1], 0, 0) for count in counts)
+        return false, true
+
+    def named(self, false_alarms: float, is_kept: Array) -> tuple[float, float, float]:
+        """Return the precision, the known flows named right and the unknown flows named."""
+        is_named = (self.p_value <= false_alarms) & is_kept
+        known = np.bincount(self.cell, is_kept & self.is_known)
+        right = np.bincount(self.cell, is_named & self.is_right)
+        recalls = right[known > 0] / known[known > 0]
+        return (
+            right.sum() / is_named.sum(),
+            recalls.sum() / len(recalls),
+            (is_named & ~self.is_known).sum() / (is_kept & ~self.is_known).sum(),
+        )
+
+
+@np.errstate(invalid="ignore")  # a share of no flows is NaN
+def open_set_score(flows: pl.DataFrame, false_alarms: float, **which: Any) -> OpenSetScore:
+    """`flows` are as in `Detections`, with both known and unknown ones."""
+    found = Detections(flows)
+
+    def statistics(is_kept: Array) -> Array:
+        false, true = found.roc(is_kept)
+        rates = true[np.searchsorted(false, list(FALSE_POSITIVE_RATES.values()), "right") - 1]
+        return np.array([np.trapezoid(true, false), *rates, *found.named(false_alarms, is_kept)])
+
+    known_flows, unknown_flows = (
+        flows.filter(is_known=is_one)["row"].n_unique() for is_one in (True, False)
+    )
+    values: dict[str, Any] = {}
+    for name, value, margin in zip(
+        HEADINGS, *metrics.jackknife(statistics, found.flows["unit"].to_numpy())
+    ):
+        is_measured = np.isfinite(value) and unknown_flows * FALSE_POSITIVE_RATES.get(name, 1) >= 1
+        values[name] = float(value) if is_measured else None
+        ends = np.clip([value - margin, value + margin], 0, 1).tolist()
+        values[f"{name}_interval"] = ends if is_measured and np.isfinite(margin) else None
+    everything = np.ones(len(flows), bool)
+    _, known, unknown = np.transpose([found.named(level, everything) for level in CURVE_LEVELS])
+    false, true = found.roc(everything)
+    points = ROC_POINTS[ROC_POINTS * unknown_flows >= 1]
     return OpenSetScore(
-        method=str(method),
-        shots=shots,
+        **which,
+        **values,
         false_alarms=false_alarms,
-        known_named=float(known[0].mean()),
-        known_named_interval=_interval(known[0], splits),
-        unknown_named=float(unknown[0].mean()),
-        unknown_named_interval=_interval(unknown[0], splits),
-        curve_known_named=known[1:].mean(axis=1).tolist(),
-        curve_unknown_named=unknown[1:].mean(axis=1).tolist(),
+        known_flows=known_flows,
+        unknown_flows=unknown_flows,
+        recall=values["known_named"],
+        curve_known_named=known.tolist(),
+        curve_unknown_named=unknown.tolist(),
+        roc_fpr=points.tolist(),
+        roc_tpr=true[np.searchsorted(false, points, "right") - 1].tolist(),
     )
 
 
-def _interval(shares: Array, splits: int) -> list[float]:
-    margin = metrics.margin(metrics.independent(shares.reshape(splits, -1)))
-    return [max(float(shares.mean()) - margin, 0.0), min(float(shares.mean()) + margin, 1.0)]
-
-
-def open_set_rows(scores: Sequence[OpenSetScore]) -> tuple[list[str], list[list[Any]]]:
-    """Return the header and cells of the table that people read."""
-    header = ["Method", "Shots", "Known named right", "Unknown named", "Asked for"]
-    rows = [
-        [
-            score.method,
-            score.shots,
-            SHARE_CELL.format(score.known_named, *score.known_named_interval),
-            SHARE_CELL.format(score.unknown_named, *score.unknown_named_interval),
-            f"{score.false_alarms:g}",
-        ]
+def open_set_cells(scores: Sequence[OpenSetScore]) -> list[dict[str, Any]]:
+    """Return the rows of the table that people read."""
+    return [
+        {
+            "Method": score.method,
+            "Shots": score.shots,
+            "Test": score.test,
+            "Unknown": f"{score.unknown} ({score.unknown_flows:,})",
+            **{heading: _cell(score, name) for name, heading in HEADINGS.items()},
+        }
         for score in scores
     ]
-    return header, rows
+
+
+def _cell(score: OpenSetScore, name: str) -> str:
+    if (value := getattr(score, name)) is None:
+        return "-"
+    digits = 4 if name == "unknown_named" else 3
+    margin = max(
+        (abs(end - value) for end in getattr(score, f"{name}_interval") or ()), default=None
+    )
+    return f"{value:.{digits}f}" + ("" if margin is None else f" ± {margin:.{digits}f}")

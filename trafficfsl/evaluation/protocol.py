@@ -12,8 +12,10 @@ from trafficfsl.models.options import check_count, checked_false_alarms
 
 EPISODES = 1000
 OPEN_SET_EPISODES = 30  # each is a whole enrolment, with its calibration
+EPISODE_OPTIONS = ("ways", "shots", "queries", "episodes")
+CLASS_OPTIONS = ("class_split", "class_splits", "class_counts", "test_classes", "on")
 CHOICES = {
-    "split": ("capture", "flow"),
+    "split": ("capture", "flow", "time"),
     "class_split": ("popularity", "random"),
     "on": ("test", "validation"),
 }
@@ -26,6 +28,10 @@ class Protocol:
     queries: int = 20
     episodes: int = EPISODES
     split: str = "capture"
+    group: str | None = None  # the column whose values stay on one side, in place of `capture`
+    test_where: tuple[str, ...] = ()
+    train_until: str | None = None  # in a split by time; None for the middle flow
+    period: str | None = None  # of the later traffic, as Polars writes durations
     class_split: str = "popularity"
     class_splits: int = 1  # more than one are drawn at random
     class_counts: tuple[int, ...] = ()  # base, validation and test
@@ -34,13 +40,22 @@ class Protocol:
     closed_set: bool = False
     open_set: bool = False
     false_alarms: float | None = None  # in an open set; None for the default
+    has_background: bool = False
+    episodic: bool = True  # or else one model of all classes meets all tested flows
     details: bool = False  # also gather what a report shows
 
     @classmethod
-    def taken_from(cls, given: dict[str, Any]) -> tuple["Protocol", dict[str, Any]]:
+    def taken_from(
+        cls, given: dict[str, Any], has_tests: bool
+    ) -> tuple["Protocol", dict[str, Any]]:
         """Return the protocol that `given` describes, and the options that are left."""
-        names = {field.name for field in dataclasses.fields(cls)}
+        names = {field.name for field in dataclasses.fields(cls)} - {"episodic"}
         own = {name: value for name, value in given.items() if name in names and value is not None}
+        is_shifted = has_tests or own.get("test_where") or own.get("split") == "time"
+        asks_for_episodes = any(name in own for name in (*EPISODE_OPTIONS, *CLASS_OPTIONS))
+        own["episodic"] = not own.get("closed_set") and (asks_for_episodes or not is_shifted)
+        if own.get("split") == "time" and (has_tests or own.get("test_where")):
+            raise UsageError("Choose either a split by time or flows to test.")
         if own.get("open_set"):
             own.setdefault("episodes", OPEN_SET_EPISODES)
         return cls(**own), {name: value for name, value in given.items() if name not in names}
@@ -50,7 +65,14 @@ class Protocol:
         """Of a class, for an episode."""
         return max(self.shots) + self.queries
 
+    @property
+    def unit(self) -> str:
+        """What stays on one side of a split."""
+        return self.group or ("flow" if self.split == "flow" else "capture")
+
     def __post_init__(self) -> None:
+        conditions = [self.test_where] if isinstance(self.test_where, str) else self.test_where
+        object.__setattr__(self, "test_where", tuple(dict.fromkeys(conditions)))
         shots = sorted({*_whole_numbers("shots", self.shots)})
         object.__setattr__(self, "shots", tuple(shots))
         object.__setattr__(self, "class_counts", _whole_numbers("class_counts", self.class_counts))
@@ -68,6 +90,14 @@ class Protocol:
         check_count("shots", min(self.shots, default=0))
         if self.open_set and self.closed_set:
             raise UsageError("Choose either open_set or closed_set.")
+        if self.group and self.split == "flow":
+            raise UsageError("A split by flow mixes all flows. Leave out either it or the group.")
+        if (self.train_until or self.period) and self.split != "time":
+            raise UsageError("train_until and period need a split by time. Add --split time.")
+        if self.period and self.episodic:
+            raise UsageError("Episodes draw on all later traffic at once. Leave out the period.")
+        if self.has_background and not self.open_set:
+            raise UsageError("A background needs open_set: otherwise no flow is rejected.")
         if self.false_alarms is not None:
             checked_false_alarms(self.false_alarms)
             if not self.open_set:

@@ -25,11 +25,19 @@ class ClassSplit(NamedTuple):
 
 
 def class_splits(
-    counts: Mapping[str, int], seen: Collection[str], trains: bool, protocol: Protocol, seed: int
+    counts: Mapping[str, int],
+    seen: Collection[str],
+    trains: bool,
+    protocol: Protocol,
+    seed: int,
+    small: Collection[str] = (),
 ) -> list[ClassSplit]:
-    """Split the classes. Saved models have `seen` some; `trains` says if a method is to train."""
+    """Split the classes. Saved models have `seen` some; `trains` says if a method is to train.
+
+    The `small` ones have too few flows for an episode.
+    """
     by_popularity = sorted(counts, key=lambda name: (-counts[name], name))
-    large = [name for name in by_popularity if counts[name] >= protocol.flows_needed]
+    large = [name for name in by_popularity if name not in small]
     candidates = [name for name in large if name not in seen]
     for name in protocol.test_classes:
         if name not in counts:
@@ -76,12 +84,12 @@ def _default_counts(classes: int, ways: int) -> tuple[int, int, int]:
 
 def _unknown_count(candidates: Sequence[str], protocol: Protocol) -> int:
     """Return how many of the tested classes must be left to stand for unknown traffic."""
-    if not protocol.open_set:
+    if not protocol.open_set or (protocol.has_background and len(candidates) == protocol.ways):
         return 0
     if len(candidates) == protocol.ways:
         raise TrafficError(
             f"An open set needs unseen classes beyond the {protocol.ways} that are enrolled, to "
-            "stand for unknown traffic. Lower --ways."
+            "stand for unknown traffic. Lower --ways, or give a --background."
         )
     return 1 if protocol.class_counts else min(len(candidates) - protocol.ways, UNKNOWN_CLASSES)
 
@@ -92,7 +100,8 @@ def _check_enough(candidates: Sequence[str], large: Sequence[str], protocol: Pro
     if len(large) >= protocol.ways and not protocol.test_classes:
         raise TrafficError(
             f"The model was trained on all but {len(candidates)} of these classes, so they are not "
-            "unseen. Evaluate it on other classes, or name its method to train afresh."
+            "unseen. Score it on its own classes with --closed-set, or name its method to train "
+            "afresh."
         )
     raise TrafficError(
         f"Only {len(candidates)} classes have the {protocol.flows_needed} flows that an episode "

@@ -1,36 +1,55 @@
-"""Trains several methods on the same flows, and each encoder only once."""
+"""Trains, enrols and asks the methods. It is all that an evaluation knows of a model's inside."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
+from trafficfsl.kernels import Array
+from trafficfsl.models import admitting
 from trafficfsl.models.capabilities import SharesEncoder
+from trafficfsl.models.contents import Contents
 from trafficfsl.models.contract import Learner
-from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.identities import identities_of
 from trafficfsl.models.data.labelled import examples_of
 from trafficfsl.models.data.reader import FlowReader
-from trafficfsl.models.data.requirements import common_settings
+from trafficfsl.models.data.requirements import InputRequirements, common_settings
+from trafficfsl.models.enrolling import restricted_to, state_of, widened_for
 from trafficfsl.models.methods.registry import new_learner
-from trafficfsl.models.options import Options
+from trafficfsl.models.options import DEFAULT_FALSE_ALARMS, Options
+from trafficfsl.models.scoring import judge_frame
 from trafficfsl.models.state import Base, ModelState
-from trafficfsl.models.training import trained
+from trafficfsl.models.training import trained, with_settings
 
-# By name: a saved model, or the options of a method that is to be trained.
-Entrants = Mapping[str, ModelState | Options]
+# A saved model, or the options of a method that is to be trained.
+Entrant = ModelState | Options
+Entrants = Mapping[str, Entrant]
+
+
+class Verdicts(NamedTuple):
+    """What a model says of some flows."""
+
+    nearest: pl.Series
+    confidence: Array
+    score: Array  # the open-set score
+    p_value: Array
 
 
 class Trainer:
-    """Trains on the rows of a frame that `is_base`. They are copied only while they are read."""
+    """Trains on the rows of a frame that `is_base`, and each encoder only once."""
 
-    def __init__(self, frame: pl.DataFrame, is_base: pl.Expr) -> None:
+    def __init__(self, frame: pl.DataFrame, is_base: pl.Expr | pl.Series) -> None:
         self._frame = frame
         self._is_base = frame.select(is_base).to_series()
         self._settings = common_settings(frame)
         self._trained: dict[object, Base] = {}
 
-    def examples(self, reader: FlowReader, known: Sequence[str] = ()) -> tuple[list[str], Examples]:
-        return examples_of(self._frame.filter(self._is_base), reader, known)
+    @property
+    def flows(self) -> pl.DataFrame:
+        """A copy, which is not kept."""
+        return self._frame.filter(self._is_base)
 
     def trained(self, method: str, options: Options) -> Base:
         learner = new_learner(method, options, self._settings)
@@ -40,7 +59,81 @@ class Trainer:
         if earlier := self._trained.get(key):
             learner.restore(earlier.weights)
             return dataclasses.replace(earlier, method=method, learner=learner)
-        base = trained(method, learner, *self.examples(learner.reader))
+        base = trained(method, learner, *examples_of(self.flows, learner.reader))
         if key is not None and base.weights:
             self._trained[key] = base
         return base
+
+    def for_episodes(self, name: str, entrant: Entrant, tested: pl.DataFrame) -> Base:
+        """Return the entrant as it would enrol the `tested` flows in place of its own."""
+        if isinstance(entrant, Options):
+            return self.trained(name, entrant)
+        allowed = entrant.learner.reader.check(tested)
+        return widened_for(with_settings(entrant.base, allowed), tested)
+
+    def emptied(
+        self, name: str, entrant: Entrant, tested: pl.DataFrame
+    ) -> tuple[Base, Contents | None]:
+        """Return the entrant, and the negatives that `enroll --replace` would leave it."""
+        if isinstance(entrant, ModelState):
+            state = restricted_to(entrant, tested)
+            return state.base, state.contents.retiring(state.base.trained_on)
+        base = self.trained(name, entrant)
+        if not base.trained_on:
+            return base, None
+        contents = admitting.first_contents(self.flows, base.learner.reader)
+        return base, contents.retiring(base.trained_on)
+
+    def fitted(
+        self, name: str, entrant: Entrant, background: pl.DataFrame | None = None
+    ) -> ModelState:
+        """Return a model of the base classes, or a saved model with its own."""
+        if isinstance(entrant, Options):
+            return enrolled(self.trained(name, entrant), self.flows, background)
+        if background is None:
+            return entrant
+        return enrolled(entrant.base, None, background, entrant.contents)
+
+
+def enrolled(
+    base: Base,
+    flows: pl.DataFrame | None,
+    background: pl.DataFrame | None = None,
+    contents: Contents | None = None,
+) -> ModelState:
+    """Return the calibrated model of these flows, beside any earlier `contents`."""
+    reader = base.learner.reader
+    if contents is None:
+        assert flows is not None
+        contents = admitting.first_contents(flows, reader)
+    elif flows is not None:
+        contents = admitting.with_labelled(contents, flows, reader, contents.next_enrolment)
+    if background is not None:
+        contents = admitting.with_background(contents, background, reader, contents.next_enrolment)
+    return state_of(base, contents, DEFAULT_FALSE_ALARMS)
+
+
+def verdicts_of(model: ModelState, flows: pl.DataFrame) -> Verdicts:
+    """All the flows have a payload."""
+    judgement = judge_frame(model, flows).judgement
+    nearest = pl.Series(model.classes, dtype=pl.String).gather(judgement.nearest)
+    return Verdicts(nearest, judgement.confidence, -judgement.chance, judgement.chance)
+
+
+def is_seen(
+    flows: pl.DataFrame, tests: Iterable[Array], source: ModelState | pl.DataFrame
+) -> Array:
+    """Tell which tested flows are themselves, and not just their like, in a model or a frame."""
+    if isinstance(source, ModelState):
+        reader = source.learner.reader
+        known = source.contents.members.identities
+    else:
+        reader = FlowReader(common_settings(flows), InputRequirements({"times"}))
+        known = identities_of(reader.read_beside(source), source).numbers
+    seen = np.zeros(len(flows), bool)
+    for mask in tests:
+        tested = flows.filter(mask)
+        identities = identities_of(reader.read_beside(tested), tested)
+        is_told_apart = identities.is_distinctive | tested["capture"].is_not_null().to_numpy()
+        seen[mask] |= np.isin(identities.numbers, known) & is_told_apart
+    return seen

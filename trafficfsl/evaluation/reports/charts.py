@@ -1,6 +1,7 @@
 """The charts of a report. Each returns a Matplotlib figure."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib
@@ -8,14 +9,13 @@ import numpy as np
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
-from trafficfsl.evaluation import metrics
-from trafficfsl.evaluation.results import Detail, Score
 from trafficfsl.kernels import Array
 from trafficfsl.text import plain
 
 STYLE: Any = {
     "text.parse_math": False,  # a label is text, even between dollar signs
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # TrueType, since publishers refuse Type 3
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -26,7 +26,10 @@ MOST_NUMBERED = 12  # classes, for a confusion matrix to show its figures
 LONGEST_NAME = 32
 WIDTH = 9.5  # inches
 ROW_HEIGHT = 0.19
-MARKERS = "osD^vPX*"
+PAGE_WIDTH = 6.5
+MARKERS = "osD^vPX*<"
+DASHES = ("-", "--", ":", "-.")
+HATCHES = ("", "///", "...", "xxx", "\\\\\\")
 
 
 def shortened(name: str) -> str:
@@ -35,24 +38,43 @@ def shortened(name: str) -> str:
 
 
 def _look(number: int) -> dict[str, Any]:
-    return {
-        "color": matplotlib.colormaps["tab10"](number % 10),
-        "marker": MARKERS[number // 10 % 8],
-    }
+    """Both differ from one to the next, so that a chart reads in grey."""
+    return {"color": f"C{number % 10}", "marker": MARKERS[number % len(MARKERS)]}
 
 
-def _figure(height: float, width: float = WIDTH) -> tuple[Figure, Any]:
+def line_look(number: int) -> dict[str, Any]:
+    return _look(number) | {"linestyle": DASHES[number % len(DASHES)]}
+
+
+def bar_look(number: int) -> dict[str, Any]:
+    colour = matplotlib.colormaps["Pastel1"](number % 9)
+    return {"color": colour, "edgecolor": "black", "hatch": HATCHES[number % len(HATCHES)]}
+
+
+def new_figure(height: float, width: float = WIDTH) -> tuple[Figure, Any]:
     figure = Figure((width, height))
     return figure, figure.subplots()
+
+
+def as_pdf(draw: Callable[[], Figure | None], title: str, source: str) -> bytes | None:
+    """Return a figure as wide as a page's text."""
+    content = io.BytesIO()
+    with matplotlib.rc_context(STYLE):
+        if (figure := draw()) is None:
+            return None
+        figure.set_figwidth(PAGE_WIDTH)
+        metadata = {"Title": title, "Subject": source, "CreationDate": None}
+        figure.savefig(content, format="pdf", dpi=300, metadata=metadata)
+    return content.getvalue()
 
 
 def by_class(classes: Sequence[str], extra: float = 1.0) -> tuple[Figure, Any]:
     """Return axes with a row for each class, named if there is room."""
     if len(classes) > MOST_NAMED:
-        figure, axes = _figure(7)
+        figure, axes = new_figure(7)
         axes.set_ylabel(f"{len(classes)} classes")
     else:
-        figure, axes = _figure(extra + ROW_HEIGHT * max(len(classes), 10))
+        figure, axes = new_figure(extra + ROW_HEIGHT * max(len(classes), 10))
         axes.set_yticks(range(len(classes)), list(map(shortened, classes)))
     axes.set_ylim(len(classes) - 0.5, -0.5)
     return figure, axes
@@ -65,25 +87,7 @@ def legend(figure: Figure, marks: list[Any], names: Sequence[str]) -> None:
     )
 
 
-def scores_by_shots(scores: Sequence[Score]) -> Figure:
-    methods = list(dict.fromkeys(score.method for score in scores))
-    figure, axes = _figure(max(4, 0.22 * len(methods)))
-    lines = []
-    for number, method in enumerate(methods):
-        own = [(s.shots, s.macro_f1, s.macro_f1_margin) for s in scores if s.method == method]
-        lines.append(axes.errorbar(*zip(*own), capsize=3, markersize=4, **_look(number)))
-    axes.set(xlabel="Shots", ylabel="Macro-F1, with its 95% interval", xscale="log")
-    shots = sorted({score.shots or 0 for score in scores})
-    axes.set_xticks(shots, list(map(str, shots)))
-    axes.minorticks_off()
-    axes.grid(alpha=0.3)
-    legend(figure, lines, methods)
-    return figure
-
-
-def bars(
-    names: Sequence[str], values: Array, label: str, margins: Array | None = None
-) -> Figure | None:
+def bars(names: Sequence[str], values: Array, label: str) -> Figure | None:
     """Return None for a single bar, which says no more than its number."""
     if len(names) < 2:
         return None
@@ -92,17 +96,14 @@ def bars(
     if len(names) > MOST_NAMED:
         axes.fill_betweenx(range(len(names)), values[order], step="mid")
     else:
-        axes.barh(
-            range(len(names)), values[order], xerr=None if margins is None else margins[order]
-        )
+        axes.barh(range(len(names)), values[order])
     axes.set_xlabel(label)
     axes.grid(axis="x", alpha=0.3)
     return figure
 
 
-def confusion_matrix(detail: Detail) -> Figure:
-    classes = detail.classes
-    shares = detail.confusion / detail.confusion.sum(1, keepdims=True).clip(1)
+def confusion_matrix(classes: Sequence[str], confusion: Array) -> Figure:
+    shares = confusion / confusion.sum(1, keepdims=True).clip(1)
     figure, axes = by_class(classes, extra=3)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     if len(classes) <= MOST_NAMED:
@@ -117,23 +118,6 @@ def confusion_matrix(detail: Detail) -> Figure:
     return figure
 
 
-def calibration(details: dict[str, Detail]) -> Figure:
-    figure, axes = _figure(max(4, 0.22 * len(details)))
-    lines = []
-    names = []
-    axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
-    for number, (method, detail) in enumerate(details.items()):
-        bins = metrics.reliability(detail.confidence, detail.is_right)
-        _, stated, actual = bins[bins[:, 0] >= min(10, bins[:, 0].max())].T  # fewer are noise
-        lines += axes.plot(stated, actual, markersize=4, **_look(number))
-        names.append(
-            f"{method} ({metrics.calibration_error(detail.confidence, detail.is_right):.3f})"
-        )
-    axes.set(xlabel="Stated confidence", ylabel="Share named right")
-    legend(figure, lines, names)
-    return figure
-
-
 def embedding_map(classes: Sequence[str], vectors: Array, labels: Array) -> Figure:
     # Here, since scikit-learn takes a second to import, and most reports have no map.
     from sklearn.decomposition import PCA
@@ -144,7 +128,7 @@ def embedding_map(classes: Sequence[str], vectors: Array, labels: Array) -> Figu
         reduced = PCA(min(40, *vectors.shape), random_state=0).fit_transform(vectors)
         perplexity = min(30, (len(vectors) - 1) / 3)
         points = TSNE(perplexity=perplexity, max_iter=400, random_state=0).fit_transform(reduced)
-    figure, axes = _figure(6)
+    figure, axes = new_figure(6)
     if len(classes) > MOST_NAMED:
         axes.scatter(*points.T, s=9, c=labels % 20, cmap="tab20", rasterized=True)
     else:

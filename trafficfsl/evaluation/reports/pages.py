@@ -2,17 +2,19 @@
 
 import collections
 import dataclasses
+import json
 from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
 
-from trafficfsl.evaluation import metrics
 from trafficfsl.evaluation.few_shot import embedded_sample
 from trafficfsl.evaluation.inspection import Inspection
+from trafficfsl.evaluation.open_set_scores import CURVE_LEVELS
+from trafficfsl.evaluation.record import citation
 from trafficfsl.evaluation.reports import charts
-from trafficfsl.evaluation.reports.open_set import add_open_set
 from trafficfsl.evaluation.reports.page import Page
+from trafficfsl.evaluation.reports.score_charts import charts_of
 from trafficfsl.evaluation.results import Evaluation
 from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
@@ -29,7 +31,6 @@ SHOWN_PACKETS = 20
 SPELLED_PACKETS = 6
 SEQUENCES_A_CLASS = 3
 FLOWS_A_CLASS = 300
-DETAILED_METHODS = 3
 
 Sample = tuple[Learner, list[str], Examples]
 
@@ -40,40 +41,33 @@ def write_evaluation_page(result: Evaluation, target: Location) -> None:
     page.table(*result.rows())
     for text in (result.legend, *result.notes):
         page.add("p", text)
-    add_findings = add_open_set if result.protocol.open_set else _add_scores
-    add_findings(page, result)
+    page.add("p", citation(result.record))
+    for chart in charts_of(result):
+        page.chart(chart.title, chart.draw)
+    if result.protocol.open_set:
+        page.add("h2", "At each value of --false-alarms")
+        page.table(
+            ["Method", "Shots", "Test", "Unknown", "Asked for", "Recall", "Unknown named"],
+            (
+                [one.method, one.shots, one.test, one.unknown, f"{level:g}", *shares]
+                for one in result.open_set_scores
+                for level, *shares in zip(
+                    CURVE_LEVELS, one.curve_known_named, one.curve_unknown_named
+                )
+            ),
+        )
+    page.add("h2", "Each class")
+    classes = result.classes()
+    classes = classes.select(column.name for column in classes if column.count())
+    page.table(classes.columns, classes.rows())
+    if result.tested_flows is not None:
+        reader = FlowReader(common_settings(result.tested_flows))
+        _add_sequences(page, *examples_of(result.tested_flows, reader))
+    page.add("h2", "Record")
+    page.add("p", "Saved as a file, this is what trafficfsl evaluate --repeat takes.")
+    with page.scrolling():
+        page.add("code", json.dumps(result.to_dict()))
     page.save(target)
-
-
-def _add_scores(page: Page, result: Evaluation) -> None:
-    scores = result.scores
-    if result.protocol.closed_set:
-        values, margins = np.array([(s.macro_f1, s.macro_f1_margin) for s in scores]).T
-        page.chart("Scores", charts.bars, [s.method for s in scores], values, "Macro-F1", margins)
-    else:
-        page.chart("Score against shots", charts.scores_by_shots, scores)
-    most = "" if result.protocol.closed_set else f", {result.protocol.shots[-1]}-shot"
-    page.chart(f"Calibration{most}, with its expected error", charts.calibration, result.details)
-    last_score = {score.method: score.macro_f1 for score in scores}
-    ranked = sorted(result.details, key=lambda method: -last_score[method])
-    f1s = {method: metrics.scores_of(result.details[method].confusion)[0] for method in ranked}
-    classes = result.details[ranked[0]].classes
-    page.chart(
-        f"F1 of each class{most}: {ranked[0]}",
-        charts.bars,
-        classes,
-        np.nan_to_num(f1s[ranked[0]]),
-        "F1",
-    )
-    page.table(["Class", *ranked], zip(classes, *(f1.tolist() for f1 in f1s.values())))
-    for method in ranked[:DETAILED_METHODS]:
-        detail = result.details[method]
-        page.chart(f"Confusion{most}: {method}", charts.confusion_matrix, detail)
-        mapped = detail.embeddings, detail.embedded_labels
-        page.chart(f"Embeddings, by t-SNE: {method}", charts.embedding_map, classes, *mapped)
-    assert result.tested_flows is not None
-    reader = FlowReader(common_settings(result.tested_flows))
-    _add_sequences(page, *examples_of(result.tested_flows, reader))
 
 
 def sample_of(frames: Iterable[pl.DataFrame]) -> Sample | None:

@@ -2,22 +2,35 @@
 
 from trafficfsl.models.methods.row import Method
 
+IMPROVED = (
+    "has our improvements on CL-MetaFlow by default, so its scores do not test that paper. "
+    "The method as printed is cl-metaflow-paper"
+)
+
 # fmt: off
 PAPER_METHODS = {
     # The first paper, on the four views. A stage's first figure is its epochs in the paper.
-    "cl-metaflow": Method(
-        "Views: SupCon, then episodes of prototypes",
+    "cl-metaflow-paper": Method(
+        "Views: SupCon, then episodes of prototypes, as the paper prints it",
         lambda n: n.Composition(
-            n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Prototypes, n.MetaFlowOptions)),
+            n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Prototypes, n.PrintedOptions),
+        remark="is CL-MetaFlow as its paper prints it. Our improvement on it is cl-metaflow"),
+    "cl-metaflow": Method(
+        "Views: our improvement on cl-metaflow-paper, with an encoder that tells exact sizes apart",
+        lambda n: n.Composition(
+            n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Prototypes, n.MetaFlowOptions),
+        remark=IMPROVED),
     "cl-metaflow-attention": Method(
         "Views: cl-metaflow, with the views summed by attention",
         lambda n: n.Composition(
             n.AttentionEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Prototypes,
-            n.MetaFlowOptions)),
+            n.MetaFlowOptions),
+        remark=IMPROVED),
     "cl-metaflow-adapter": Method(
         "Views: cl-metaflow, with a network in place of the distance",
         lambda n: n.Composition(
-            n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Adapter, n.MetaFlowOptions)),
+            n.ViewEncoder, (n.ViewSupCon(200), n.Episodic(100)), n.Adapter, n.MetaFlowOptions),
+        remark=IMPROVED),
     "protonet": Method(
         "Views: episodes of prototypes, from scratch",
         lambda n: n.Composition(n.ViewEncoder, (n.Episodic(100),), n.Prototypes)),

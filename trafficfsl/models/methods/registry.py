@@ -47,6 +47,11 @@ def method_summaries() -> dict[str, str]:
     return summaries
 
 
+def remark_on(method: str) -> str:
+    row = METHODS.get(method)
+    return f"{method} {row.remark}." if row and row.remark else ""
+
+
 def is_name_or_path(method: Any) -> bool:
     return isinstance(method, str | os.PathLike) and not isinstance(method, UnlistedMethod)
 

@@ -11,6 +11,7 @@ class Method(NamedTuple):
     # settings.
     maker: Callable[[Any], Any]
     module: str = "neural"
+    remark: str = ""  # what whoever cites a result of it must know
 
 
 class UnlistedMethod(str):

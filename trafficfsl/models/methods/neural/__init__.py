@@ -18,7 +18,7 @@ from trafficfsl.models.methods.neural.linear_heads import (
     LogisticRegression,
 )
 from trafficfsl.models.methods.neural.monolithic import Monolithic
-from trafficfsl.models.methods.neural.options import MetaFlowOptions
+from trafficfsl.models.methods.neural.options import MetaFlowOptions, PrintedOptions
 from trafficfsl.models.methods.neural.series_encoders import Cnn, FirstPackets
 from trafficfsl.models.methods.neural.stages import (
     CosineCrossEntropy,
@@ -55,6 +55,7 @@ __all__ = [
     "Monolithic",
     "NearestByL1",
     "NearestNeighbour",
+    "PrintedOptions",
     "Prototypes",
     "Reconstruction",
     "Relation",

@@ -45,6 +45,13 @@ class NeuralOptions(Options):
 
 @dataclass(frozen=True)
 class MetaFlowOptions(NeuralOptions):
-    """CL-MetaFlow's own defaults. Its rivals keep the encoder that the paper describes."""
+    """Our improvement on CL-MetaFlow. Its rivals keep the encoder that the paper describes."""
 
     view_encoder: str = "waves"
+
+
+@dataclass(frozen=True)
+class PrintedOptions(NeuralOptions):
+    """CL-MetaFlow as its paper prints it."""
+
+    supcon_views: str = "pooled"
