@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from trafficfsl.api.flows import extract_flows as extract_flows
     from trafficfsl.api.flows import iter_flows as iter_flows
     from trafficfsl.api.flows import read_flows as read_flows
+    from trafficfsl.api.hosts import hosts as hosts
     from trafficfsl.api.importing import import_flows as import_flows
     from trafficfsl.api.importing import import_table as import_table
     from trafficfsl.api.inspecting import inspect as inspect
@@ -54,6 +55,7 @@ _MODULES = {
     "extract_table": "api.extracting",
     "feature_frame": "api.exporting",
     "fit": "api.fitting",
+    "hosts": "api.hosts",
     "import_flows": "api.importing",
     "import_table": "api.importing",
     "inspect": "api.inspecting",

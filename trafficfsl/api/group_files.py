@@ -1,4 +1,4 @@
-"""Writes what `discover` found: the grouped flows, and the rules file in which to label them."""
+"""Writes the flows that `discover` has grouped, and the files in which to label groups or hosts."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ from trafficfsl.table.parquet import BATCH_ROWS
 from trafficfsl.table.schema import FEATURE_NAMES_KEY, SCHEMA
 from trafficfsl.table.writing import column_names_in, write_table
 
-UNTOUCHED_HEADER = b'"group","label",'
+UNTOUCHED_HEADERS = (b'"group","label",', b'"host","label",')
 TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
 
 
@@ -54,11 +54,11 @@ def check_rules_output(path: PathLike) -> Location:
 def _is_untouched(target: Location) -> bool:
     header, *rows = target.read().splitlines()
     have_no_labels = all(row.partition(b",")[2].startswith(b",") for row in rows)
-    return header.startswith(UNTOUCHED_HEADER) and have_no_labels
+    return header.startswith(UNTOUCHED_HEADERS) and have_no_labels
 
 
-def write_rules(groups: pl.DataFrame, target: Location) -> None:
-    readable = groups.with_columns(pl.col("first_seen", "last_seen").dt.to_string(TIME_FORMAT))
+def write_rules(rows: pl.DataFrame, target: Location) -> None:
+    readable = rows.with_columns(pl.selectors.datetime().dt.to_string(TIME_FORMAT))
     with whole_or_nothing(target) as file:
         file.write(as_csv(readable, with_header=True).encode())
 

@@ -28,26 +28,27 @@ FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 TERMINAL_CONTROLS = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # JSON escapes the others
 
 
-def check_prediction_output(path: PathLike) -> Location:
+def check_prediction_output(path: PathLike, marks: set[str] = VERDICT_COLUMNS) -> Location:
+    """Refuse all but a new file or an earlier output, which has the columns `marks`."""
     target = locate(path)
     suffix = next((suffix for suffix in SUFFIXES if target.path.lower().endswith(suffix)), None)
     if suffix is None:
         raise UsageError(f"The output, {target}, must end in {', '.join(SUFFIXES)}.")
     spare_other_kinds(target, PARQUET if suffix == ".parquet" else None, suffix)
-    if target.info().size and not _holds_predictions(target, suffix):
+    if target.info().size and not _holds_predictions(target, suffix, marks):
         raise TrafficError(
             f"{target} holds something other than predictions. Choose another name, or remove it."
         )
     return target
 
 
-def _holds_predictions(target: Location, suffix: str) -> bool:
+def _holds_predictions(target: Location, suffix: str, marks: set[str]) -> bool:
     """Tell earlier predictions from rules, flows, or any other file that only shares the suffix."""
     if suffix == ".parquet":
         names = column_names_in(target)
-        return names is None or ("sizes" not in names and {*names} >= VERDICT_COLUMNS)
+        return names is None or ("sizes" not in names and {*names} >= marks)
     first_line = target.start(FIRST_LINE_BYTES).partition(b"\n")[0].decode(errors="replace")
-    return all(f'"{name}"' in first_line for name in VERDICT_COLUMNS)
+    return all(f'"{name}"' in first_line for name in marks)
 
 
 def write_predictions(frames: Iterator[pl.DataFrame], target: Location) -> None:

@@ -19,6 +19,7 @@ COMMANDS = (
     "extract",
     "import",
     "export",
+    "hosts",
     "fit",
     "enroll",
     "forget",

@@ -28,6 +28,12 @@ device = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True
 )
 report = click.option("--report", metavar="FILE.html", help="Also write a page with charts.")
+local = click.option(
+    "--local",
+    multiple=True,
+    metavar="NETWORK",
+    help="The site's addresses, as in 10.0.0.0/8. May be repeated.  [default: from the traffic]",
+)
 label = click.option("--label", metavar="NAME", help="Give every flow this label.")
 labels = click.option(
     "--labels",

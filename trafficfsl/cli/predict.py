@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     import polars as pl
 
 ROWS_SHOWN = 200
+DOMAINS_SHOWN = 2
 SHOWN = (
-    *("capture", "client_ip", "host", "mac", "server", "first_seen", "last_seen", "activities"),
-    *("flows", "share", "prediction", "confidence", "nearest_flows", "deciding_sizes"),
+    *("capture", "client_ip", "host", "name", "mac", "vendor", "domains", "server", "first_seen"),
+    *("last_seen", "activities", "flows", "share"),
+    *("prediction", "confidence", "nearest_flows", "deciding_sizes"),
 )
 
 
@@ -35,12 +37,7 @@ SHOWN = (
     metavar="SHARE",
     help="The share of unknown traffic that may get a name.  [default: the model's]",
 )
-@click.option(
-    "--local",
-    multiple=True,
-    metavar="NETWORK",
-    help="The site's addresses, as in 10.0.0.0/8. May be repeated.  [default: from the traffic]",
-)
+@options.local
 @click.option("--explain", is_flag=True, help="Add the nearest enrolled flows and deciding sizes.")
 @options.report
 @options.where
@@ -77,7 +74,7 @@ def command(
         if target:
             prediction_files.write_predictions(frames, target)
         elif sys.stdout.isatty() and not (predictions.is_live or as_json):
-            _show(frames)
+            show_rows(frames)
         else:
             progress.display.set(None)  # a bar would run through the lines
             for frame in frames:
@@ -101,7 +98,7 @@ def _counted(frames: Iterator["pl.DataFrame"], tally: dict[str, int]) -> Iterato
         yield frame
 
 
-def _show(frames: Iterator["pl.DataFrame"]) -> None:
+def show_rows(frames: Iterator["pl.DataFrame"]) -> None:
     import polars as pl
 
     shown = pl.DataFrame()
@@ -112,10 +109,15 @@ def _show(frames: Iterator["pl.DataFrame"]) -> None:
     if total == 0:
         note("Nothing was found.")
         return
-    shown = shown.with_columns(
-        pl.selectors.datetime().dt.to_string("%F %T"),
-        prediction=pl.coalesce("prediction", pl.format("? (nearest {})", "nearest")),
-    )
+    shown = shown.with_columns(pl.selectors.datetime().dt.to_string("%F %T"))
+    if "prediction" in shown.columns:
+        nearest = pl.format("? (nearest {})", "nearest")
+        shown = shown.with_columns(prediction=pl.coalesce("prediction", nearest))
+    if {"host", "is_random_mac"} <= {*shown.columns}:
+        shown = shown.drop("first_seen", "last_seen").with_columns(
+            pl.col("domains").list.head(DOMAINS_SHOWN).list.join(", ").replace("", None),
+            pl.col("vendor").fill_null(pl.when("is_random_mac").then(pl.lit("(random MAC)"))),
+        )
     if {"server_name", "server_ip", "server_port"} <= {*shown.columns}:
         server = pl.format("{}:{}", pl.coalesce("server_name", "server_ip"), "server_port")
         shown = shown.with_columns(server=server)

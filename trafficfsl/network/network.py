@@ -91,7 +91,8 @@ class Network:
         """
         local = self._local_endpoints()
         is_by_mac = pl.col("is_sole_user") & is_random_mac("mac").is_not_null()
-        marks = local.filter(is_by_mac | ~pl.col("is_unspecified")).select(
+        is_address = ~pl.col("is_unspecified") & ~pl.col("is_alias")
+        marks = local.filter(is_by_mac | is_address).select(
             "machine",
             *SEGMENT,
             mac=pl.when(is_by_mac).then("mac"),

@@ -7,7 +7,6 @@ from trafficfsl.table.totals import Totals
 
 DECISIVE_REACH = 3  # times the other end's
 SOLE_SERVER_SHARE = 0.75  # of all links
-OTHER_END = dict(zip(ENDS, ENDS[::-1]))
 
 
 class Links:
@@ -37,6 +36,7 @@ class Links:
             _lead({end: pl.col(f"{end}_network").is_in(on_link.implode()) for end in ENDS}),
             _lead(_reach(links), DECISIVE_REACH),
             _lead(_private_side(endpoints)),
+            pl.when(_is_sole_server()).then(False),
             _lead(_opening(links)),
         )
         leads = links.select(pl.coalesce(*signs, False)).to_series()
@@ -51,21 +51,28 @@ def _lead(amounts: dict[str, pl.Expr], factor: int = 1) -> pl.Expr:
     return pl.when(client > factor * server).then(True).when(server > factor * client).then(False)
 
 
+def _party(end: str) -> pl.Expr:
+    """A MAC stands for all that lies behind it."""
+    return pl.coalesce(f"{end}_mac", f"{end}_network")
+
+
 def _reach(links: pl.DataFrame) -> dict[str, pl.Expr]:
-    """The site talks to many providers, and they to one. A MAC stands for all that is behind it."""
-    parties = {end: pl.coalesce(f"{end}_mac", f"{end}_network") for end in ENDS}
+    """The site talks to many providers, and each of them to one."""
     peers = pl.concat(
-        links.select(party=parties[end], peer=f"{OTHER_END[end]}_provider") for end in ENDS
+        links.select(party=_party(end), peer=f"{other}_provider")
+        for end, other in (ENDS, ENDS[::-1])
     )
     counts = peers.unique().group_by("party").len()
-    reach = {end: _looked_up(parties[end], counts) for end in ENDS}
+    return {end: _looked_up(_party(end), counts) for end in ENDS}
 
-    # A capture that is all about one server was taken there, wherever the visitors come from.
-    server = (parties["server"], "client_is_ipv4")
+
+def _is_sole_server() -> pl.Expr:
+    """A capture that is all about one address was taken there, wherever its visitors come from."""
+    server = (_party("server"), "client_is_ipv4")
+    visitors = pl.len().over(server)
     is_one_address = (pl.min("first_server") == pl.max("last_server")).over(server)
-    is_sole = pl.len().over(server) >= SOLE_SERVER_SHARE * pl.len().over("client_is_ipv4")
-    visitors = pl.when(is_one_address & is_sole).then(pl.len().over(server))
-    return reach | {"server": pl.max_horizontal(reach["server"], visitors)}
+    is_sole = visitors >= SOLE_SERVER_SHARE * pl.len().over("client_is_ipv4")
+    return is_one_address & is_sole & (visitors > DECISIVE_REACH)
 
 
 def _private_side(endpoints: pl.DataFrame) -> dict[str, pl.Expr]:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from trafficfsl.evaluation.reports import charts, time_charts, wireshark
+from trafficfsl.evaluation.reports import time_charts, wireshark
+from trafficfsl.evaluation.reports.inventory import add_inventory
 from trafficfsl.evaluation.reports.page import Code, Page
 from trafficfsl.models.predicting import Findings
 from trafficfsl.models.unlabelled.drift import Status
@@ -15,9 +16,7 @@ MOST_DRAWN = 20_000  # activities
 MOST_LANES = 500
 LANES_A_CHART = 35  # with the time axis, they fit a screen
 MOST_LISTED = 1000  # rows of a table
-FEW_MACHINES = 20
 TALKERS_LISTED = 25
-FILTER = "Wireshark filter"
 TIME_FORMAT = "%F %T"
 
 
@@ -36,7 +35,7 @@ def write_prediction_page(findings: Findings, target: Location) -> None:
     }
     page.table([], facts.items())
     _add_timeline(page, activities, activity_count)
-    _add_inventory(page, hosts)
+    add_inventory(page, hosts)
     if len(timed := slots.drop_nulls("start")):
         title = "Named against unknown traffic, by the start of each flow"
         page.chart(title, time_charts.named_and_unknown, timed, findings.traffic.slot_length)
@@ -73,7 +72,7 @@ def _add_timeline(page: Page, activities: pl.DataFrame, count: int) -> None:
             page.image("Timeline", time_charts.timeline, part, span, colours)
     listed = _listed(page, activities.top_k(MOST_LISTED, by="flows"), count, "activities")
     page.table(
-        ["Client", "Class", "From", "Seconds", "Flows", "Bytes", FILTER],
+        ["Client", "Class", "From", "Seconds", "Flows", "Bytes", wireshark.TITLE],
         (
             [
                 row["client_ip"],
@@ -89,45 +88,13 @@ def _add_timeline(page: Page, activities: pl.DataFrame, count: int) -> None:
     )
 
 
-def _add_inventory(page: Page, hosts: pl.DataFrame) -> None:
-    page.add("h2", "Inventory")
-    if hosts.is_empty():
-        page.add("p", "These flows show no local machine.")
-        return
-    if len(hosts) > FEW_MACHINES:
-        counts = hosts["prediction"].fill_null("unknown").value_counts().sort("prediction")
-        names = counts["prediction"].to_list()
-        page.image(
-            "Machines", charts.bars, names, counts["count"].to_numpy().astype(int), "Machines"
-        )
-    busiest = hosts.filter(pl.col("flows").rank("ordinal", descending=True) <= MOST_LISTED)
-    listed = _listed(page, busiest, len(hosts), "machines")
-    listed = listed.sort(pl.col("prediction").is_null(), maintain_order=True)
-    listed = listed.with_columns(pl.col("first_seen", "last_seen").dt.to_string(TIME_FORMAT))
-    page.table(
-        ["Addresses", "MAC", "Class", "Confidence", "First and last seen", "Flows", FILTER],
-        (
-            [
-                row["addresses"],
-                row["mac"],
-                row["prediction"] or "unknown",
-                row["confidence"] if row["prediction"] else None,
-                [row["first_seen"], row["last_seen"]],
-                row["flows"],
-                Code(wireshark.of_host(row["addresses"], row["mac"])),
-            ]
-            for row in listed.iter_rows(named=True)
-        ),
-    )
-
-
 def _add_talkers(page: Page, talkers: pl.DataFrame) -> None:
     page.add("h2", "The largest unknown talkers")
     if talkers.is_empty():
         page.add("p", "No flow is unknown.")
         return
     page.table(
-        ["Client", "Server", "Port", "Flows", "Bytes", FILTER],
+        ["Client", "Server", "Port", "Flows", "Bytes", wireshark.TITLE],
         (
             [
                 client,

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable
 
+TITLE = "Wireshark filter"
 PORT_FIELDS = {6: "tcp.port", 17: "udp.port"}
 MAC = re.compile("([0-9a-f]{2}:){5}[0-9a-f]{2}")
 
@@ -16,12 +17,13 @@ def of_activity(client: str, first: datetime.datetime, last: datetime.datetime) 
     return _all_of([_address(client), since, until])
 
 
-def of_host(addresses: Iterable[str], mac: str | None) -> str | None:
+def of_host(addresses: Iterable[str], mac: str | None, vlan: int | None) -> str | None:
     """A MAC only finds the packets without an address yet, since a router's is on all others."""
     tests = [_address(address) for address in addresses]
     if mac and MAC.fullmatch(mac):
         tests.append(f"(eth.src == {mac} && (ip.src == 0.0.0.0 || ipv6.src == ::))")
-    return " || ".join(filter(None, tests)) or None
+    either = " || ".join(filter(None, tests))
+    return _in_vlan(either, vlan)
 
 
 def of_talker(
@@ -31,6 +33,13 @@ def of_talker(
     if protocol in PORT_FIELDS and port is not None:
         tests.append(f"{PORT_FIELDS[protocol]} == {port}")
     return _all_of(tests)
+
+
+def _in_vlan(test: str | None, vlan: int | None) -> str | None:
+    """A mirror port may tag one direction only."""
+    if not test or vlan is None:
+        return test or None
+    return f"({test}) && (vlan.id == {vlan} || !vlan)"
 
 
 def _address(text: str | None) -> str | None:

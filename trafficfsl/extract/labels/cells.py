@@ -19,6 +19,7 @@ PROTOCOLS = {
 MAX_PROTOCOL = 0xFF
 MAX_PORT = 0xFFFF
 MAX_VLAN = 0xFFF
+MAX_TUNNEL = 0xFFFFFFFF
 
 
 def path(cell: str) -> Pattern:
@@ -61,6 +62,10 @@ def vlans(cell: str) -> Range:
     return _numbers(cell, "VLAN", MAX_VLAN, "10 or 100-199")
 
 
+def tunnels(cell: str) -> Range:
+    return _numbers(cell, "tunnel identifier", MAX_TUNNEL, "5001 or 5000-5099")
+
+
 def protocol(cell: str) -> Range:
     number = PROTOCOLS.get(cell.lower()) or _whole_number(cell)
     if number is None or number > MAX_PROTOCOL:
@@ -85,5 +90,5 @@ def _whole_number(cell: str) -> int | None:
     """Read a number that a spreadsheet may have given decimals, an exponent or a separator."""
     if re.fullmatch(r"(?i)\d([.,]\d+)?e\+?0*\d", cell):
         cell = f"{float(cell.replace(',', '.')):.12g}"
-    match = re.fullmatch(r"(\d{1,9}|\d{1,2}[,.' \xa0\u202f]\d{3})([.,]00?)?", cell)
+    match = re.fullmatch(r"(\d{1,10}|\d{1,3}(?:[,.' \xa0\u202f]\d{3})+)([.,]00?)?", cell)
     return int(re.sub(r"\D", "", match[1])) if match else None

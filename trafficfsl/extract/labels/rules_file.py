@@ -31,6 +31,7 @@ CONDITIONS: dict[str, tuple[ColumnNames, Callable[[str], Condition]]] = {
     "server_mac": (("server_mac",), cells.mac),
     "protocol": (("protocol",), cells.protocol),
     "vlan": (("vlan",), cells.vlans),
+    "tunnel_id": (("tunnel_id",), cells.tunnels),
     "server_name": (("server_name",), cells.name),
     "dns_name": (("dns_name",), cells.name),
     "http_host": (("http_host",), cells.name),
@@ -40,6 +41,7 @@ TIMES = ("start", "end")
 HEADINGS = ("label", *CONDITIONS, *TIMES)
 OTHER_SPELLINGS = {name.replace("_", ""): name for name in HEADINGS} | {"network": "address"}
 REMARKS = ("note", "notes", "comment", "comments", "description", "remark", "remarks")
+ABOUT_HOSTS = {"host", "name", "vendor", "domains", "flows"}  # in the file that `hosts` writes
 ANYTHING = ("", "*", "any")
 
 # Among all encodings, the one accent in a short file is too little to go by.
@@ -114,11 +116,12 @@ def _headings(header: list[str]) -> list[str]:
     """Return each column's heading; 'notes' for any that is only there to be read."""
     headings = []
     describes_groups = "group" in map(_heading, header)  # as in the file that `discover` writes
+    describes_hosts = {"host", "vendor"} <= {*map(_heading, header)}
     for cell in header:
         heading = _heading(cell)
         if heading in (*HEADINGS, ""):
             headings.append(heading)
-        elif heading in REMARKS or describes_groups:
+        elif heading in REMARKS or describes_groups or (describes_hosts and heading in ABOUT_HOSTS):
             headings.append("notes")
         else:
             advice = suggest(heading, (*HEADINGS, "notes"))
