@@ -3,7 +3,7 @@
 from scapy.layers import dns, inet, inet6
 from scapy.layers.l2 import Dot1Q
 
-from tests.support import framings
+from tests.support import announcements, framings
 from tests.support.captures import (
     CLIENT,
     CLIENT6,
@@ -50,6 +50,9 @@ def named(ends):
     over_tcp = Connection(ends, (5000, 53)).send(1, payload=len(answer).to_bytes(2) + answer)
     lookups = [udp(answer, False, (5000, 53), ends), over_tcp, udp(ends=ends)]
     found = [pcap([ether() / packet for packet in lookups], link_type=1)]
+    stream = 2 * (len(answer).to_bytes(2) + answer)
+    resolver = Connection(ends, (5000, 53))
+    found.append(pcap([resolver.send(1, payload=stream[at : at + 50]) for at in (0, 50, 100)]))
     for content in (hello, b"prefix" + record(HELLO), REQUEST):
         connection = Connection(ends)
         halves = [connection.send(0, payload=half) for half in (content[:40], content[40:])]
@@ -82,9 +85,25 @@ def other_protocols():
     return [
         pcap(inet6.fragment6(extended / inet.TCP() / bytes(90), 100)),
         pcap(inet.fragment(ip() / inet.TCP() / record(HELLO), 96)),
+        pcap(inet.fragment(udp(initial(QUIC_FRAMES)), 96)[::-1]),
+        pcap(inet.fragment(framings.TUNNELS["VXLAN"](ip() / inet.TCP() / record(HELLO)), 120)),
+        pcap([udp(), udp(ends=(CLIENT6, SERVER6))], link_type=1),
         pcap([framings.aggregate(udp(b"a"), udp(b"bb"))], link_type=105),
         pcap([ip(proto=number) / bytes(range(20)) for number in (1, 33, 50, 51, 132, 136)]),
     ]
+
+
+def own_names():
+    packets = [
+        announcements.dhcp(("hostname", b"desk")),
+        announcements.dhcp(("client_FQDN", b"\4\0\0\4desk\0")),
+        announcements.mdns("desk.local"),
+        announcements.netbios_registration("DESK"),
+        announcements.netbios_datagram("DESK"),
+    ]
+    writers = announcements.APP_WRITERS.values()
+    apps = [write([udp(b"a"), udp(b"b")], [b"Chat", b"Mail"]) for write in writers]
+    return [pcap([packet]) for packet in packets] + apps
 
 
 def seeds():
@@ -92,4 +111,4 @@ def seeds():
     both_versions = [(CLIENT, SERVER), (CLIENT6, SERVER6)]
     by_headers = [content for ends in both_versions for content in framed(ends)]
     by_content = [content for ends in both_versions for content in named(ends)]
-    return by_headers, by_content + stored() + other_protocols()
+    return by_headers, by_content + stored() + other_protocols() + own_names()

@@ -4,6 +4,7 @@ import pytest
 from scapy.layers import inet
 from scapy.layers.dot11 import Dot11
 from scapy.layers.l2 import CookedLinuxV2, Dot1Q, Ether
+from scapy.layers.vxlan import VXLAN
 
 from tests.support import framings
 from tests.support.captures import (
@@ -28,6 +29,7 @@ from tests.support.captures import (
 from tests.support.commands import run
 
 MICROSECOND = 1000
+PSEUDO_SUM = 2 * (0x2001 + 0xDB8) + 4 + 17  # of CLIENT6, SERVER6 and UDP
 
 
 def traffic(ends):
@@ -140,3 +142,69 @@ def test_a_real_repeat_stays_when_both_are_seen_on_both_sides_of_a_router(extrac
 def test_a_wifi_retry_stays_if_its_first_try_was_missed(extract):
     frames = [on_wifi(udp(b"a"), False), on_wifi(udp(b"bb"), True), on_wifi(udp(b"bb"), True)]
     assert extract(pcap(frames, link_type=105))[0]["sizes"] == [1, 2]
+
+
+@pytest.mark.parametrize("step", [4, 100])
+@pytest.mark.parametrize("sightings", [3, 6, 12])
+@pytest.mark.parametrize("ends", [(CLIENT, SERVER), (CLIENT6, SERVER6)], ids=["v4", "v6"])
+def test_a_copy_for_each_layer_of_a_stack(extract, ends, sightings, step):
+    packets = traffic(ends)
+    times = [time + n * step * MICROSECOND for time in spaced(14) for n in range(sightings)]
+    frames = [frame for frame in map(bytes, packets) for _ in range(sightings)]
+    assert extract(frames, times) == extract(packets)
+
+
+@pytest.mark.parametrize("sightings", [1, 2, 6])
+@pytest.mark.parametrize("ends", [(CLIENT, SERVER), (CLIENT6, SERVER6)], ids=["v4", "v6"])
+def test_two_thousand_equal_datagrams_a_second_are_real(extract, ends, sightings):
+    times = [t + n * MICROSECOND for t in spaced(2000, step=500_000) for n in range(sightings)]
+    assert extract([bytes(udp(ends=ends))] * len(times), times)[0]["packets_up"] == 2000
+
+
+@pytest.mark.parametrize("step", [10 * MICROSECOND, 500 * MICROSECOND])
+def test_a_stream_with_one_id_loses_a_few_packets_at_most(extract, step):
+    others = numbered([udp(ports=(5000, 5001)) for _ in range(3)])
+    frames = [*others, *[bytes(udp())] * 2000]
+    assert extract(frames, spaced(len(frames), step=step))[1]["packets_up"] == 1998
+
+
+def test_a_slow_mirror_is_known_by_its_first_datagram(extract):
+    packets = [udp(bytes(size), ends=(CLIENT6, SERVER6)) for size in range(1, 6) for _ in range(2)]
+    times = [time + delay * MICROSECOND for time in spaced(5) for delay in (0, 700)]
+    assert extract(packets, times)[0]["sizes"] == [1, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("checksum", "sizes"), [(0, 1), (PSEUDO_SUM, 1), (PSEUDO_SUM + 108, 1), (7, 2)]
+)
+def test_a_udp_checksum_may_be_left_to_the_card(extract, checksum, sizes):
+    early = udp(ends=(CLIENT6, SERVER6))
+    early[inet.UDP].chksum = checksum
+    frames = [early, udp(ends=(CLIENT6, SERVER6))]
+    assert extract(frames, spaced(2, step=MICROSECOND))[0]["packets_up"] == sizes
+
+
+@pytest.mark.parametrize("ends", [(CLIENT, SERVER), (CLIENT6, SERVER6)], ids=["v4", "v6"])
+def test_two_mirror_sessions_are_one_network_whichever_is_first(extract, ends):
+    packets = traffic(ends)[::-1]
+    frames = [
+        framings.over_udp(4789) / VXLAN(flags=8, vni=1 + (at // 2 + copy) % 2) / ether() / packet
+        for at, packet in enumerate(packets)
+        for copy in range(2)
+    ]
+    times = [time + delay * MICROSECOND for time in spaced(len(packets)) for delay in (0, 600)]
+    assert without_link(extract(frames, times)) == without_link(extract(packets))
+
+
+def test_tenants_that_send_the_same_bytes_from_other_macs_stay_apart(extract):
+    frames = [
+        framings.over_udp(4789)
+        / VXLAN(flags=8, vni=n)
+        / Ether(src=f"2:0:0:0:0:{n}", dst=ether().dst)
+        / p
+        for p in traffic((CLIENT, SERVER))
+        for n in (1, 2)
+    ]
+    flows = extract(frames, spaced(len(frames), step=MICROSECOND))
+    found = sorted((flow["tunnel_id"], flow["packets_up"] + flow["packets_down"]) for flow in flows)
+    assert found == [(1, 6), (1, 8), (2, 6), (2, 8)]

@@ -4,7 +4,7 @@ import struct
 
 import pytest
 from scapy.layers import inet, inet6
-from scapy.layers.l2 import ARP, Dot1Q
+from scapy.layers.l2 import ARP, Dot1Q, Ether
 from scapy.layers.sctp import SCTP
 from scapy.layers.vxlan import VXLAN
 
@@ -217,3 +217,16 @@ def test_encrypted_macsec_says_so(extract):
 def test_a_frame_that_radiotap_marks_as_damaged_is_skipped(extract):
     frames = [struct.pack("<HHIB", 0, 9, 2, flags) + framings.wifi(udp()) for flags in (0, 0x40)]
     assert extract(pcap(frames, link_type=127))[0]["sizes"] == [100]
+
+
+@pytest.mark.parametrize("ends", [(CLIENT, SERVER), (CLIENT6, SERVER6), ("8.0.1.1", "0.0.0.0")])
+def test_a_file_that_says_ethernet_may_mix_it_with_bare_ip(extract, ends):
+    packets = Connection(ends).whole()
+    frames = [ether() / packet if at % 3 else packet for at, packet in enumerate(packets)]
+    assert without_link(extract(pcap(frames, link_type=1))) == without_link(extract(packets))
+
+
+def test_a_mac_may_look_like_the_start_of_ip(extract):
+    frame = Ether(dst="46:00:00:8e:00:00", src="00:00:00:11:00:00") / udp()
+    assert len(frame) == 0x8E
+    assert extract(pcap([frame], link_type=1))[0]["client_ip"] == CLIENT

@@ -86,3 +86,9 @@ def test_hosts_without_an_address_are_told_apart_by_their_macs(extract):
     assert [(flow["client_mac"], flow["packets_up"]) for flow in flows] == [
         (mac, 2) for mac in macs
     ]
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_only_an_identifier_of_a_whole_network_is_the_tunnel_id(extract, kind):
+    (flow,) = extract(pcap([NETWORKS[kind](udp(), 10)], link_type=1))
+    assert flow["tunnel_id"] == (10 if kind in ("VXLAN", "Geneve", "GRE") else None)

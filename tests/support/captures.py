@@ -119,5 +119,5 @@ def many_flows(count, start=START, first=0):
 
 def without_link(flows):
     """Leave out of flows, given as dicts, what only a link layer tells."""
-    link_columns = ("client_mac", "server_mac", "vlan")
+    link_columns = ("client_mac", "server_mac", "vlan", "tunnel_id")
     return [{name: flow[name] for name in flow if name not in link_columns} for flow in flows]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from trafficfsl.extract import interning
 from trafficfsl.extract.flows.addresses import LONGEST_ADDRESS, MAC_TEXT_BYTES, spell_addresses
 from trafficfsl.extract.flows.community_id import community_ids
 from trafficfsl.extract.flows.rows import CLIENT, SERVER, TextColumn, copy_chosen_texts, empty_text
@@ -62,10 +63,12 @@ def _identifying_columns(rows: Rows) -> dict[str, pa.Array]:
         texts[f"{name}_mac"] = empty_text(count, count * MAC_TEXT_BYTES)
         spell_addresses(rows.scalars, end, texts[f"{name}_ip"], texts[f"{name}_mac"])
     made = {name: _strings(column) for name, column in texts.items()}
-    vlans = np.ascontiguousarray(rows.scalars["vlan"])
-    made["vlan"] = pa.Array.from_buffers(pa.int32(), count, [_validity(vlans), pa.py_buffer(vlans)])
-    for name in ("tunnel_id", "dns_query", "client_name", "process"):
-        made[name] = pa.nulls(count, SCHEMA.field(name).type)
+    for name in ("vlan", "tunnel_id"):
+        kind = SCHEMA.field(name).type
+        values = rows.scalars[name].astype(f"i{kind.byte_width}")
+        made[name] = pa.Array.from_buffers(kind, count, [_validity(values), pa.py_buffer(values)])
+    for name in ("process", "client_name"):
+        made[name] = _interned(rows.scalars[name])
     return made
 
 
@@ -87,6 +90,14 @@ def _chosen(options: TextColumn, numbers: Array) -> pa.Array:
     column = empty_text(len(numbers), text_bytes)
     copy_chosen_texts(options, np.ascontiguousarray(numbers), column)
     return _strings(column)
+
+
+def _interned(numbers: Array) -> pa.Array:
+    if not numbers.any():
+        return pa.nulls(len(numbers), pa.string())
+    distinct = sorted(set(numbers.tolist()))
+    options = _options([interning.text_of(number) for number in distinct])
+    return _chosen(options, np.searchsorted(distinct, numbers).astype(np.int32))
 
 
 def _strings(column: TextColumn) -> pa.Array:

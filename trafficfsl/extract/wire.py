@@ -6,7 +6,13 @@ The reads that are one instruction are in `kernels.memory`.
 import numpy as np
 
 from trafficfsl.kernels import Bytes, kernel, unsigned, widen
-from trafficfsl.kernels.memory import read_u16, read_u16_little, read_u32, read_u32_little
+from trafficfsl.kernels.memory import (
+    read_i64_little,
+    read_u16,
+    read_u16_little,
+    read_u32,
+    read_u32_little,
+)
 
 HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -55,6 +61,17 @@ def mix(total: int, value: int) -> int:
     """Add a value to a hash, whose high bits are the best. It is the same in every run."""
     product = (unsigned(total) ^ unsigned(value)) * GOLDEN_RATIO
     return widen(product ^ product >> HALF)
+
+
+@kernel
+def hash_bytes(total: int, data: Bytes) -> int:
+    total = mix(total, len(data))
+    whole_words = len(data) // 8 * 8
+    for at in range(0, whole_words, 8):
+        total = mix(total, read_i64_little(data, at))
+    for at in range(whole_words, len(data)):
+        total = mix(total, read_u8(data, at) + 1)
+    return total
 
 
 @kernel

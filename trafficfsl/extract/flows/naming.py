@@ -2,8 +2,17 @@
 
 from trafficfsl.extract.flows.clients import note_client
 from trafficfsl.extract.flows.state import UNSEEN, ClientSign, Tracker
-from trafficfsl.extract.layers.packet import leading, port_of, version_of
-from trafficfsl.extract.names import dns, dtls, http, quic, segments, tls
+from trafficfsl.extract.layers.packet import Fragment, leading, port_of, version_of
+from trafficfsl.extract.names import (
+    announcements,
+    dns,
+    dns_streams,
+    dtls,
+    http,
+    quic,
+    segments,
+    tls,
+)
 from trafficfsl.extract.names.client_hello import CLIENT_HELLO
 from trafficfsl.extract.names.state import Stage
 from trafficfsl.extract.names.texts import Name, keep_name
@@ -12,20 +21,34 @@ from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
 
 PREFIXED_PACKETS = 3  # a side's first data packets, in which a hello may follow other bytes
 OVERTAKING_PACKETS = 16  # and those that are kept if they come out of order
-TCP_LENGTH_BYTES = 2  # before a DNS message
-DNS_RESPONSE_BIT = 0x80  # of its third byte
 
 
 @kernel
 def look_for_names(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None:
     flow = tracker.flows[slot]
     if len(payload) > 0:
-        if port_of(packet.key[:], widen(packet.side)) in dns.DNS_PORTS:
+        if _is_dns(packet):
             _read_dns(tracker, slot, packet, payload)
+        elif port_of(packet.key[:], widen(packet.side)) in announcements.PORTS:
+            _read_announcement(tracker, slot, packet, payload)
         if flow.search_stage != Stage.FOUND_HELLO:
             _search(tracker, slot, packet, payload)
     if flow.dns_client != flow.client + 1:
         _name_by_dns(tracker, slot)
+
+
+@kernel
+def may_show_name(tracker: Tracker, slot: int, packet: Record) -> bool:
+    """Tell whether a fragmented datagram is worth putting together."""
+    stage = tracker.flows[slot].search_stage
+    is_early = tracker.summaries[slot].data_packets[packet.side] <= OVERTAKING_PACKETS
+    is_searching = stage != Stage.FOUND_HELLO and (is_early or stage != Stage.SEARCHING)
+    return (is_searching or _is_dns(packet)) and packet.protocol in (TCP, UDP)
+
+
+@kernel
+def _is_dns(packet: Record) -> bool:
+    return port_of(packet.key[:], 0) in dns.DNS_PORTS or port_of(packet.key[:], 1) in dns.DNS_PORTS
 
 
 @kernel
@@ -51,11 +74,18 @@ def _search(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None
         dtls.read_records(bench, search, packet, payload)
     else:
         return
-    flow.search_stage = search.stage
     # In a call, DTLS's roles are chosen after the flow has begun, and either side may get either.
     opens_flow = packet.protocol == TCP or flow.network[1 - side] == UNSEEN
     if search.stage == Stage.FOUND_HELLO and opens_flow:
         note_client(flow, widen(search.sender), ClientSign.HELLO)
+    has_whole_hello = search.names.length[Name.JA4.value] > 0
+    if (
+        packet.fragment != Fragment.WHOLE
+        and search.stage == Stage.FOUND_HELLO
+        and not has_whole_hello
+    ):
+        search.stage = Stage.COLLECTING_HELLO  # the rest may come in later fragments
+    flow.search_stage = search.stage
 
 
 @kernel
@@ -71,14 +101,46 @@ def _may_hold_name(packet: Record, is_early: bool, may_overtake: bool) -> bool:
 
 
 @outlined_kernel
+def _read_announcement(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None:
+    search = tracker.identities[slot].search
+    is_from_client = packet.protocol == UDP and packet.side == tracker.flows[slot].client
+    if is_from_client and search.client_name == 0:
+        state = tracker.bench[0].announcements
+        if announcements.look_up(state, search, slot, packet, payload):
+            tracker.counters[0].has_announcement = True
+
+
+@outlined_kernel
 def _read_dns(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None:
+    search = tracker.identities[slot].search
+    is_from_server = port_of(packet.key[:], widen(packet.side)) in dns.DNS_PORTS
+    if not is_from_server and search.names.length[Name.DNS_QUERY.value] > 0:
+        return
+    if packet.protocol != TCP:
+        _read_dns_message(tracker, slot, packet, payload)
+        return
+    pieces = tracker.bench[0].pieces
+    stream = pieces.message[: dns_streams.join_segment(pieces, search, packet, payload)]
+    at = 0
+    while at < len(stream):
+        end = dns_streams.end_of_message(stream, at)
+        # An unfinished one too, since a snap length may have cut it.
+        _read_dns_message(tracker, slot, packet, stream[at + dns_streams.LENGTH_BYTES : end])
+        if end > len(stream):
+            break
+        at = end
+    dns_streams.keep_rest(pieces, search, widen(packet.side), stream, at)
+
+
+@outlined_kernel
+def _read_dns_message(tracker: Tracker, slot: int, packet: Record, message: Bytes) -> None:
     flow = tracker.flows[slot]
+    identity = tracker.identities[slot]
+    if identity.search.names.length[Name.DNS_QUERY.value] == 0:
+        dns.keep_question(tracker.bench[0], identity.search.names, message)
     receiver = 1 - widen(packet.side)
     asker = dns.asker_by_address(flow, receiver, _network_of(flow, receiver))
-    # Over TCP a length comes first, which some servers send in a segment of its own.
-    has_length = packet.protocol == TCP and leading(packet.lead, 5) & DNS_RESPONSE_BIT != 0
-    message = payload[TCP_LENGTH_BYTES:] if has_length else payload
-    mac = mac_of(tracker.identities[slot], receiver, receiver)
+    mac = mac_of(identity, receiver, receiver)
     dns.read_response(tracker.bench[0].answers, message, flow, asker, mac)
 
 

@@ -71,4 +71,5 @@ def _match(flow: Record, packet: Record) -> Match:
         return Match.SAME_NETWORK
     if flow.network[packet.side] == UNSEEN:
         return Match.ANSWERS if packet.protocol != TCP or tcp.answers(flow, packet) else Match.NONE
-    return Match.CONTINUES if packet.protocol == TCP and tcp.continues(flow, packet) else Match.NONE
+    continues = tcp.continues(flow, packet) if packet.protocol == TCP else False
+    return Match.CONTINUES if continues or packet.is_mirrored else Match.NONE

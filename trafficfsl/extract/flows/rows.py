@@ -33,6 +33,9 @@ ROW = np.dtype(
         ("protocol", "i4"),
         ("version", "i4"),
         ("vlan", "i4"),
+        ("tunnel_id", "u4"),
+        ("process", "i4"),  # see `interning`
+        ("client_name", "i4"),  # likewise
         ("capture", "i4"),
         ("end_reason", "i4"),
         ("icmp_kind", "i4"),  # of the first packet
@@ -121,6 +124,9 @@ def _copy_identity(flow: Record, identity: Record, row: Record) -> None:
     row.protocol = protocol_of(key)
     row.version = version_of(key)
     row.vlan = identity.vlan[client] or identity.vlan[server]
+    row.tunnel_id = flow.tunnel_id
+    row.process = flow.process
+    row.client_name = identity.search.client_name
     row.capture = flow.capture
     row.icmp_kind = identity.icmp_kind
     row.first_sender = CLIENT if identity.first_sender == client else SERVER

@@ -74,6 +74,8 @@ FLOW = np.dtype(
         ("last_block", "u4"),
         ("series_length", "i4"),
         ("waiting_fragment", "i4"),  # its place in `fragments`, plus 1
+        ("process", "i4"),  # see `interning`
+        ("tunnel_id", "u4"),
         ("first_sequence", "u4", 2),
         ("next_sequence", "u4", 2),
         ("sent", "u1", 2),  # a segment that has its place in the stream
@@ -89,7 +91,7 @@ FLOW = np.dtype(
         ("dns_client", "u1"),  # the side whose DNS name the flow has, plus 1
         ("is_announced", "?"),  # listed in `ready`
         ("is_reported", "?"),  # written out ahead of its end
-        ("padding", "u1", 10),  # to three cache lines
+        ("padding", "u1", 2),  # to three cache lines
     ],
     align=True,
 )
@@ -101,8 +103,7 @@ IDENTITY = np.dtype(
         ("vlan", "u2", 2),
         ("icmp_kind", "u2"),
         ("first_sender", "u1"),
-        ("search", SEARCH),
-        ("padding", "u1", 8),  # to two cache lines
+        ("search", SEARCH),  # which fills two cache lines
     ],
     align=True,
 )
@@ -121,9 +122,14 @@ BLOCK = np.dtype(
 DATAGRAM = np.dtype(
     [
         ("tag", "i8"),
+        ("used", "i8"),  # when it last was, by the count of fragments
         ("time", "i8"),
-        ("length", "i8"),
-        ("slot", "i8"),
+        ("length", "i8"),  # 0 until the last fragment has told it
+        ("slot", "i8"),  # of the flow that waits to count the first fragment
+        ("reader", "i8"),  # the slot of the flow that wants the bytes
+        ("reader_serial", "i8"),
+        ("last_piece", "i8"),
+        ("piece_count", "i8"),
         ("first_fragment", PACKET),
         ("payload", "u1", SAMPLED_PAYLOAD_BYTES),
     ],
@@ -157,6 +163,8 @@ COUNTERS = np.dtype(
         ("sweep_latest", "i8"),
         ("capture", "i8"),
         ("has_own_buckets", "i8"),  # some key has been in too many networks for one bucket
+        ("fragments", "i8"),
+        ("has_announcement", "i8"),  # that waits to be parsed
         ("byte_counts", "u1", 256),
     ]
 )

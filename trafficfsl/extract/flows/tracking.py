@@ -15,6 +15,7 @@ from trafficfsl.extract.flows.state import (
     Tracker,
 )
 from trafficfsl.extract.layers.packet import Fragment, Packets, protocol_of
+from trafficfsl.extract.names.announcements import parse_waiting
 from trafficfsl.features.summary import SYN, TCP
 from trafficfsl.kernels import Bytes, Record, entry, kernel, outlined_kernel, widen
 from trafficfsl.kernels.memory import copy_record, prefetch, prefetch_byte, prefetch_start
@@ -24,9 +25,17 @@ SWEEP_PACKETS = 1024
 LOOK_AHEAD = 6
 
 
-@entry
 def track(tracker: Tracker, chunk: Bytes, packets: Packets) -> int:
-    """Take packets until a batch of flows has finished, and return how many were taken."""
+    """Take packets, but none once a batch of flows has finished. Return how many were taken."""
+    taken = _track(tracker, chunk, packets)
+    if tracker.counters["has_announcement"][0]:
+        tracker.counters["has_announcement"] = False
+        parse_waiting(tracker.bench["announcements"][0], tracker.identities["search"])
+    return taken
+
+
+@entry
+def _track(tracker: Tracker, chunk: Bytes, packets: Packets) -> int:
     counters = tracker.counters[0]
     for index in range(-3 * LOOK_AHEAD, len(packets)):
         _look_ahead(tracker, chunk, packets, index)
@@ -46,6 +55,8 @@ def track(tracker: Tracker, chunk: Bytes, packets: Packets) -> int:
             return index
         _note_time(counters, packet.time)
         _take(tracker, packet, chunk[packet.at : packet.at + packet.captured])
+        if counters.has_announcement:
+            return index + 1
     return len(packets)
 
 
@@ -92,19 +103,20 @@ def _note_time(counters: Record, time: int) -> None:
 
 @kernel
 def _take(tracker: Tracker, packet: Record, payload: Bytes) -> None:
-    if packet.fragment == Fragment.LAST:
-        fragments.note_last(tracker, packet)
+    if packet.fragment >= Fragment.MIDDLE:
+        fragments.take_later(tracker, packet, payload)
         return
     slot = _flow_of(tracker, packet)
     flow = tracker.flows[slot]
     if flow.network[packet.side] == UNSEEN:
         _meet_side(flow, tracker.identities[slot], packet)
     advance_clock(flow, packet.time)
-    if packet.fragment == Fragment.FIRST:
-        fragments.hold_first(tracker, slot, packet, payload)
-    else:
+    flow.process = flow.process or packet.process
+    if packet.fragment != Fragment.FIRST:
         count_packet(tracker, slot, packet, payload)
     look_for_names(tracker, slot, packet, payload)
+    if packet.fragment != Fragment.WHOLE:
+        fragments.take_first(tracker, slot, packet, payload)
     table.make_newest(tracker, slot, _list_for(flow, packet))
     _announce_if_ready(tracker, slot)
 
@@ -114,8 +126,10 @@ def _meet_side(flow: Record, identity: Record, packet: Record) -> None:
     side = widen(packet.side)
     if flow.network[1 - side] == UNSEEN:
         identity.first_sender = side
-        identity.icmp_kind = packet.icmp_kind
+        identity.icmp_kind = packet.sequence
     flow.network[side] = packet.network
+    if side == flow.client or flow.tunnel_id == 0:
+        flow.tunnel_id = packet.tunnel_id or flow.tunnel_id
     identity.source_mac[side] = packet.source_mac
     identity.destination_mac[side] = packet.destination_mac
     identity.vlan[side] = packet.vlan

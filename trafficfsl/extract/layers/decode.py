@@ -7,10 +7,12 @@ import numpy as np
 
 from trafficfsl.extract.buffers import BufferPool, aligned_zeros
 from trafficfsl.extract.layers import duplicates
+from trafficfsl.extract.layers.internet import looks_like_bare_ip
 from trafficfsl.extract.layers.numbers import LinkType, by_link_type, steps_by_udp_port
 from trafficfsl.extract.layers.packet import (
     FIRST_PORT_SHIFT,
     LEAD_BYTES,
+    MAX_CAPTURED_BYTES,
     PACKET,
     PROTOCOL_SHIFT,
     Fragment,
@@ -105,18 +107,23 @@ def decode_frames(
         tally = tallies[frame.source]
         step = _start(data, frame, headers)
         outcome = widen(Step.NOT_IP.value)
-        while True:  # once, unless the frame is a Wi-Fi aggregate
+        may_be_bare = frame.link_type == LinkType.ETHERNET
+        while True:  # once, unless the frame is a Wi-Fi aggregate or is not what its file says
             headers.next_subframe = 0
+            headers.fragment = Fragment.WHOLE
             step = widen(walk(data, widen(frame.wire_bytes), step, decoder))
-            # A last fragment goes along too: it tells the size of the whole datagram.
-            ends_datagram = step == Step.LATER_FRAGMENT and headers.fragment == Fragment.LAST
-            if step == Step.USED or ends_datagram:
+            if step == Step.USED or step == Step.LATER_FRAGMENT:
                 _write_packet(data, headers, frame, tally.capture, packets[count])
-                if decoder.drops_duplicates:
+                if decoder.drops_duplicates and step == Step.USED:
                     duplicates.describe(data, headers, packets[count], candidates[count])
-                    counts_frame = step == Step.USED and outcome != Step.USED
-                    candidates[count].source = frame.source if counts_frame else -1
+                    candidates[count].source = frame.source if outcome != Step.USED else -1
                 count += 1
+            elif may_be_bare and looks_like_bare_ip(data, widen(frame.wire_bytes)):
+                may_be_bare = False
+                _start(data, frame, headers)
+                step = widen(Step.IP.value)
+                continue
+            may_be_bare = False
             if outcome != Step.USED:
                 outcome = step
             if headers.next_subframe == 0 or count + len(frames) - index >= len(packets):
@@ -147,11 +154,8 @@ def _start(data: Bytes, frame: Record, headers: Record) -> int:
 def _write_packet(
     data: Bytes, headers: Record, frame: Record, capture: int, packet: Record
 ) -> None:
-    if headers.fragment == Fragment.LAST:
-        headers.size = 0
-        headers.transport_at = headers.at
     payload_at = min(headers.at, len(data))
-    captured = min(headers.size, len(data) - payload_at)
+    captured = min(headers.size, len(data) - payload_at, MAX_CAPTURED_BYTES)
     _write_key(headers.key, packet)
     packet.time = frame.time
     packet.lead = _read_lead(data, payload_at, captured)
@@ -164,16 +168,17 @@ def _write_packet(
     packet.network = _network_of(headers)
     packet.sequence = headers.sequence
     packet.acknowledged = headers.acknowledged
-    packet.fragment_id = headers.fragment_id
-    packet.fragment_end = headers.fragment_end
-    packet.datagram_header_bytes = headers.datagram_header_bytes
+    packet.process = frame.process
+    packet.tunnel_id = headers.tunnel_id
+    packet.datagram = headers.datagram
+    packet.datagram_at = headers.at - headers.datagram_start
     packet.window = headers.window
     packet.vlan = headers.vlan
-    packet.icmp_kind = headers.icmp_kind
     packet.tcp_flags = headers.tcp_flags
     packet.protocol = headers.protocol
     packet.fragment = headers.fragment
     packet.is_duplicate = False
+    packet.is_mirrored = False
     packet.is_out_of_order = False
 
 

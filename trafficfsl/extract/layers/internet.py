@@ -12,7 +12,7 @@ from trafficfsl.extract.layers.packet import (
     version_of,
 )
 from trafficfsl.extract.layers.steps import Step, advance, look_up
-from trafficfsl.extract.wire import read_u8
+from trafficfsl.extract.wire import mix, read_u8, top_bits
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel
 from trafficfsl.kernels.memory import read_i64, read_u16, read_u32
 
@@ -26,6 +26,7 @@ IPV6_EXTENSIONS = (
     Protocol.FRAGMENT.value,
     Protocol.DESTINATION.value,
 )
+EVERYDAY_PROTOCOLS = (0, 1, 2, 6, 17, 44, 47, 50, 58)
 IP_ETHER_TYPES = (EtherType.IPV4.value, EtherType.IPV6.value)
 TCP_HEADER_BYTES = 20
 TCP_THROUGH_FLAGS = 14
@@ -45,7 +46,7 @@ def decode_ip(data: Bytes, headers: Record, wire_bytes: int) -> Step:
         return Step.HEADER_CUT_SHORT
     version = read_u8(data, start) >> 4
     headers.key[4] = version << VERSION_SHIFT
-    headers.fragment = Fragment.WHOLE
+    _note_stated_size(headers)
     if version == 4:
         step = _decode_ipv4(data, headers, wire_bytes)
     elif version == 6:
@@ -104,13 +105,33 @@ def _decode_ipv6(data: Bytes, headers: Record, wire_bytes: int) -> Step:
 def _note_fragment(headers: Record, name: int, offset: int, has_more: bool) -> Step:
     if offset == 0 and not has_more:
         return Step.IP_PAYLOAD
-    headers.fragment_id = name
-    headers.fragment_end = offset + min(headers.stated_end - headers.at, MAX_PAYLOAD_BYTES)
+    datagram = mix(name, headers.network << 32)
+    for word in range(4):
+        datagram = mix(datagram, headers.key[word])
+    headers.datagram = top_bits(datagram, 32)
+    headers.datagram_start = headers.at - offset
     if offset == 0:
         headers.fragment = Fragment.FIRST
         return Step.IP_PAYLOAD
     headers.fragment = Fragment.MIDDLE if has_more else Fragment.LAST
+    headers.size = min(max(headers.stated_end - headers.at, 0), MAX_PAYLOAD_BYTES)
     return Step.LATER_FRAGMENT
+
+
+@kernel
+def _note_stated_size(headers: Record) -> None:
+    headers.fragment = min(headers.fragment, Fragment.SIZED_FIRST.value)
+
+
+@kernel
+def looks_like_bare_ip(data: Bytes, wire_bytes: int) -> bool:
+    """Recognise IP in a file that says Ethernet, as some capture apps for phones write it."""
+    if len(data) < IPV4_HEADER_BYTES:
+        return False
+    if read_u8(data, 0) >> 4 == 4:
+        return read_u16(data, 2) == wire_bytes and read_u8(data, 9) in EVERYDAY_PROTOCOLS
+    is_as_long = IPV6_HEADER_BYTES + read_u16(data, 4) == wire_bytes
+    return read_u8(data, 0) >> 4 == 6 and is_as_long and read_u8(data, 6) in EVERYDAY_PROTOCOLS
 
 
 @kernel
@@ -143,7 +164,7 @@ def _decode_other_protocol(data: Bytes, headers: Record) -> Step:
         if protocol == Protocol.DCCP and at + 5 <= len(data):
             header_bytes = 4 * read_u8(data, at + 4)
     elif protocol in (Protocol.ICMP.value, Protocol.ICMPV6.value):
-        headers.icmp_kind = read_u16(data, at) if at + 2 <= len(data) else 0
+        headers.sequence = read_u16(data, at) if at + 2 <= len(data) else 0
         header_bytes = ICMP_HEADER_BYTES
     elif protocol == Protocol.ESP:
         header_bytes = ESP_HEADER_BYTES
@@ -159,7 +180,6 @@ def _take_payload(headers: Record, ports: int, header_bytes: int) -> None:
     headers.key[4] |= headers.protocol << PROTOCOL_SHIFT | ports
     headers.at += header_bytes
     headers.size = min(max(headers.stated_end - headers.at, 0), MAX_PAYLOAD_BYTES)
-    headers.datagram_header_bytes = headers.fragment_end - (headers.stated_end - headers.at)
 
 
 @kernel
@@ -186,7 +206,7 @@ def _decode_tcp(data: Bytes, headers: Record) -> Step:
     if at + TCP_THROUGH_FLAGS > min(len(data), headers.stated_end):
         return Step.HEADER_CUT_SHORT
     header_bytes = (read_u8(data, at + 12) >> 4) * 4
-    overruns = at + header_bytes > headers.stated_end and headers.fragment == Fragment.WHOLE
+    overruns = at + header_bytes > headers.stated_end and headers.fragment != Fragment.FIRST
     if header_bytes < TCP_HEADER_BYTES or overruns:
         return Step.MALFORMED
     headers.sequence = read_u32(data, at + 4)
@@ -208,7 +228,7 @@ def _decode_udp(data: Bytes, headers: Record, steps_by_port: Bytes) -> Step:
     if length >= UDP_HEADER_BYTES:  # a jumbogram has 0
         # This length covers every fragment, so there is no need to wait for the last.
         headers.stated_end = at + length
-        headers.fragment = Fragment.WHOLE
+        _note_stated_size(headers)
     _take_payload(headers, ports, UDP_HEADER_BYTES)
     source_port = ports >> FIRST_PORT_SHIFT
     destination_port = ports & 0xFFFF

@@ -13,13 +13,15 @@ VERSION_SHIFT = 40
 PROTOCOL_SHIFT = 32
 FIRST_PORT_SHIFT = 16
 LEAD_BYTES = 8
+MAX_CAPTURED_BYTES = 0xFFFF
 
 
 class Fragment(IntEnum):
     WHOLE = 0
-    FIRST = 1
-    MIDDLE = 2
-    LAST = 3
+    SIZED_FIRST = 1  # a UDP header or a tunnelled packet in it states the payload's whole size
+    FIRST = 2
+    MIDDLE = 3
+    LAST = 4
 
 
 PACKET = np.dtype(
@@ -30,24 +32,25 @@ PACKET = np.dtype(
         ("source_mac", "i8"),
         ("destination_mac", "i8"),
         ("at", "u4"),  # of the payload in the chunk
-        ("captured", "u4"),  # payload bytes present in the chunk
         ("size", "i4"),  # payload bytes on the wire
         ("capture", "i4"),
         ("bucket", "u4"),
         ("network", "i4"),
-        ("sequence", "u4"),
+        ("sequence", "u4"),  # in ICMP, the type and code
         ("acknowledged", "u4"),
-        ("fragment_id", "u4"),
-        ("fragment_end", "i4"),  # offset in its datagram of the fragment's last byte, plus 1
-        ("datagram_header_bytes", "i4"),  # of a first fragment: those before the payload
+        ("process", "i4"),
+        ("tunnel_id", "u4"),
+        ("datagram", "u4"),  # a hash that its fragments share
+        ("datagram_at", "u2"),  # of a fragment's payload in its datagram
+        ("captured", "u2"),  # payload bytes present in the chunk
         ("window", "u2"),
         ("vlan", "u2"),
-        ("icmp_kind", "u2"),
         ("tcp_flags", "u1"),
         ("protocol", "u1"),
         ("fragment", "u1"),
         ("side", "u1"),  # 0 if the key's first endpoint sent it
         ("is_duplicate", "?"),
+        ("is_mirrored", "?"),  # its tunnel has lately carried the same packets as another
         ("is_out_of_order", "?"),
     ],
     align=True,

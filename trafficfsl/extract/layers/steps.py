@@ -87,19 +87,18 @@ HEADERS = np.dtype(
         ("protocol", "i8"),
         ("ip_id", "i8"),  # 0 in IPv6
         ("hop_limit", "i8"),
-        ("sequence", "i8"),
+        ("sequence", "i8"),  # in ICMP, the type and code
         ("acknowledged", "i8"),
         ("window", "i8"),
         ("tcp_flags", "i8"),
-        ("icmp_kind", "i8"),  # type and code
         ("fragment", "i8"),
-        ("fragment_id", "i8"),
-        ("fragment_end", "i8"),
-        ("datagram_header_bytes", "i8"),
+        ("datagram", "i8"),  # a hash that its fragments share
+        ("datagram_start", "i8"),  # where it would start, were it all in this frame
         ("source_mac", "i8"),  # 0 if unknown
         ("destination_mac", "i8"),
         ("vlan", "i8"),  # the first tag's; 0 if there is none
         ("network", "i8"),  # a hash of VLAN and tunnel identifiers; 0 if there are none
+        ("tunnel_id", "i8"),  # the one of those that names a tenant's network, or 0
         ("interface", "i8"),  # a hash of what the capture says of where it saw the frame
         ("ether_type", "i8"),  # the last one met
         ("wifi_sequence", "i8"),
@@ -141,9 +140,17 @@ def join_network(headers: Record, identifier: int) -> None:
 
 
 @kernel
+def join_tenant(headers: Record, identifier: int) -> None:
+    """Note an identifier that stands for a whole network, and not for a session or a direction."""
+    join_network(headers, identifier)
+    headers.tunnel_id = identifier
+
+
+@kernel
 def forget_link(headers: Record) -> None:
     """Start afresh inside a tunnel: the addresses and tags outside it are its carrier's."""
     headers.source_mac = 0
     headers.destination_mac = 0
     headers.vlan = 0
     headers.network = 0
+    headers.tunnel_id = 0

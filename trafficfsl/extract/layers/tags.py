@@ -5,7 +5,7 @@ from trafficfsl.extract.layers.steps import (
     Step,
     advance,
     forget_link,
-    join_network,
+    join_tenant,
     look_up,
     step_table,
 )
@@ -42,7 +42,7 @@ def decode_pbb(data: Bytes, headers: Record) -> Step:
     if headers.at + 4 > len(data):
         return Step.HEADER_CUT_SHORT
     forget_link(headers)
-    join_network(headers, read_u24(data, headers.at + 1))
+    join_tenant(headers, read_u24(data, headers.at + 1))
     return advance(headers, 4, Step.ETHERNET)
 
 

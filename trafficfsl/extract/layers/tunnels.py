@@ -2,7 +2,7 @@
 
 from trafficfsl.extract.layers.link import ETHERNET_HEADER_BYTES
 from trafficfsl.extract.layers.numbers import STEP_BY_ETHER_TYPE, EtherType, by_ether_type
-from trafficfsl.extract.layers.steps import Step, advance, join_network, look_up
+from trafficfsl.extract.layers.steps import Step, advance, join_network, join_tenant, look_up
 from trafficfsl.extract.layers.tags import STEP_BY_NEXT_PROTOCOL
 from trafficfsl.extract.layers.wifi import is_data_frame
 from trafficfsl.extract.wire import read_u8, read_u24
@@ -53,7 +53,7 @@ def decode_gre(data: Bytes, headers: Record) -> Step:
     if flags & GRE_KEY:
         if headers.at + 4 > len(data):
             return Step.HEADER_CUT_SHORT
-        join_network(headers, _gre_network(read_u32(data, headers.at), ether_type))
+        _join_by_key(headers, read_u32(data, headers.at), ether_type)
         headers.at += 4
     headers.at += 4 if flags & GRE_SEQUENCE else 0
     headers.at += 4 if flags & GRE_ACK else 0
@@ -70,12 +70,13 @@ def decode_gre(data: Bytes, headers: Record) -> Step:
 
 
 @kernel
-def _gre_network(key: int, ether_type: int) -> int:
+def _join_by_key(headers: Record, key: int, ether_type: int) -> None:
     if ether_type == EtherType.PPP:
-        return key & 0xFFFF  # PPTP keeps the payload's length in the rest
-    if ether_type == EtherType.BRIDGED_ETHERNET and key > 0xFF:
-        return key >> 8  # NVGRE spreads flows over paths with the last byte (RFC 7637)
-    return key
+        join_network(headers, key & 0xFFFF)  # PPTP keeps the payload's length in the rest
+    elif ether_type == EtherType.BRIDGED_ETHERNET and key > 0xFF:
+        join_tenant(headers, key >> 8)  # NVGRE spreads flows with the last byte (RFC 7637)
+    else:
+        join_tenant(headers, key)
 
 
 @kernel
@@ -98,7 +99,7 @@ def decode_vxlan(data: Bytes, headers: Record) -> Step:
     flags = read_u8(data, at)
     if not flags & VXLAN_HAS_NETWORK:
         return Step.NOT_IP
-    join_network(headers, read_u24(data, at + 4))
+    join_tenant(headers, read_u24(data, at + 4))
     if flags & VXLAN_HAS_PROTOCOL and read_u8(data, at + 3) != 0:
         return advance(headers, 8, look_up(STEP_BY_NEXT_PROTOCOL, read_u8(data, at + 3)))
     return advance(headers, 8, Step.ETHERNET)
@@ -113,7 +114,7 @@ def decode_geneve(data: Bytes, headers: Record) -> Step:
     version = read_u8(data, at) >> 6
     if version != 0:
         return Step.NOT_IP
-    join_network(headers, read_u24(data, at + 4))
+    join_tenant(headers, read_u24(data, at + 4))
     option_bytes = 4 * read_u8(data, at)
     return advance(headers, 8 + option_bytes, by_ether_type(read_u16(data, at + 2), headers))
 

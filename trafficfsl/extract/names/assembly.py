@@ -1,4 +1,4 @@
-"""Puts a message together from pieces in any order: TCP segments, or QUIC or DTLS fragments.
+"""Joins a message from pieces in any order: TCP segments, or IP, QUIC or DTLS fragments.
 
 Pieces wait in a ring of bytes, each linked to the flow's piece before. The ring bounds the
 memory: a message is lost only if `RING_BYTES` of other pieces arrive between its own.

@@ -1,4 +1,4 @@
-"""Remembers which name each client looked up for each address (RFC 1035, section 4).
+"""Reads DNS questions, and remembers which name each client looked up (RFC 1035, 4).
 
 Names lie in a ring, and a table of fixed size leads to them. The oldest give way.
 """
@@ -6,7 +6,7 @@ Names lie in a ring, and a table of fixed size leads to them. The oldest give wa
 import numpy as np
 
 from trafficfsl.extract.layers.packet import version_of
-from trafficfsl.extract.names.texts import MAX_NAME_BYTES
+from trafficfsl.extract.names.texts import MAX_NAME_BYTES, Name, keep_name
 from trafficfsl.extract.wire import lower_case, mix, read_u8, top_bits
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
 from trafficfsl.kernels.memory import read_i64, read_u16, read_u32
@@ -15,6 +15,8 @@ DNS_PORTS = (53, 5355)  # and LLMNR, which has the same form
 HEADER_BYTES = 12
 KIND_MASK = 0xF80F  # whether it is a response, the operation and the error
 PLAIN_RESPONSE = 0x8000
+OPERATION_MASK = 0x7800
+INTERNET_CLASS = 1
 POINTER = 0xC0
 LONGEST_LABEL = 63
 TYPE_A = 1
@@ -47,19 +49,38 @@ def asker_by_mac(flow: Record, mac: int) -> int:
     return mix(mix(-1, flow.capture), mac)
 
 
+@kernel
+def starts_response(message: Bytes) -> bool:
+    """Tell whether the bytes start as a successful response to one question does."""
+    if len(message) < HEADER_BYTES:
+        return False
+    return read_u16(message, 2) & KIND_MASK == PLAIN_RESPONSE and read_u16(message, 4) == 1
+
+
+@outlined_kernel
+def keep_question(bench: Record, names: Record, message: Bytes) -> None:
+    """Keep the name that a query asks for, or that its response repeats."""
+    if len(message) < HEADER_BYTES:
+        return
+    if read_u16(message, 2) & OPERATION_MASK == 0 and read_u16(message, 4) == 1:
+        end = _copy_name(message, HEADER_BYTES, bench.name[:]) + 4
+        if end <= len(message) and read_u16(message, end - 2) == INTERNET_CLASS:
+            name = bench.name[1 : 1 + widen(bench.name[0])]
+            keep_name(bench.texts, names, widen(Name.DNS_QUERY.value), name)
+
+
 @outlined_kernel
 def read_response(answers: Record, message: Bytes, flow: Record, asker: int, mac: int) -> None:
     """Note the addresses in a response to `asker`, under the name that it asked for.
 
     A host that asks over one version of IP for the other's addresses is known again by its MAC.
     """
-    if len(message) < HEADER_BYTES or read_u16(message, 2) & KIND_MASK != PLAIN_RESPONSE:
+    if not starts_response(message):
         return
-    question_count = read_u16(message, 4)
     name_at = answers.ring_at
     name = answers.ring[name_at % RING_BYTES :]
     at = _copy_name(message, HEADER_BYTES, name) + 4
-    if question_count != 1 or name[0] == 0:
+    if name[0] == 0:
         return
     for _ in range(read_u16(message, 6)):
         at = _skip_name(message, at) + RECORD_FIELDS_BYTES

@@ -15,7 +15,7 @@ from trafficfsl.extract.names.quic_frames import (
     read_varint,
 )
 from trafficfsl.extract.names.state import MAX_DATAGRAM_BYTES, Stage
-from trafficfsl.extract.wire import copy_bytes, mix, read_u8, top_bits
+from trafficfsl.extract.wire import copy_bytes, hash_bytes, read_u8, top_bits
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
 from trafficfsl.kernels.memory import read_u32
 
@@ -104,15 +104,7 @@ def _read_initial(bench: Record, search: Record, side: int, salt: int, packet: B
 
 @kernel
 def _handshake_of(connection_id: Bytes) -> int:
-    return top_bits(_hash_of(connection_id), 32) | 1
-
-
-@kernel
-def _hash_of(connection_id: Bytes) -> int:
-    total = len(connection_id) + 1
-    for byte in connection_id:
-        total = mix(total, byte)
-    return total
+    return top_bits(hash_bytes(1, connection_id), 32) | 1
 
 
 @outlined_kernel
@@ -121,7 +113,7 @@ def _open(
 ) -> int:
     """Fill `bench.plaintext` and return its length, or 0 if these are not the packet's keys."""
     keys = bench.keys
-    origin = mix(_hash_of(keyed_by), salt) | 1
+    origin = hash_bytes(salt + 1 << 8, keyed_by) | 1
     if keys.origin != origin:
         keys.origin = origin
         initial_keys.derive(keys, salt, keyed_by)

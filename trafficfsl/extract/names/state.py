@@ -4,7 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from trafficfsl.extract.names.assembly import PIECES
+from trafficfsl.extract.names.announcements import ANNOUNCEMENTS
+from trafficfsl.extract.names.assembly import MAX_MESSAGE_BYTES, PIECES
 from trafficfsl.extract.names.dns import ANSWERS
 from trafficfsl.extract.names.initial_keys import INITIAL_KEYS, MAX_ID_BYTES
 from trafficfsl.extract.names.ja4 import JA4_MAKINGS
@@ -27,6 +28,10 @@ SEARCH = np.dtype(
         ("first_position", "u4"),  # the TCP sequence number at which the message starts
         ("first_handshake", "u4"),  # the stream of the flow's first QUIC handshake
         ("next_packet_number", "u4"),
+        ("dns_position", "u4"),  # the TCP sequence number at which a DNS message starts
+        ("client_name", "i4"),  # see `interning`
+        ("dns_sender", "u1"),  # the side that has not finished that message, plus 1
+        ("announcements", "u1"),  # that have been parsed for `client_name`
         ("stage", "u1"),
         ("sender", "u1"),  # the side that the message comes from
         ("piece_count", "u1"),
@@ -42,6 +47,8 @@ WORKBENCH = np.dtype(
         ("makings", JA4_MAKINGS),
         ("keys", INITIAL_KEYS),
         ("plaintext", "u1", MAX_DATAGRAM_BYTES),
+        ("datagram", "u1", MAX_MESSAGE_BYTES),  # put together from IP fragments
+        ("announcements", ANNOUNCEMENTS),
         ("answers", ANSWERS),
         ("texts", TEXTS),
         ("pieces", PIECES),

@@ -26,6 +26,7 @@ class Name(IntEnum):
     JA4 = 2
     DNS_NAME = 3
     HTTP_HOST = 4
+    DNS_QUERY = 5
 
 
 NAME_COUNT = len(Name)

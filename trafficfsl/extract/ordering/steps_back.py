@@ -58,7 +58,7 @@ def _evidence(runs: Iterable[Array]) -> Array:
     kept_count = 0
     highest_hash = np.iinfo(np.uint64).max
     for packets in runs:
-        is_whole = packets["fragment"] != Fragment.LAST
+        is_whole = packets["fragment"] < Fragment.MIDDLE
         kept.append(_ends(packets[is_whole & (_flow_hashes(packets) <= highest_hash)]))
         kept_count += len(kept[-1])
         if kept_count > MOST_JUDGED_PACKETS:

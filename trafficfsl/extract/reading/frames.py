@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 import numpy as np
 
 from trafficfsl.extract.buffers import CACHE_LINE_BYTES
+from trafficfsl.extract.reading.processes import PROCESSES, named_in_frame, new_processes
 from trafficfsl.kernels import Array, Bytes, Record, kernel
 from trafficfsl.kernels.memory import prefetch_byte
 
@@ -41,7 +42,8 @@ DAMAGE_TEXT = {
 FRAME = np.dtype(
     [
         ("time", "i8"),  # nanoseconds
-        ("at", "i8"),  # in its chunk
+        ("at", "i4"),  # in its chunk
+        ("process", "i4"),  # see `interning`
         ("wire_bytes", "u4"),
         ("captured_bytes", "i4"),
         ("source", "i4"),  # the number of its file
@@ -86,18 +88,28 @@ class Container(NamedTuple):
 
     cursor: Annotated[Array, CURSOR]
     interfaces: Annotated[Array, INTERFACE]
+    processes: Annotated[Array, PROCESSES]
 
 
 def new_container() -> Container:
-    return Container(np.zeros(1, CURSOR), np.empty(MAX_INTERFACES, INTERFACE))
+    return Container(np.zeros(1, CURSOR), np.empty(MAX_INTERFACES, INTERFACE), new_processes())
 
 
 @kernel
 def add_frame(
-    cursor: Record, frames: Frames, interface: Record, at: int, captured: int, wire: int
+    data: Bytes,
+    container: Container,
+    frames: Frames,
+    interface: Record,
+    at: int,
+    captured: int,
+    wire: int,
 ) -> None:
+    cursor = container.cursor[0]
     frame = frames[cursor.frames]
     frame.at = at
+    content = data[at : at + captured]
+    frame.process = named_in_frame(container.processes[0], content, interface.link_type)
     frame.captured_bytes = captured
     frame.wire_bytes = max(wire, captured)
     frame.time = cursor.last_time

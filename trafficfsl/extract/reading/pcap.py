@@ -2,6 +2,7 @@
 
 from trafficfsl.extract.reading.frames import (
     MAX_RECORD_BYTES,
+    Container,
     Damage,
     Format,
     Frames,
@@ -53,7 +54,9 @@ def read_pcap_header(data: Bytes, cursor: Record, interface: Record) -> None:
 
 
 @kernel
-def walk_pcap(data: Bytes, cursor: Record, interface: Record, frames: Frames) -> Damage:
+def walk_pcap(data: Bytes, container: Container, frames: Frames) -> Damage:
+    cursor = container.cursor[0]
+    interface = container.interfaces[0]
     big = cursor.big_endian
     tick = 10**9 // widen(interface.ticks_per_second)
     header_bytes = cursor.record_header_bytes or _likeliest_header_bytes(data, cursor)
@@ -71,7 +74,7 @@ def walk_pcap(data: Bytes, cursor: Record, interface: Record, frames: Frames) ->
         time = read_u32_in(big, data, at) * 10**9 + read_u32_in(big, data, at + 4) * tick
         cursor.last_time = time
         cursor.record_header_bytes = header_bytes
-        add_frame(cursor, frames, interface, at + header_bytes, captured, wire)
+        add_frame(data, container, frames, interface, at + header_bytes, captured, wire)
         fetch_ahead(data, at, at + header_bytes + captured)
         at += header_bytes + captured
         cursor.at = at

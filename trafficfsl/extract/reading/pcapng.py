@@ -1,5 +1,6 @@
 """Finds the frames in pcapng bytes (draft-ietf-opsawg-pcapng)."""
 
+from trafficfsl.extract.reading import processes
 from trafficfsl.extract.reading.frames import (
     MAX_INTERFACES,
     MAX_RECORD_BYTES,
@@ -10,7 +11,7 @@ from trafficfsl.extract.reading.frames import (
     fetch_ahead,
 )
 from trafficfsl.extract.wire import align4, read_u8, read_u16_in, read_u32_in
-from trafficfsl.kernels import Bytes, kernel, unsigned, widen
+from trafficfsl.kernels import Bytes, kernel, outlined_kernel, unsigned, widen
 from trafficfsl.kernels.memory import read_u32
 
 MAX_SECONDS = 1 << 32  # the year 2106; keeps sums of nanoseconds inside 64 bits
@@ -20,9 +21,17 @@ INTERFACE_BLOCK = 1
 OBSOLETE_PACKET_BLOCK = 2
 SIMPLE_PACKET_BLOCK = 3
 ENHANCED_PACKET_BLOCK = 6
+CUSTOM_BLOCK = 0xBAD
+APPLE_PROCESS_BLOCK = 0x80000001
+PCAPDROID_ENTERPRISE = 62652
+PCAPDROID_UID_MAP = 1  # as the kind of its custom block, which follows a version
 OPTION_END = 0
+OPTION_COMMENT = 1
+OPTION_PROCESS_NAME = 2
 OPTION_TIME_RESOLUTION = 9
 OPTION_TIME_OFFSET = 14
+OPTION_PROCESS = 0x8001
+OPTION_EFFECTIVE_PROCESS = 0x8003  # for which a daemon sends
 
 
 @kernel
@@ -35,6 +44,8 @@ def walk_pcapng(data: Bytes, container: Container, frames: Frames) -> Damage:
             if read_u32_in(cursor.big_endian, data, at + 8) != BYTE_ORDER_MAGIC:
                 return Damage.BAD_BLOCK
             cursor.interfaces = 0
+            container.processes[0].section += 1
+            container.processes[0].blocks = 0
         big = cursor.big_endian
         kind = read_u32_in(big, data, at)
         length = read_u32_in(big, data, at + 4)
@@ -54,6 +65,10 @@ def walk_pcapng(data: Bytes, container: Container, frames: Frames) -> Damage:
             damage = _read_simple_block(data, at + 8, end - 4, container, frames)
         elif kind == INTERFACE_BLOCK:
             damage = _read_interface_block(data, at + 8, end - 4, container)
+        elif kind == APPLE_PROCESS_BLOCK:
+            _read_process_block(data[at + 8 : end - 4], container)
+        elif kind == CUSTOM_BLOCK:
+            _read_custom_block(data[at + 8 : end - 4], container)
         if damage != Damage.NONE:
             return damage
         fetch_ahead(data, at, end)
@@ -82,8 +97,65 @@ def _read_packet_block(
     cursor.last_time = seconds * 10**9 + int(fraction)
     captured = read_u32_in(big, data, at + 12)
     wire = read_u32_in(big, data, at + 16)
-    add_frame(cursor, frames, interface, start, captured, wire)
+    add_frame(data, container, frames, interface, start, captured, wire)
+    options_at = start + align4(captured)
+    if options_at < end:
+        frame = frames[cursor.frames - 1]
+        if frame.process == processes.NO_PROCESS:
+            frame.process = _process_in_options(data[options_at:end], container)
     return Damage.NONE
+
+
+@kernel
+def _option(big: bool, options: Bytes, at: int) -> tuple[int, int, int]:
+    """Return the code of the option at `at`, and where its value starts and ends."""
+    if at + 4 > len(options) or at + 4 + read_u16_in(big, options, at + 2) > len(options):
+        return OPTION_END, at, at
+    return read_u16_in(big, options, at), at + 4, at + 4 + read_u16_in(big, options, at + 2)
+
+
+@outlined_kernel
+def _process_in_options(options: Bytes, container: Container) -> int:
+    big = container.cursor[0].big_endian
+    known = container.processes[0]
+    process = processes.NO_PROCESS
+    code, start, end = _option(big, options, 0)
+    while code != OPTION_END:
+        if code == OPTION_COMMENT:
+            process = process or processes.named_in_comment(known, options[start:end])
+        elif code in (OPTION_PROCESS, OPTION_EFFECTIVE_PROCESS) and end - start == 4:
+            named = processes.declared(known, read_u32_in(big, options, start))
+            if named and (code == OPTION_EFFECTIVE_PROCESS or not process):
+                process = named
+        code, start, end = _option(big, options, align4(end))
+    return process
+
+
+@outlined_kernel
+def _read_process_block(body: Bytes, container: Container) -> None:
+    """Packets refer to Apple's process blocks by their positions in the section."""
+    big = container.cursor[0].big_endian
+    known = container.processes[0]
+    code, start, end = _option(big, body, 4)  # after the process ID
+    while code not in (OPTION_END, OPTION_PROCESS_NAME):
+        code, start, end = _option(big, body, align4(end))
+    if code == OPTION_PROCESS_NAME:
+        processes.declare(known, known.blocks, body[start:end])
+    known.blocks += 1
+
+
+@outlined_kernel
+def _read_custom_block(body: Bytes, container: Container) -> None:
+    """PCAPdroid's holds a UID, two lengths, and the names of the package and of the app."""
+    big = container.cursor[0].big_endian
+    if len(body) < 14 or read_u32_in(big, body, 0) != PCAPDROID_ENTERPRISE:
+        return
+    if read_u8(body, 6) != PCAPDROID_UID_MAP or read_u32(body, 8) == processes.UNKNOWN_UID:
+        return
+    package = body[14 : 14 + read_u8(body, 12)]
+    app = body[14 + len(package) :][: read_u8(body, 13)]
+    key = processes.UID_KEY | read_u32_in(big, body, 8)
+    processes.declare(container.processes[0], key, app if len(app) > 0 else package)
 
 
 @kernel
@@ -99,7 +171,7 @@ def _read_simple_block(
         return Damage.UNDECLARED_INTERFACE
     wire = read_u32_in(cursor.big_endian, data, at)
     captured = min(wire, end - at - 4, interface.snap_length or wire)
-    add_frame(cursor, frames, interface, at + 4, captured, wire)
+    add_frame(data, container, frames, interface, at + 4, captured, wire)
     return Damage.NONE
 
 
@@ -118,21 +190,17 @@ def _read_interface_block(data: Bytes, at: int, end: int, container: Container) 
     interface.snap_length = read_u32_in(big, data, at + 4)
     interface.ticks_per_second = 10**6
     interface.offset_seconds = 0
-    at += 8
-    while at + 4 <= end:
-        code = read_u16_in(big, data, at)
-        length = read_u16_in(big, data, at + 2)
-        at += 4
-        if code == OPTION_END or at + length > end:
-            break
-        if code == OPTION_TIME_RESOLUTION and length == 1:
-            base = 2 if read_u8(data, at) & 0x80 else 10
-            power = read_u8(data, at) & 0x7F
+    options = data[at + 8 : end]
+    code, start, end = _option(big, options, 0)
+    while code != OPTION_END:
+        if code == OPTION_TIME_RESOLUTION and end - start == 1:
+            base = 2 if read_u8(options, start) & 0x80 else 10
+            power = read_u8(options, start) & 0x7F
             interface.ticks_per_second = base ** min(power, 62 if base == 2 else 18)
-        elif code == OPTION_TIME_OFFSET and length == 8:
-            first = read_u32_in(big, data, at)
-            second = read_u32_in(big, data, at + 4)
+        elif code == OPTION_TIME_OFFSET and end - start == 8:
+            first = read_u32_in(big, options, start)
+            second = read_u32_in(big, options, start + 4)
             offset = first << 32 | second if big else second << 32 | first
             interface.offset_seconds = min(max(offset, -MAX_SECONDS), MAX_SECONDS)
-        at += align4(length)
+        code, start, end = _option(big, options, align4(end))
     return Damage.NONE
