@@ -202,3 +202,26 @@ def test_the_cosine_head_separates_classes_that_lie_at_a_small_angle():
     scores = head.score(head.fit(vectors, labels, 2), vectors, 2)[0]
     assert (scores.argmax(1) == labels).float().mean() > 0.97
     assert scores.softmax(1).amax(1).mean() > 0.75
+
+
+def test_maml_never_asks_for_a_layout_as_cudnn_does(monkeypatch):
+    encoder = encoder_of("maml-cnn").double()
+    support, queries = (part.double() for part in episodes(*encoder.shape))
+    torch.optim.swa_utils.update_bn([support[0] * 2 + 1], encoder)
+    head = neural.Adaptation(encoder).double()
+    network = torch.nn.Sequential(copy.deepcopy(encoder), torch.nn.Linear(200, 3)).double().eval()
+    network[1].load_state_dict({"weight": head.start.repeat(3, 1), "bias": torch.zeros(3)})
+    optimiser = torch.optim.SGD(network.parameters(), 0.01)
+    for _ in range(5):
+        optimiser.zero_grad()
+        functional.cross_entropy(network(support[1]), LABELS).backward()
+        optimiser.step()
+    expected = network(queries[1]).detach()
+    batch_norm = torch.batch_norm
+
+    def like_cudnn(maps, *arguments):
+        layout = torch.channels_last if maps.ndim == 4 else torch.contiguous_format
+        return batch_norm(maps.contiguous(memory_format=layout), *arguments)
+
+    monkeypatch.setattr(torch, "batch_norm", like_cudnn)
+    np.testing.assert_allclose(scores_of(head, support, queries)[1], expected, atol=1e-6)

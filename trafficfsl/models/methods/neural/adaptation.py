@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from trafficfsl.models.methods.neural.encoders import Encoder
 from trafficfsl.models.methods.neural.heads import Head, State
@@ -15,6 +16,27 @@ RATE = 0.01
 MOST_SHOTS = 200
 WEIGHT = "classifier_weight"
 BIAS = "classifier_bias"
+
+
+class PlainNormalisation(TorchFunctionMode):
+    """Computes batch normalisation by running statistics as the scale and shift that it is.
+
+    On CUDA, torch would hand it to cuDNN, which asks for a tensor's layout in memory. `vmap`
+    refuses that question about channels-last tensors.
+    """
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is not functional.batch_norm or kwargs["training"]:
+            return function(*args, **kwargs or {})
+        inputs, mean, variance = args
+        scale = (variance + kwargs["eps"]).rsqrt()
+        if kwargs["weight"] is not None:
+            scale = scale * kwargs["weight"]
+        shift = (0 if kwargs["bias"] is None else kwargs["bias"]) - mean * scale
+        by_channel = (-1, *[1] * (inputs.ndim - 2))
+        return inputs * scale.view(by_channel) + shift.view(by_channel)
 
 
 class Adaptation(Head):
@@ -33,7 +55,8 @@ class Adaptation(Head):
 
     def _logits(self, state: State, inputs: Tensor) -> Tensor:
         own = {name: value for name, value in state.items() if name not in (WEIGHT, BIAS)}
-        embeddings = functional_call(self.encoder[0], own, inputs)
+        with PlainNormalisation():
+            embeddings = functional_call(self.encoder[0], own, inputs)
         return functional.linear(embeddings, state[WEIGHT], state[BIAS])
 
     def fit(self, support: Tensor, labels: Tensor, ways: int) -> State:
