@@ -43,21 +43,10 @@ IS_SOME = pl.int_range(pl.len()) % 4 == 0
         ({"server_ip": pl.when(IS_SOME).then(pl.lit("ff02::fb"))}, "LAN chatter"),
         (
             {
-                "capture": pl.when(IS_ONE).then(pl.lit("x")).otherwise("capture"),
-                "label": pl.when(IS_ONE).then(pl.lit("it's $HOME")).otherwise("label"),
-            },
-            "one capture each: it's",
-        ),
-        (
-            {
                 name: pl.when(IS_SOME).then([1]).otherwise(name)
                 for name in ("sizes", "directions", "gaps")
             },
             "also occurs under another label",
-        ),
-        (
-            {"protocol": 6, "sizes": pl.col("sizes") * pl.when(IS_ONE).then(9).otherwise(1)},
-            "app01 have segments merged",
         ),
     ],
 )
@@ -66,4 +55,32 @@ def test_each_pitfall_is_found_and_its_filter_mends_it(applications, tmp_path, c
     (found,) = pitfalls(flows, tmp_path)
     assert words in found.finding and shlex.split(found.option) == ["--where", found.where]
     assert pitfalls(flows, tmp_path, found.where) == []
-    assert len(trafficfsl.read_flows(tmp_path / "t.parquet", where=found.where)) > len(flows) / 2
+    assert len(trafficfsl.read_flows(tmp_path / "t.parquet", where=found.where)) == 1800
+    assert "keeps 1,800 of 2,400 usable flows (75%), and at least 75% of each" in found.keeps
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"server_port": pl.when(IS_ONE | IS_SOME).then(53)}, "too little of app01 (0.0%)"),
+        (
+            {
+                name: pl.when(IS_ONE | IS_SOME).then([1]).otherwise(name)
+                for name in ("sizes", "directions", "gaps")
+            },
+            "too little of app01 (0.0%)",
+        ),
+        (
+            {"capture": pl.when(IS_ONE).then(pl.lit("x")).otherwise("capture")},
+            "one capture each: app01",
+        ),
+        (
+            {"protocol": 6, "sizes": pl.col("sizes") * pl.when(IS_ONE).then(9).otherwise(1)},
+            "app01 have segments merged",
+        ),
+    ],
+)
+def test_no_filter_is_proposed_that_destroys_a_class(applications, tmp_path, change, words):
+    found, *_ = pitfalls(applications.with_columns(**change), tmp_path)
+    assert words in found.finding + found.remedy
+    assert found.where is None

@@ -37,5 +37,7 @@ def command(subject: str, where: str | None, report: str | None, as_json: bool) 
         for pitfall in found.pitfalls:
             say(f"! {pitfall.finding}")
             say(f"  {pitfall.remedy} {pitfall.option}")
+            if pitfall.keeps:
+                say(f"  {pitfall.keeps}")
     if report:
         note(f"Wrote {shown(report)}.")

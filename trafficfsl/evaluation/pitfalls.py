@@ -1,6 +1,5 @@
 """Finds what in a flow table would spoil a model, and says how to mend it."""
 
-import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -32,6 +31,7 @@ WORTH_A_REMARK = 0.05  # of the flows
 ETHERNET_PAYLOAD = 1460
 TUNNEL_PAYLOAD = 1380
 LARGE_SEGMENT = 1000
+LEAST_KEPT_SHARE = 0.05  # of each class, by a filter that is proposed
 LEAST_FLOWS = 10  # to judge how a class was captured
 
 
@@ -39,14 +39,12 @@ class Pitfall(NamedTuple):
     finding: str
     remedy: str
     where: str | None = None
+    keeps: str = ""  # what is left after `where`
 
     @property
     def option(self) -> str:
         """The condition as it would be typed in a shell."""
-        if self.where is None:
-            return ""
-        needs_care = {*self.where} & {*'"$`\\!'}
-        return f"--where {shlex.quote(self.where)}" if needs_care else f'--where "{self.where}"'
+        return f'--where "{self.where}"' if self.where else ""
 
 
 class CaptureStyle(NamedTuple):
@@ -96,37 +94,46 @@ def find_pitfalls(traits: pl.DataFrame) -> list[Pitfall]:
     ]
 
 
-def _quoted(names: list[str]) -> str:
-    return ", ".join("'" + name.replace("'", "''") + "'" for name in names)
+def _filtering(
+    finding: str, remedy: str, where: str, flows: pl.DataFrame, is_kept: pl.Expr
+) -> Pitfall:
+    """Propose a filter of flows, unless it would leave next to nothing of a class."""
+    shares = flows.group_by("label").agg(kept=is_kept.mean()).sort("kept", "label")
+    name, least = shares.row(0)
+    if least < LEAST_KEPT_SHARE:
+        lost = shares.filter(pl.col("kept") < LEAST_KEPT_SHARE).rows()
+        listed = list_some(f"{label} ({kept:.1%})" for label, kept in lost)
+        return Pitfall(
+            finding, f"No filter is proposed, since it would keep too little of {listed}."
+        )
+    count = len(flows.filter(is_kept))
+    keeps = (
+        f"That keeps {count:,} of {len(flows):,} usable flows ({count / len(flows):.0%}), and at "
+        f"least {least:.0%} of each class ({name})."
+    )
+    return Pitfall(finding, remedy, where, keeps)
 
 
 def _chatter(flows: pl.DataFrame) -> Iterator[Pitfall]:
     for column, where in (("marked_chatter", "NOT chatter"), ("chatter", NOT_CHATTER)):
         if (share := flows[column].sum() / len(flows)) >= WORTH_A_REMARK:
-            yield Pitfall(
+            finding = (
                 f"{share:.0%} of the flows are LAN chatter, such as DNS, NTP and discovery. It "
-                "tells of the device and its network, and not of an application.",
-                "Unless the classes are devices, leave it out:",
-                where,
+                "tells of the device and its network, and not of an application."
             )
+            remedy = "Unless the classes are devices, leave it out:"
+            yield _filtering(finding, remedy, where, flows, ~pl.col(column).fill_null(True))
             return
 
 
 def _lone_captures(flows: pl.DataFrame) -> Iterator[Pitfall]:
-    lone = (
-        flows.filter(pl.col("capture").n_unique().over("label") == 1)["label"]
-        .unique()
-        .sort()
-        .to_list()
-    )
-    if lone:
-        are_all = len(lone) == flows["label"].n_unique()
-        yield Pitfall(
+    is_lone = pl.col("capture").n_unique().over("label") == 1
+    if lone := flows.filter(is_lone)["label"].unique().sort().to_list():
+        finding = (
             f"{len(lone):,} of the classes come from one capture each: {list_some(lone)}. A model "
-            "may learn the occasion, and no evaluation can tell.",
-            "Capture them again on another day" + ("." if are_all else ", or leave them out:"),
-            None if are_all else f"label NOT IN ({_quoted(lone)})",
+            "may learn the occasion, and no evaluation can tell."
         )
+        yield Pitfall(finding, "Capture them again on another day.")
 
 
 def _shared_series(flows: pl.DataFrame) -> Iterator[Pitfall]:
@@ -135,10 +142,11 @@ def _shared_series(flows: pl.DataFrame) -> Iterator[Pitfall]:
         return
     finding = f"{share:.0%} of the flows have a series that also occurs under another label."
     for least in (2, 3, 4, 6, 10):
-        longer = flows.filter(pl.col("length") >= least)["shared"]
+        is_long = pl.col("length") >= least
+        longer = flows.filter(is_long)["shared"]
         if len(longer) and longer.sum() / len(longer) < share / 2:
             remedy = f"Of those with {least} packets or more, {longer.sum() / len(longer):.0%} do:"
-            yield Pitfall(finding, remedy, f"ARRAY_LENGTH(sizes) >= {least}")
+            yield _filtering(finding, remedy, f"ARRAY_LENGTH(sizes) >= {least}", flows, is_long)
             return
     groups = (
         flows.filter("shared").group_by("series").agg(pl.col("label").unique().sort(), pl.len())
@@ -179,8 +187,7 @@ def _capture_styles(flows: pl.DataFrame) -> Iterator[Pitfall]:
                 f"Classes were captured in different ways: {list_some(names)} have "
                 f"{style.description}, and {len(judged) - len(names):,} others do not. "
                 "A model may learn the set-up.",
-                f"Capture all classes at the same place{style.advice}, or leave these out:",
-                f"label NOT IN ({_quoted(names)})",
+                f"Capture all classes at the same place{style.advice}.",
             )
     if flows["settings"].n_unique() > 1:
         finding = "The flows were extracted or imported with different settings."

@@ -93,6 +93,7 @@ def write_inspection_page(
         page.add("p", f"{pitfall.finding} {pitfall.remedy}")
         if pitfall.where:
             page.add("code", pitfall.option)
+            page.add("p", pitfall.keeps)
     by_class, *others = found.listings
     if by_class.rows:
         names = [row[0] or "(no label)" for row in by_class.rows]
