@@ -18,6 +18,7 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import trafficfsl
@@ -264,3 +265,27 @@ def test_the_estimator_enrols_in_a_base_model(model_path, sample):
     estimator = clone(trafficfsl.FlowClassifier(base=model_path)).fit(flows[::3], is_ssh[::3])
     assert estimator.score(flows, is_ssh) > 0.95
     assert len(estimator.transform(flows)) == len(flows)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_estimator_passes_scikit_learns_own_checks():
+    check_estimator(trafficfsl.FlowClassifier())
+
+
+def test_the_estimator_is_a_transformer_of_any_matrix_of_sizes(applications):
+    flows = applications.head(360)
+    sizes = pl.DataFrame(np.stack(flows["sizes"].to_numpy())).to_pandas()  # none is negative
+    estimator = trafficfsl.FlowClassifier(random_state=np.random.RandomState(0))
+    vectors = estimator.set_output(transform="polars").fit_transform(sizes, flows["label"])
+    assert vectors.columns == estimator.get_feature_names_out().tolist()
+    assert len(vectors) == 360 and estimator.predict(sizes[-1:]).tolist() == ["app02"]
+    with pytest.raises(ValueError, match="Do not scale them"):
+        estimator.predict(sizes / 1500)
+
+
+def test_evaluate_gives_the_estimator_flows_and_a_pipeline_of_it_sizes(applications):
+    estimator = trafficfsl.FlowClassifier("bag-of-sizes")
+    pipeline = make_pipeline(FunctionTransformer(lambda sizes: sizes[:, :10]), estimator)
+    methods = {"named": "bag-of-sizes", "bare": estimator, "piped": pipeline}
+    named, bare, piped = trafficfsl.evaluate(applications, methods, shots=5, episodes=3).scores
+    assert named.macro_f1 == bare.macro_f1 == pytest.approx(piped.macro_f1, abs=0.02)

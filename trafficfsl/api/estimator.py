@@ -1,12 +1,20 @@
 """The methods as a scikit-learn estimator."""
 
+import numbers
+import re
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from trafficfsl.api.fitting import fit
 from trafficfsl.api.importing import import_flows
@@ -14,13 +22,18 @@ from trafficfsl.errors import UsageError
 from trafficfsl.extract.inputs import is_frame
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.labels import class_names
+from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.methods.registry import DEFAULT_METHOD
 from trafficfsl.models.model import Model, load_model
 from trafficfsl.models.scoring import judge_frame
 from trafficfsl.sources.in_memory import as_frame
 
+SERIES_COLUMN = re.compile(r"sizes|(direction|gap)s?\D?\d+")  # which a matrix of sizes has not
 
-class FlowClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+
+class FlowClassifier(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClassifierMixin, BaseEstimator
+):  # type: ignore[misc]
     """Names each flow's nearest class, and rejects none. `model_` is the fitted `Model`.
 
     X has one row a flow: a frame of flows, a frame that `import_flows` reads, or a matrix of
@@ -28,13 +41,15 @@ class FlowClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     classes in the place of that model's. Otherwise `options` are further ones of `trafficfsl.fit`.
     """
 
+    reads_sizes = True  # tells `evaluate` what a pipeline with this step takes
+
     def __init__(
         self,
         method: Any = DEFAULT_METHOD,
         *,
         base: Any = None,
         epochs: int | str | None = None,
-        random_state: int = 0,
+        random_state: Any = 0,
         options: dict[str, Any] | None = None,
     ) -> None:
         self.method = method
@@ -43,22 +58,43 @@ class FlowClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
         self.options = options
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True  # sizes are whole numbers, which match or do not
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def as_method(self) -> tuple[Any, dict[str, Any]]:
+        """Return the method and options of `trafficfsl.fit`, or the base model and none."""
+        if self.base is not None:
+            if self.options or self.epochs is not None or self.method != DEFAULT_METHOD:
+                raise UsageError("A base model is trained already. Leave out the other parameters.")
+            return self.base if isinstance(self.base, Model) else load_model(self.base), {}
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(np.iinfo(np.int32).max)
+        epochs = {} if self.epochs is None else {"epochs": self.epochs}
+        return self.method, {"seed": seed, **epochs, **(self.options or {})}
+
     def fit(self, X: Any, y: Any) -> Self:
-        flows = _as_flows(X)
+        flows = self._as_flows(X, is_first=True)
         labels = column_or_1d(y, warn=True)
         check_classification_targets(labels)
         if len(labels) != len(flows):
             raise UsageError(f"X has {len(flows):,} flows, but y has {len(labels):,} labels.")
-        self.classes_, numbers = np.unique(labels, return_inverse=True)
-        flows = flows.with_columns(label=pl.Series(self.classes_.astype(str)).gather(numbers))
-        if self.base is None:
-            options = {"seed": self.random_state, "epochs": self.epochs, **(self.options or {})}
-            self.model_ = fit(flows, self.method, **options)
-        elif self.options or self.epochs is not None or self.method != DEFAULT_METHOD:
-            raise UsageError("A base model is trained already. Leave out the other parameters.")
+        self.classes_, places = np.unique(labels, return_inverse=True)
+        flows = flows.with_columns(label=pl.Series(self.classes_.astype(str)).gather(places))
+        if len(self.classes_) < 2 and self.base is None:
+            raise UsageError("y has only one class. A classifier needs two or more.")
+        method, options = self.as_method()
+        usable = flows.filter(has_payload(flows))
+        if isinstance(method, Model):
+            self.model_ = method.enroll(flows, replace=True)
+        elif usable["label"].n_unique() == 1:  # no flow of the others has any payload
+            self.model_ = fit(usable, method, label=usable["label"][0], **options)
         else:
-            base = self.base if isinstance(self.base, Model) else load_model(self.base)
-            self.model_ = base.enroll(flows, replace=True)
+            self.model_ = fit(flows, method, **options)
+        self._n_features_out = self.model_.embed(flows.head(1)).shape[1]
         return self
 
     def predict(self, X: Any) -> Array:
@@ -69,7 +105,7 @@ class FlowClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         """Return calibrated probabilities; equal ones for a flow with no payload."""
         check_is_fitted(self)
-        flows = _as_flows(X)
+        flows = self._as_flows(X)
         judged = judge_frame(self.model_.state, flows)
         labels = self.classes_.astype(str).tolist()
         names = class_names(labels)
@@ -84,14 +120,20 @@ class FlowClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Array:
         """Return each flow's embedding, for a later step of a pipeline."""
         check_is_fitted(self)
-        return self.model_.embed(_as_flows(X))
+        return self.model_.embed(self._as_flows(X))
 
-
-def _as_flows(X: Any) -> pl.DataFrame:
-    if is_frame(X):
-        names = getattr(X, "column_names", X.columns)  # Arrow's `columns` are the data
-        return as_frame(X) if "settings" in names else import_flows(X)
-    sizes = np.asarray(X)
-    if sizes.ndim != 2 or sizes.dtype.kind not in "if":
-        raise UsageError("X must be a frame of flows, or a matrix of signed packet sizes.")
-    return import_flows(pl.DataFrame({"sizes": sizes}))
+    def _as_flows(self, X: Any, is_first: bool = False) -> pl.DataFrame:
+        if isinstance(X, pl.LazyFrame):
+            X = X.collect()
+        # Arrow's `columns` are the data.
+        names = [*map(str, getattr(X, "column_names", X.columns))] if is_frame(X) else []
+        if any(map(SERIES_COLUMN.fullmatch, names)):
+            return as_frame(X) if "settings" in names else import_flows(X)
+        sizes = validate_data(self, X, reset=is_first, dtype="numeric").astype(np.float64)
+        if (sizes != sizes.round()).any():
+            raise UsageError(
+                "X must be a frame of flows, or a matrix of signed packet sizes in whole bytes. "
+                "Do not scale them."
+            )
+        directions = np.sign(sizes).astype(np.int8)
+        return import_flows(pl.DataFrame({"sizes": np.abs(sizes), "directions": directions}))

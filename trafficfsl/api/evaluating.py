@@ -266,29 +266,40 @@ def _listed_methods(methods: Any) -> list[tuple[str, Any]]:
 def _entrants(listed: list[tuple[str, Any]], given: dict[str, Any], common: Options) -> Entrants:
     entrants: dict[str, Entrant] = {}
     for number, (name, method) in enumerate(listed, start=1):
+        if hasattr(method, "as_method") and not isinstance(method, type):  # a FlowClassifier
+            name = name or _unused(type(method).__name__, entrants)
+            method, own = method.as_method()
+            if not isinstance(method, Model):
+                entrants |= _with_options(name, method, given, own)
+                continue
         if isinstance(method, Model):
             entrants[name or f"model {number} ({method.method})"] = method.state
         elif isinstance(method, str) and WITH_OPTIONS.fullmatch(method):
             bare, *pairs = method.split(":")
-            own = dict(map(_option, pairs))
-            if "max_flows" in own:
-                raise UsageError("All methods meet the same flows. Give max_flows for them all.")
-            registry.refuse_foreign_options([bare], own)
-            named = registry.method_named(bare, name or method)
-            entrants[named] = registry.options_for(named, given | own)
+            entrants |= _with_options(name or method, bare, given, dict(map(_option, pairs)))
         elif registry.is_name_or_path(method) and is_model_file(method):
             entrants[name or shown(method)] = load_model(method, common.device).state
         else:
             named = registry.method_named(method, name)
             if named in entrants and not registry.is_name_or_path(method):  # two of one class, say
-                numbered = (f"{named} {count}" for count in itertools.count(2))
-                named = registry.method_named(
-                    method, next(n for n in numbered if n not in entrants)
-                )
+                named = registry.method_named(method, _unused(named, entrants))
             entrants[named] = registry.options_for(named, given)
     trained = [name for name, entrant in entrants.items() if isinstance(entrant, Options)]
     registry.refuse_foreign_options(trained, given)
     return entrants
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    names = itertools.chain([name], (f"{name} {count}" for count in itertools.count(2)))
+    return next(one for one in names if one not in taken)
+
+
+def _with_options(name: str, method: Any, given: dict[str, Any], own: dict[str, Any]) -> Entrants:
+    if "max_flows" in own:
+        raise UsageError("All methods meet the same flows. Give max_flows for them all.")
+    named = registry.method_named(method, name)
+    registry.refuse_foreign_options([named], own)
+    return {named: registry.options_for(named, given | own)}
 
 
 def _option(pair: str) -> tuple[str, Any]:

@@ -1,4 +1,4 @@
-"""Any scikit-learn classifier, as a head on the 128 features.
+"""Any scikit-learn classifier, as a head on the 128 features, or on sizes for `FlowClassifier`.
 
 A fitted classifier can be stored only by pickle. So the head is the data that it is fitted to, and
 a model that was loaded fits it again.
@@ -53,6 +53,8 @@ class ClassifierLearner(Learner):
             if name.rpartition("__")[2] == "random_state" and value is None
         ]
         self._blank.set_params(**dict.fromkeys(unseeded, options.seed))
+        steps = [self._blank, *self._blank.get_params().values()]
+        self._reads_sizes = any(getattr(step, "reads_sizes", False) for step in steps)
         self._fits: dict[bytes, Any] = {}
 
     def fit_head(self, examples: Examples) -> Tensors:
@@ -63,6 +65,8 @@ class ClassifierLearner(Learner):
             "labels": labels,
             "weights": np.ascontiguousarray(examples.weights),
         }
+        if self._reads_sizes:
+            head["sizes"] = self._sizes(examples.flows)
         head["factors"] = standardiser(_compressed(head["features"]))[1]
         digest = hashlib.blake2b(digest_size=16)
         for array in head.values():
@@ -77,12 +81,16 @@ class ClassifierLearner(Learner):
         features = self.embed(flows)
         logits = np.zeros((len(flows), len(head["classes"])))
         if len(flows) and len(head["classes"]) > 1:
-            logits = _logits(self._fitted(head), features, len(head["classes"]))
+            inputs = self._sizes(flows) if self._reads_sizes else features
+            logits = _logits(self._fitted(head), inputs, len(head["classes"]))
         # A class with no example, as in a fold of the calibration, comes last.
         absent = logits.min(axis=1, keepdims=True) + np.log(LEAST_PROBABILITY)
         for_all = absent.repeat(class_count, axis=1)
         for_all[:, head["classes"]] = logits
         return Scores(for_all.astype(np.float32), _evidence(head, features, logits))
+
+    def _sizes(self, flows: Flows) -> Array:
+        return flows.padded(flows.sizes, self.settings.packets)
 
     def _fitted(self, head: Tensors) -> Any:
         from sklearn.utils.validation import has_fit_parameter
@@ -94,7 +102,7 @@ class ClassifierLearner(Learner):
             weighting = {}
             if (head["weights"] != 1).any() and has_fit_parameter(classifier, "sample_weight"):
                 weighting["sample_weight"] = head["weights"]
-            classifier.fit(head["features"].copy(), head["labels"], **weighting)
+            classifier.fit(head.get("sizes", head["features"]).copy(), head["labels"], **weighting)
         self._fits[key] = classifier
         if len(self._fits) > REMEMBERED_FITS:
             del self._fits[next(iter(self._fits))]
