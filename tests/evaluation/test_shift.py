@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime
 
 import polars as pl
@@ -131,3 +132,23 @@ def test_a_slip_is_named(year, tmp_path, options, words):
 def test_a_split_by_time_needs_times(applications):
     with pytest.raises(trafficfsl.TrafficError, match="needs each flow's start_time"):
         trafficfsl.evaluate(applications, split="time")
+
+
+def test_predict_says_how_it_did_only_where_the_labels_are_the_models(year, tmp_path):
+    model = trafficfsl.fit(year.filter(MONTH <= 3, pl.col("label") != "app03"))
+    model.save(path := tmp_path / "model.safetensors")
+    later = year.filter(MONTH > 3)
+    later.write_parquet(table := tmp_path / "t.parquet")
+    shown = run("predict", path, table, "-o", tmp_path / "out.csv", "--json")
+    named = model.predict(later).drop_nulls("prediction")
+    right = len(named.filter(prediction=pl.col("label")))
+    strangers = len(named.filter(label="app03"))
+    assert json.loads(shown.stdout)["labelled"] == {
+        "known": 270,
+        "right": right,
+        "wrong": len(named) - right - strangers,
+        "unknown": 90,
+        "unknown_named": strangers,
+    }
+    assert f"Of 270 labelled as one of the model's classes, {right / 270:.1%}" in shown.stderr
+    assert run("predict", path, table, "--where", "label = 'app03'").stderr == ""

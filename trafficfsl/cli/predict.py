@@ -12,6 +12,8 @@ from trafficfsl.cli.printing import close_with, count, note, say, table
 if TYPE_CHECKING:
     import polars as pl
 
+    from trafficfsl.evaluation.tally import LabelTally
+
 ROWS_SHOWN = 200
 DOMAINS_SHOWN = 2
 SHOWN = (
@@ -64,12 +66,14 @@ def command(
     """
     from trafficfsl import iter_predictions, load_model
     from trafficfsl.api import prediction_files
+    from trafficfsl.evaluation.tally import LabelTally
 
     target = prediction_files.check_prediction_output(output) if output else None
     model = load_model(model_path, device)
     predictions = iter_predictions(model, inputs, live=target is None, quietly=True, **choices)
     tally = {"rows": 0, "recognised": 0}
-    frames = _counted(predictions, tally)
+    labelled = LabelTally(model.classes)
+    frames = _counted(predictions, tally, labelled)
     with options.interrupt_ends_pipe(predictions.is_live):
         if target:
             prediction_files.write_predictions(frames, target)
@@ -82,19 +86,28 @@ def command(
                 sys.stdout.flush()
     if target and as_json:
         flows = {} if choices["by"] else {"flows": tally["rows"]}
-        print(json.dumps(predictions.report.to_dict() | tally | flows))
+        print(
+            json.dumps(
+                predictions.report.to_dict() | tally | flows | {"labelled": labelled.to_dict()}
+            )
+        )
     elif target:
         rows = count(tally["rows"], "row")
         say(f"Wrote {rows} to {target}; {tally['recognised']:,} have a class.")
+    if outcome := labelled.describe():
+        note(outcome)
     if choices["report"]:
         note(f"Wrote the report to {choices['report']}.")
     close_with(predictions.report)
 
 
-def _counted(frames: Iterator["pl.DataFrame"], tally: dict[str, int]) -> Iterator["pl.DataFrame"]:
+def _counted(
+    frames: Iterator["pl.DataFrame"], tally: dict[str, int], labelled: "LabelTally"
+) -> Iterator["pl.DataFrame"]:
     for frame in frames:
         tally["rows"] += len(frame)
         tally["recognised"] += frame["prediction"].count()
+        labelled.add(frame)
         yield frame
 
 
