@@ -7,9 +7,10 @@ from trafficfsl.network.addresses import BROADCAST_MAC, KINDS, Subnet, described
 from trafficfsl.network.copies import Samples
 from trafficfsl.network.endpoints import ENDS, SEGMENT
 from trafficfsl.network.sides import Links
-from trafficfsl.table.totals import Totals
+from trafficfsl.table.totals import MOST_PIECES, Totals
 
 NO_MAC = "00:00:00:00:00:00"  # as on loopback
+MOST_NAMES_WAITING = 1_000_000
 FACTS = ("network", "provider", "is_given", *KINDS)  # of an address
 
 
@@ -26,7 +27,8 @@ class Census:
         self.links = Links()
         self.samples = Samples()
         self.names = Totals(["endpoint", "text"], pl.sum("flows"), pl.max("end"))
-        self.domains = Totals(["endpoint", "text"], pl.sum("flows"), pl.max("end"))
+        self._domains = Totals(["endpoint", "text"], pl.sum("flows"), pl.max("end"))
+        self._asked: list[pl.DataFrame] = []  # finding their domains is slow, and seldom needed
 
     def add(self, ends: pl.DataFrame) -> None:
         ends = ends.drop_nulls("client_ip")
@@ -36,11 +38,18 @@ class Census:
         self.links.add(pairs)
         self.samples.add(ends)
         self.names.add(_texts_of(ends, "client_name"))
-        asked = _texts_of(ends, "asked_name").with_columns(pl.col("text").str.split(","))
-        asked = asked.explode("text")
-        self.domains.add(
-            asked.with_columns(text=registered_domains(asked["text"])).drop_nulls("text")
-        )
+        self._asked.append(_texts_of(ends, "asked_name"))
+        if sum(map(len, self._asked)) > MOST_NAMES_WAITING or len(self._asked) > MOST_PIECES:
+            self.domains()
+
+    def domains(self) -> Totals:
+        if self._asked:
+            asked = pl.concat(self._asked).with_columns(pl.col("text").str.split(","))
+            asked = asked.explode("text")
+            asked = asked.with_columns(text=registered_domains(asked["text"]))
+            self._domains.add(asked.drop_nulls("text"))
+        self._asked = []
+        return self._domains
 
     def forget_before(self, time: int, spared: pl.Series) -> None:
         is_recent = (pl.col("end") >= time).fill_null(True)
@@ -48,7 +57,7 @@ class Census:
         self.endpoints.keep(is_recent | is_spared)
         is_known = pl.col("endpoint").is_in(self.endpoints.whole()["endpoint"].implode())
         self.links.totals.keep(is_recent)
-        self.domains.keep(is_recent)
+        self.domains().keep(is_recent)
         self.samples.totals.keep(is_known)
         is_latest = pl.col("end") == pl.max("end").over("endpoint")
         self.names.keep(is_known & (is_recent | is_latest))

@@ -62,7 +62,7 @@ class Network:
         """Return a row for each local machine, in the order of their addresses."""
         local = self._local_endpoints()
         names = _commonest(self._census.names.whole(), local, "machine")
-        domains = _commonest(self._census.domains.whole(), local, "machine")
+        domains = _commonest(self._census.domains().whole(), local, "machine")
         hosts = (
             _machines_of(local)
             .join(names.select("machine", name=pl.col("text").list.first()), "machine", "left")
