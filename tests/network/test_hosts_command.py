@@ -106,9 +106,10 @@ def test_slips_are_refused(tmp_path):
     assert trafficfsl.hosts(flows.clear(), rules=tmp_path / "a.csv").is_empty()
 
 
-def test_a_homes_vendors_are_wiresharks(shared):
+def test_a_homes_vendors_and_names_are_wiresharks(shared):
     if not shutil.which("tshark"):
         pytest.skip("tshark is not on PATH")
+    names = {}
     for path in sorted(shared.glob("captures/sites/2023-*")):
         fields = ["-T", "fields", "-e", "eth.src", "-e", "eth.src.oui_resolved"]
         lines = subprocess.check_output(["tshark", "-r", path, "-Y", "!arp", *fields], text=True)
@@ -116,3 +117,9 @@ def test_a_homes_vendors_are_wiresharks(shared):
         assert {*hosts.select("mac", "vendor").rows()} == {
             tuple(line.split("\t")) for line in lines.splitlines()
         }
+        names |= dict(hosts.drop_nulls("name").select("host", "name").rows())
+    assert names == {
+        "192.168.1.115": "DCS-8000LH-B0C554435483",
+        "192.168.1.141": "00178874c2dc",
+        "192.168.1.222": "HUAWEI-P20-lite-lan",
+    }

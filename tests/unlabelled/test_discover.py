@@ -9,8 +9,10 @@ import pytest
 import trafficfsl
 from tests.support.commands import run
 from tests.support.days import FLOWS_A_LAUNCH, day, unlabelled
+from tests.support.sites import announce, mac, site, talk
 from trafficfsl.demo import SAMPLE
 from trafficfsl.models.unlabelled import discovering
+from trafficfsl.models.unlabelled.timeline import timeline_of
 from trafficfsl.table.schema import SCHEMA
 
 APPS = range(6)
@@ -190,3 +192,34 @@ def test_names_from_traffic_stay_text(flows, tmp_path):
     assert {row["names"][:5] for row in csv.DictReader(rules.open())} == {"'=cmd"}
     assert "&lt;script&gt;" in report.read_text()
     assert "<script>" not in report.read_text()
+
+
+def test_a_group_is_described_by_its_machines_and_what_they_ask_for():
+    asking = {"server_port": 53, "protocol": 17, "dns_query": "time.example.org"}
+    groups = trafficfsl.describe_groups(
+        site(
+            announce("0.0.0.0", mac(1), client_name="kitchen"),
+            talk("10.0.0.2", mac(1), group=1, **asking),
+            talk("2001:db8:1::2", mac(1), group=1, **asking),
+            talk("10.0.0.3", mac(2), group=2, server_port=8443, protocol=6),
+            *(talk(f"10.0.0.{n}", mac(n), group=3, **asking) for n in (4, 5)),
+        )
+    )
+    assert groups["title"].to_list() == [
+        "kitchen: DNS, example.org",
+        "Philips Lighting: 8443/tcp, 198.51.100.7",
+        "2 hosts: DNS, example.org",
+    ]
+    facts = groups.select("hosts", "host_count", "host_names", "vendors", "domains")
+    assert facts.row(0) == (["10.0.0.2"], 1, ["kitchen"], ["Philips Lighting BV"], ["example.org"])
+
+
+def test_a_machines_addresses_are_one_client_and_two_vlans_are_two():
+    flows = site(
+        talk("10.0.0.2", mac(1), flows=1, vlan=10),
+        talk("2001:db8:1::2", mac(1), flows=1, vlan=10),
+        talk("10.0.0.2", mac(2), flows=1, vlan=20),
+    )
+    rows, timeline = timeline_of(flows)
+    first, second, third = timeline.clients[rows.argsort()]
+    assert first == second != third

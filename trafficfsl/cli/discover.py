@@ -78,12 +78,12 @@ def _show(groups: "pl.DataFrame") -> None:
     columns = groups.select(
         "group",
         **known_as,
+        title="title",
         flows="flows",
         hosts=pl.when(pl.col("host_count") > 1).then(several_hosts).otherwise(listed("hosts")),
         first=pl.col("first_seen").dt.to_string(TIME_FORMAT),
         last=pl.col("last_seen").dt.to_string(TIME_FORMAT),
         ports=listed("ports"),
-        names=listed("names").fill_null(listed("servers")),
     )
     filled = [column for column in columns if column.count()]
     table([column.name for column in filled], zip(*filled))

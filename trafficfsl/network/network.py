@@ -148,6 +148,15 @@ class Network:
         return self._found
 
 
+def clients_of(flows: pl.DataFrame) -> tuple[pl.DataFrame, Network]:
+    """Return the row of `Network.owners` for each flow's client, and the network."""
+    endpoints = endpoints_of(flows)
+    network = Network()
+    network.add(endpoints)
+    clients = endpoints.select(endpoint="client")
+    return clients.join(network.owners(), "endpoint", "left", maintain_order="left"), network
+
+
 def _found_in(census: Census) -> pl.DataFrame:
     """Return the local endpoints, each with its `machine`."""
     endpoints = _placed(census.endpoints.whole())

@@ -54,10 +54,12 @@ def _listing(groups: pl.DataFrame) -> tuple[list[str], list[tuple[object, ...]]]
     listed = groups.select(
         Group="group",
         **known_as,
+        Title="title",
         Flows="flows",
         **{"Names, or servers": _joined("names").fill_null(_joined("servers"))},
         Ports=_joined("ports"),
         Hosts=pl.concat_str(_joined("hosts"), more_hosts, separator=" ", ignore_nulls=True),
+        **{"Their names and vendors": pl.concat_list("host_names", "vendors")},
         **{"First and last seen (UTC)": pl.concat_list(times)},
     )
     return listed.columns, listed.rows()
@@ -69,7 +71,7 @@ def _joined(column: str) -> pl.Expr:
 
 def _titles(groups: pl.DataFrame) -> list[str]:
     known_as = ["known_as"] if "known_as" in groups.columns else []
-    name = pl.coalesce(*known_as, pl.col("names").list.first(), pl.col("ports").list.first())
+    name = pl.coalesce(*known_as, "title")
     title = pl.concat_str("group", name, separator=": ", ignore_nulls=True)
     return groups.select(title).to_series().to_list()
 

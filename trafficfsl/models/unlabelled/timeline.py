@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from trafficfsl import network
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.names import hashed_texts
 from trafficfsl.models.data.reader import has_payload
 
-CONTEXT_COLUMNS = ("client_ip", "start_time")
-STRETCH_SECONDS = 600  # a sample takes all of a client's flows in such a stretch, or none
+CONTEXT_COLUMNS = network.COLUMNS
+STRETCH_SECONDS = 600  # a sample takes all of an address's flows in such a stretch, or none
 CLIENT_SHIFT = 33  # bits, which the seconds of any date fit in
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads numbers evenly
 
@@ -33,7 +34,10 @@ class Timeline(NamedTuple):
 def timeline_of(frame: pl.DataFrame) -> tuple[Array, Timeline]:
     """Return the rows that have a payload, in order of client and time, and their timeline."""
     seconds = _seconds(frame)
-    clients = _addresses(frame).rank("dense").cast(pl.Int64).to_numpy(writable=True)
+    owners, _ = network.clients_of(frame)
+    # Flows whose client is not known count as one client's.
+    order = pl.struct(pl.col("host").fill_null(""), "machine").rank("dense").cast(pl.Int64)
+    clients = owners.select(order).to_series().to_numpy(writable=True)
     has_no_time = np.isnan(seconds)
     clients[has_no_time] = len(frame) + 1 + np.flatnonzero(has_no_time)
     whole = Timeline(clients, np.nan_to_num(seconds))
@@ -78,7 +82,6 @@ class StreamSample:
 
 
 def _addresses(frame: pl.DataFrame) -> pl.Series:
-    """Flows whose client is not known count as one client's."""
     if "client_ip" not in frame.columns:
         return pl.repeat("", len(frame), eager=True)
     return frame["client_ip"].cast(pl.String).fill_null("")
