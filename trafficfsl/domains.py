@@ -6,9 +6,9 @@ import polars as pl
 from publicsuffixlist import PublicSuffixList
 
 HOST_NAME_COLUMNS = ("server_name", "http_host", "dns_name")  # the first that a flow has counts
-# Letters in the last label tell a name from an address. Nobody registers under these two.
+# Letters in the last label tell a name from an address. Nobody registers under these.
 HOST_NAME = r"^([\w*-]+\.)+[a-z][a-z0-9-]*$"
-UNREGISTERED = r"\.(local|arpa)$"
+UNREGISTERED = r"\.(local|arpa|lan|home|localdomain)$"
 
 
 @functools.cache

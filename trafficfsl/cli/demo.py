@@ -32,7 +32,7 @@ def command(method: str, save: Path | None) -> None:
 
     if save:
         demo.save_captures(save)
-        say(f"Wrote {save / 'examples'}, {save / 'office.pcap'} and {save / 'morning.pcap'}.")
+        say(f"Wrote examples/, home.pcap, office.pcap and morning.pcap in {save}.")
         return
     outcome = demo.run_demo(method)
     say("This is a demonstration and no benchmark: one machine recorded all of it, on loopback.")

@@ -8,7 +8,7 @@ import polars as pl
 
 from trafficfsl.api.fitting import fit
 from trafficfsl.api.flows import extract_flows
-from trafficfsl.demo.mixing import Replay, mixed_capture
+from trafficfsl.demo.mixing import Device, Replay, mixed_capture
 from trafficfsl.errors import TrafficError
 from trafficfsl.storage import whole_or_nothing
 
@@ -43,6 +43,14 @@ MORNING = (
 OFFICE = tuple(
     Replay(20 + number, recording(program, 4), start=10 * number)
     for number, program in enumerate(sorted(FITTED + ENROLLED_LATER + NEVER_TAUGHT))
+)
+# Five devices that give their names. Two are of one kind.
+HOME = (
+    Replay(30, recording("quic", 1), 0, device=Device("b827eb", "camera-door", "cam.example.com")),
+    Replay(31, recording("mqtt", 1), 5, device=Device("246f28", "thermostat", "iot.example.net")),
+    Replay(32, recording("rsync", 1), 9, device=Device("001132", "nas", "backup.example.org")),
+    Replay(33, recording("quic", 2), 14, device=Device("b827eb", "pi", "cam.example.com")),
+    Replay(34, recording("https", 1), 20, device=Device("daa119", "phone", "www.example.org")),
 )
 
 
@@ -82,8 +90,9 @@ def run_demo(method: str) -> Outcome:
 
 
 def save_captures(folder: Path) -> None:
-    """Write captures to try the commands on: examples to teach with, and two mixed ones."""
-    files = {"morning.pcap": mixed_capture(MORNING), "office.pcap": mixed_capture(OFFICE)}
+    """Write captures to try the commands on: examples to teach with, and three mixed ones."""
+    sites = {"home.pcap": HOME, "morning.pcap": MORNING, "office.pcap": OFFICE}
+    files = {name: mixed_capture(replays) for name, replays in sites.items()}
     for program in FITTED + ENROLLED_LATER:
         for number in range(1, TEACHING_CAPTURES + 1):
             path = recording(program, number)

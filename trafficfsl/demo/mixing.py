@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from dpkt import dhcp, dns, ethernet, ip, udp
+
 FILE_HEADER_BYTES = 24
 RECORD = struct.Struct("<IIII")  # seconds, microseconds, bytes kept, bytes on the wire
 MICROSECONDS = 1_000_000
@@ -23,11 +25,25 @@ ROUTER_MAC = bytes.fromhex("020000000001")
 SERVER_COUNT = 251
 
 
+class Device(NamedTuple):
+    """What a machine tells of itself before it starts."""
+
+    vendor: str  # the first three bytes of its MAC
+    name: str
+    server_name: str
+
+
 class Replay(NamedTuple):
     machine: int  # the last byte of its address, and of its MAC
     recording: Path
     start: float  # seconds
     pace: float = 5.0  # seconds from one connection to the next
+    device: Device | None = None
+
+    @property
+    def client_end(self) -> tuple[bytes, str]:
+        vendor = bytes.fromhex(self.device.vendor) if self.device else ROUTER_MAC[:3]
+        return vendor + self.machine.to_bytes(3), f"192.168.1.{self.machine}"
 
 
 def mixed_capture(replays: Iterable[Replay]) -> bytes:
@@ -37,6 +53,8 @@ def mixed_capture(replays: Iterable[Replay]) -> bytes:
         content = gzip.decompress(replay.recording.read_bytes())
         header = content[:FILE_HEADER_BYTES]
         packets += _replayed(content, replay)
+        time = round((FIRST_SECOND + replay.start - 1) * MICROSECONDS)
+        packets += [(time, len(frame), frame) for frame in _introduction(replay)]
     packets.sort(key=lambda packet: packet[0])
     return header + b"".join(
         RECORD.pack(*divmod(time, MICROSECONDS), len(frame), wire_bytes) + frame
@@ -45,7 +63,7 @@ def mixed_capture(replays: Iterable[Replay]) -> bytes:
 
 
 def _replayed(content: bytes, replay: Replay) -> Iterator[tuple[int, int, bytes]]:
-    client_end = (ROUTER_MAC[:-1] + bytes([replay.machine]), f"192.168.1.{replay.machine}")
+    client_end = replay.client_end
     server_end = (ROUTER_MAC, f"198.51.100.{1 + int(replay.start) % SERVER_COUNT}")
     shifts: dict[int, int] = {}  # of each connection's times, by its client's port
     for time, wire_bytes, frame in _packets(content):
@@ -55,6 +73,25 @@ def _replayed(content: bytes, replay: Replay) -> Iterator[tuple[int, int, bytes]
         shift = shifts.setdefault(client_port, round(start * MICROSECONDS) - time)
         ends = (client_end, server_end) if source_port == client_port else (server_end, client_end)
         yield time + shift, wire_bytes, _addressed(frame, *ends)
+
+
+def _introduction(replay: Replay) -> Iterator[bytes]:
+    """Yield a device's DHCP request, and its DNS question."""
+    if replay.device is None:
+        return
+    mac, address = replay.client_end
+    options = [(dhcp.DHCP_OPT_MSGTYPE, bytes([dhcp.DHCPREQUEST]))]
+    options.append((dhcp.DHCP_OPT_HOSTNAME, replay.device.name.encode()))
+    request = _datagram(68, 67, bytes(dhcp.DHCP(chaddr=mac, opts=options)))
+    yield _addressed(request, (mac, "0.0.0.0"), (b"\xff" * 6, "255.255.255.255"))
+    question = _datagram(40000, 53, bytes(dns.DNS(qd=[dns.DNS.Q(name=replay.device.server_name)])))
+    yield _addressed(question, (mac, address), (ROUTER_MAC, "198.51.100.53"))
+
+
+def _datagram(source_port: int, destination_port: int, payload: bytes) -> bytes:
+    datagram = udp.UDP(sport=source_port, dport=destination_port, data=payload)
+    datagram.ulen = len(datagram)
+    return bytes(ethernet.Ethernet(data=ip.IP(p=ip.IP_PROTO_UDP, data=bytes(datagram))))
 
 
 def _packets(content: bytes) -> Iterator[tuple[int, int, bytes]]:

@@ -116,7 +116,7 @@ def _headings(header: list[str]) -> list[str]:
     """Return each column's heading; 'notes' for any that is only there to be read."""
     headings = []
     describes_groups = "group" in map(_heading, header)  # as in the file that `discover` writes
-    describes_hosts = {"host", "vendor"} <= {*map(_heading, header)}
+    describes_hosts = len(ABOUT_HOSTS & {*map(_heading, header)}) > 1
     for cell in header:
         heading = _heading(cell)
         if heading in (*HEADINGS, ""):
