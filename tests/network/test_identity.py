@@ -84,7 +84,7 @@ def test_many_quiet_machines_behind_a_router_are_no_strays(address, pause, flows
 @pytest.mark.parametrize(
     "stray", ["192.0.0.4", "10.133.206.47", "100.99.1.2", "203.0.113.77", "2001:db8:ce11::1"]
 )
-@pytest.mark.parametrize(("flows", "answers"), [(1, 5), (3, 5), (4, 0)])
+@pytest.mark.parametrize(("flows", "answers"), [(1, 5), (3, 5), (7, 0)])
 def test_a_stray_flow_makes_no_router_of_a_phone(stray, flows, answers):
     found = machines(phone(), talk(stray, PHONE, flows=flows, packets_down=answers))
     assert list(found) == ["192.168.1.2"]
@@ -165,6 +165,21 @@ def with_digests(flows, delay=0):
         flow | {"payload_bytes_up": 100 + number, "start_time": flow["start_time"] + later}
         for number, flow in enumerate(flows)
     ]
+
+
+@pytest.mark.parametrize(
+    ("other_start", "back", "count"), [(1000, 2000, 1), (10, 2000, 2), (26, 50, 2)]
+)
+def test_a_machine_may_return_to_its_lease(other_start, back, count):
+    stays = (("10.0.0.10", 0), ("10.0.0.12", other_start), ("10.0.0.10", back))
+    parts = [talk(address, PHONE, "10.0.0.1", start=start) for address, start in stays]
+    assert len(machines(*map(with_digests, parts))) == 1 + count
+
+
+def test_an_address_that_never_answers_is_not_its_gateways():
+    asking = [talk("10.0.0.2", PHONE, server) for server in ("10.0.0.1", None)]
+    setting_up = talk("192.168.20.3", PHONE, "192.168.20.100", packets_down=0)
+    assert machines(*asking, setting_up)["10.0.0.1"] == ["10.0.0.1"]
 
 
 def copies_in(*parts):
@@ -271,6 +286,10 @@ def test_a_public_servers_visitors_are_not_local(has_macs, visitor, servers):
     assert [*machines(*visits)] == expected
     if servers > 1:
         assert [*machines(*visits, probe)] == ["10.1.1.1", *expected]
+
+
+def test_machines_with_macs_of_their_own_are_not_the_visitors_of_their_one_server():
+    assert len(machines(*(talk(f"2001:db8:{n}::1", mac(n)) for n in range(1, 9)))) == 8
 
 
 def test_a_public_network_is_found_or_given():

@@ -4,8 +4,8 @@ import polars as pl
 
 from trafficfsl.domains import registered_domains
 from trafficfsl.network.addresses import BROADCAST_MAC, KINDS, Subnet, described, is_group_mac
-from trafficfsl.network.copies import Samples
 from trafficfsl.network.endpoints import ENDS, SEGMENT
+from trafficfsl.network.samples import Samples
 from trafficfsl.network.sides import Links
 from trafficfsl.table.totals import MOST_PIECES, Totals
 

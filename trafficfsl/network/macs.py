@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from trafficfsl.network.samples import Samples
+
 MOST_STRAYS = 2  # addresses
 MOST_STRAY_FLOWS = 3
 STRAY_SHARE = 0.25  # of a MAC's flows, at most
@@ -12,7 +14,7 @@ MOST_TEMPORARY_ADDRESSES = 8  # at once: a stable one, and RFC 4941's for each d
 MOST_NETWORKS = 2  # at once, as while a device is set up
 
 
-def with_nics(endpoints: pl.DataFrame) -> pl.DataFrame:
+def with_nics(endpoints: pl.DataFrame, samples: Samples) -> pl.DataFrame:
     """Return the local endpoints, and whether each one's MAC `is_own`, and carries no other's.
 
     `nic` then names the MAC, and else is null.
@@ -21,10 +23,13 @@ def with_nics(endpoints: pl.DataFrame) -> pl.DataFrame:
     behind = endpoints.drop_nulls("nic").filter(~pl.col("is_link_only"))
     behind = without_strays(behind, "nic")
     routers = behind.filter(~pl.col("is_local"))["nic"].unique()
-    crowded = _crowded(behind.filter("is_local", "has_sent"))
+    crowded = _crowded(behind.filter("is_local", "has_sent"), samples)
     is_router, is_crowded = (pl.col("nic").is_in(nics.implode()) for nics in (routers, crowded))
 
-    local = endpoints.filter("is_local")
+    # An address that stays silent, while another behind its MAC talks, was only sent that way.
+    talks = pl.col("has_sent") & ~pl.col("is_link_only")
+    is_misled = ~pl.col("has_sent").any().over("nic", "address") & talks.any().over("nic")
+    local = endpoints.filter("is_local").filter(~is_misled | pl.col("nic").is_null())
     link = ("segment", "network")
     has_neighbours = pl.when("is_on_link").then("nic").drop_nulls().n_unique().over(link) > 1
     is_alone = pl.col("address").n_unique().over("nic", *link) == 1
@@ -55,19 +60,21 @@ def without_strays(endpoints: pl.DataFrame, carrier: str) -> pl.DataFrame:
     flows = pl.col("flows")
     is_rare = flows.sum().over(carrier, "network") <= MOST_STRAY_FLOWS
     is_minor = flows <= STRAY_SHARE * flows.sum().over(carrier)
-    marked = endpoints.with_columns(is_stray=is_minor & (is_rare | (pl.col("answered") == 0)))
+    answered = pl.col("answered")
+    is_unreachable = (answered == 0) & (answered.sum().over(carrier) > 0) & ~pl.col("is_on_link")
+    marked = endpoints.with_columns(is_stray=(is_rare & is_minor) | is_unreachable)
     are_few = pl.col("is_stray").sum().over(carrier) <= MOST_STRAYS
     return marked.filter(~(pl.col("is_stray") & are_few))
 
 
-def _crowded(endpoints: pl.DataFrame) -> pl.Series:
+def _crowded(endpoints: pl.DataFrame, samples: Samples) -> pl.Series:
     """Return the MACs that have more addresses than a machine would.
 
     A machine holds one lease at a time: an IPv4 address, or an IPv6 prefix with a few addresses.
     """
     family = ("nic", "is_ipv4")
     endpoints = endpoints.filter(pl.len().over(family) > 1)
-    addresses = spans_of(endpoints, (*family, "network", "address"))
+    addresses = _leases(endpoints, samples)
     room = pl.when("is_ipv4").then(1).otherwise(MOST_TEMPORARY_ADDRESSES)
     full = peaks_of(addresses, (*family, "network")).filter(pl.col("peak") > room)
 
@@ -85,6 +92,19 @@ def _crowded(endpoints: pl.DataFrame) -> pl.Series:
     )
     are_too_many = pl.when("is_on_link").then(peak > MOST_NETWORKS).otherwise(are_many)
     return pl.concat([full["nic"], counts.join(networks, on=family).filter(are_too_many)["nic"]])
+
+
+def _leases(endpoints: pl.DataFrame, samples: Samples) -> pl.DataFrame:
+    """Return each address's span. One that a machine on the link returns to has two."""
+    keys = ("nic", "is_ipv4", "network")
+    paused = endpoints.join(samples.pauses(endpoints["endpoint"]), "endpoint", "left")
+    spans = paused.group_by(*keys, "address").agg(
+        pl.min("start", "back"), pl.max("end", "left", "is_on_link")
+    )
+    is_outermost = (pl.col("start") == pl.min("start")) & (pl.col("end") == pl.max("end"))
+    returns = (is_outermost & pl.all("is_on_link") & pl.col("left").is_not_null()).over(keys)
+    before = spans.with_columns(end=pl.when(returns).then("left").otherwise("end"))
+    return pl.concat([before, spans.filter(returns).with_columns(start="back")])
 
 
 def spans_of(endpoints: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:

@@ -161,9 +161,8 @@ def _found_in(census: Census) -> pl.DataFrame:
     """Return the local endpoints, each with its `machine`."""
     endpoints = _placed(census.endpoints.whole())
     is_public_here = pl.col("network").is_in(census.links.local_networks(endpoints).implode())
-    local = with_nics(
-        endpoints.with_columns(is_local=pl.col("is_given") | pl.col("is_private") | is_public_here)
-    )
+    is_local = pl.col("is_given") | pl.col("is_private") | is_public_here
+    local = with_nics(endpoints.with_columns(is_local=is_local), census.samples)
     names = _commonest(census.names.whole(), local, "endpoint")
     names = names.select("endpoint", name=pl.col("text").list.first())
     is_copy = pl.col("endpoint").is_in(census.samples.copies(local).implode())

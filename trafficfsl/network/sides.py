@@ -69,9 +69,10 @@ def _reach(links: pl.DataFrame) -> dict[str, pl.Expr]:
 def _is_sole_server() -> pl.Expr:
     """A capture that is all about one address was taken there, wherever its visitors come from."""
     server = (_party("server"), "client_is_ipv4")
-    visitors = pl.len().over(server)
     is_one_address = (pl.min("first_server") == pl.max("last_server")).over(server)
-    is_sole = visitors >= SOLE_SERVER_SHARE * pl.len().over("client_is_ipv4")
+    links = pl.len().over("client_mac", "client_is_ipv4")
+    is_sole = pl.len().over("client_mac", *server) >= SOLE_SERVER_SHARE * links
+    visitors = pl.len().over("client_mac", _party("server"))
     return is_one_address & is_sole & (visitors > DECISIVE_REACH)
 
 

@@ -1,7 +1,7 @@
-"""Finds the endpoints whose flows were captured a second time, past a NAT or a router.
+"""A few flows of each client, which show when it paused, and whether it repeats other clients.
 
-Each client keeps the flows with the least digests, as in MinHash. If its flows repeat those of
-other clients, the ones that it keeps are kept by those clients too.
+A client keeps the flows with the least digests, as in MinHash. So if its flows were captured a
+second time, past a NAT or a router, the ones that it keeps are kept by the other clients too.
 """
 
 import polars as pl
@@ -11,17 +11,34 @@ from trafficfsl.table.totals import Totals
 SAMPLE_SIZE = 16
 LEAST_COPIES = 2
 LONGEST_PASSAGE = 10_000  # microseconds
+SHORTEST_PAUSE = 60_000_000
+PAUSE_SHARE = 1 / 3  # of a client's span; the sample of a steady one seldom has such a gap
 
 
 class Samples:
     def __init__(self) -> None:
         self.totals = Totals(
-            ["endpoint", "bucket"], pl.min("digest"), pl.col("start", "server").min_by("digest")
+            ["endpoint", "bucket"],
+            pl.min("digest"),
+            pl.col("start", "end", "server").min_by("digest"),
         )
 
     def add(self, ends: pl.DataFrame) -> None:
-        flows = ends.select("digest", "start", "server", endpoint="client").drop_nulls()
+        flows = ends.select("digest", "start", "end", "server", endpoint="client").drop_nulls()
         self.totals.add(flows.with_columns(bucket=pl.col("digest") % SAMPLE_SIZE))
+
+    def pauses(self, endpoints: pl.Series) -> pl.DataFrame:
+        """Return when each of these `left` and came `back`, if it was away for long."""
+        samples = self.totals.whole().filter(pl.col("endpoint").is_in(endpoints.implode()))
+        gaps = samples.sort("start", "digest").select(
+            "endpoint",
+            left=pl.col("end").cum_max().shift().over("endpoint"),
+            back="start",
+            span=(pl.max("end") - pl.min("start")).over("endpoint"),
+        )
+        pause = pl.col("back") - pl.col("left")
+        long = gaps.filter(pause >= SHORTEST_PAUSE, pause >= PAUSE_SHARE * pl.col("span"))
+        return long.sort(pause, "left").unique("endpoint", keep="last").drop("span")
 
     def copies(self, local: pl.DataFrame) -> pl.Series:
         """Return the endpoints of `local` whose flows mostly repeat those of others."""
