@@ -3,6 +3,7 @@ import os
 import pytest
 
 import trafficfsl
+from tests.support.announcements import pcapdroid_trailer
 from tests.support.captures import CLIENT6, SERVER6, START, Connection, pcap, udp
 from tests.support.commands import run
 from tests.support.hellos import client_hello, record
@@ -15,6 +16,7 @@ six,,2001:db8::/32,,,,
 late,,,,udp,2023-11-14 23:00:00,2023-11-15 00:00:00
 dns,,192.0.2.0/24,50-53,17,,
 """
+SPOILED_GROUPS = ("#DIV/0!", "#WERT!", "###", "Err:502", "=A1", "1/3/1900", "3-Jan", "300%", "2.5")
 LABELS = ["web", "dns", "six", "late", None]
 
 
@@ -87,6 +89,8 @@ def test_rules_as_people_save_them_give_the_same_labels(labelled, rules):
         ("label,mac\na,02:00", "line 2.*no MAC"),
         ("label,ports\na,80", "line 1.*Did you mean 'port'"),
         ("group,label,flows\n,tv,30", "line 2.*no conditions"),
+        *((f"label,group\na,{cell}", "line 2.*is no group") for cell in SPOILED_GROUPS),
+        ("label,group,grouping\na,,g1", "line 2.*has no group"),
         ("label,group\na,1", "'group', which these flows lack"),
         (pcap([udp()]), "no CSV text|'label' column"),
     ],
@@ -178,3 +182,21 @@ def test_every_published_iscx_name_has_labels(shared):
     lines = (shared / "data/iscx-file-names.txt").read_text().splitlines()
     for folder, _, name in (line.rpartition("/") for line in lines if line and line[0] != "#"):
         assert None not in iscx_labels(name, folder), name
+
+
+@pytest.mark.parametrize(
+    ("scheme", "expected"),
+    [("process", ["Chat", "Mail", None]), ("domain", ["example.com", None, None])],
+)
+def test_flows_label_themselves_in_captures_tables_parts_and_frames(tmp_path, scheme, expected):
+    packets = [Connection().send(0, payload=record(client_hello())), udp(), udp(ports=(5, 6))]
+    (capture := tmp_path / "a.pcap").write_bytes(
+        pcapdroid_trailer(packets, [b"Chat", b"Mail", b""])
+    )
+    assert trafficfsl.extract_flows(capture, labels=scheme)["label"].to_list() == expected
+    for _ in range(2):
+        run("extract", capture, f"{tmp_path}/parts/", "--labels", scheme)
+    assert trafficfsl.read_flows(tmp_path / "parts")["label"].to_list() == expected
+    run("extract", capture, table := tmp_path / "flows.parquet", "--label", "old")
+    for flows in (capture, table, trafficfsl.read_flows(table).to_pandas()):
+        assert trafficfsl.fit(flows, labels=scheme).classes == [*filter(None, expected)]

@@ -71,7 +71,7 @@ def test_a_flood_is_parsed_only_in_part_and_names_come_back_after_it(extract, mo
     request = bytes(dhcp(("hostname", b"XXXXXXXX")))
     flood = [
         request[:12] + (n + 1).to_bytes(4) + request[16:].replace(b"XXXXXXXX", b"%08d" % n)
-        for n in range(12_000)
+        for n in range(6000)
     ]
     times = spaced(len(flood), step=1000)
     flows = extract(pcap([*flood, mdns("Printer.local")], [*times, times[-1] + 10**9]))

@@ -119,3 +119,9 @@ def test_a_capture_is_compared_with_few_of_many_rules(labels, monkeypatch, patte
     captures = [f"site/unit-{n}/day-1.pcap.gz" for n in range(600)]
     assert labels(rules, capture=captures) == [*map(str, range(300)), *[None] * 300]
     assert len(compared) <= len(captures)
+
+
+@pytest.mark.parametrize("cell", ["2:0:0:a:1:15", "2-0-0-A-1-15", "2:0:0:a:*"])
+def test_a_mac_may_lack_its_leading_zeros(labels, cell):
+    macs = ["02:00:00:0a:01:15", "20:0a:11:50:00:00"]
+    assert labels(f"label,client_mac\ncamera,{cell}", client_mac=macs) == ["camera", None]

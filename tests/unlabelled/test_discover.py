@@ -174,7 +174,7 @@ def test_captures_give_a_table_like_that_of_extract(tmp_path):
     groups = json.loads(shown)
     assert [group["flows"] for group in groups] == [32] * 10
     assert ["8883/tcp"] in [group["ports"] for group in groups]
-    assert pq.read_schema(table).types[:-1] == SCHEMA.types
+    assert pq.read_schema(table).types[:-2] == SCHEMA.types
     grouped = trafficfsl.read_flows(table)
     assert purity(grouped["group"], grouped["label"]) == 1
 
@@ -223,3 +223,12 @@ def test_a_machines_addresses_are_one_client_and_two_vlans_are_two():
     rows, timeline = timeline_of(flows)
     first, second, third = timeline.clients[rows.argsort()]
     assert first == second != third
+
+
+def test_the_rules_of_one_run_refuse_the_table_of_another(sample, tmp_path):
+    rules = tmp_path / "groups.csv"
+    own = trafficfsl.discover(sample.head(200), rules=rules)
+    rules.write_text(rules.read_text().replace("\n1,,", "\n1,first,"))
+    assert trafficfsl.fit(own, labels=rules).classes == ["first"]
+    with pytest.raises(trafficfsl.TrafficError, match="another run of `discover`"):
+        trafficfsl.fit(trafficfsl.discover(sample.tail(200)), labels=rules)

@@ -1,5 +1,6 @@
 """Writes the flows that `discover` has grouped, and the files in which to label groups or hosts."""
 
+import zlib
 from collections.abc import Iterator
 
 import polars as pl
@@ -55,6 +56,15 @@ def _is_untouched(target: Location) -> bool:
     header, *rows = target.read().splitlines()
     have_no_labels = all(row.partition(b",")[2].startswith(b",") for row in rows)
     return header.startswith(UNTOUCHED_HEADERS) and have_no_labels
+
+
+def with_grouping(grouped: pl.DataFrame) -> pl.DataFrame:
+    """Name this numbering of groups, so that its rules file can refuse the table of another."""
+    numbering = grouped["group"].fill_null(0).to_numpy().tobytes()
+    first_sizes = grouped["sizes"].list.first().fill_null(0).to_numpy().tobytes()
+    grouping = pl.lit(f"g{zlib.crc32(numbering + first_sizes):08x}").alias("grouping")
+    grouped = grouped.drop("grouping", strict=False)
+    return grouped.insert_column(grouped.columns.index("group"), grouping)
 
 
 def write_rules(rows: pl.DataFrame, target: Location) -> None:

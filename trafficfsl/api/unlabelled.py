@@ -42,12 +42,15 @@ def discover(
     frames = Source(flows, **extraction).read(where=where).telling()
     frame = pl.concat(frames, how="diagonal_relaxed", rechunk=False)
     grouped = with_groups(frame, None if model is None else model.state)
+    grouped = group_files.with_grouping(grouped)
     if flows_target:
         group_files.write_flows(grouped, flows_target)
     if rules_target or report_target:
         groups = describe_groups(grouped)
     if rules_target:
-        group_files.write_rules(groups, rules_target)
+        group_files.write_rules(
+            groups.with_columns(grouping=pl.lit(grouped["grouping"].first())), rules_target
+        )
     if report_target:
         # Matplotlib takes half a second.
         from trafficfsl.evaluation.reports.groups import write_groups_page

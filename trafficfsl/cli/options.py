@@ -37,8 +37,8 @@ local = click.option(
 label = click.option("--label", metavar="NAME", help="Give every flow this label.")
 labels = click.option(
     "--labels",
-    metavar="folder|filename|iscx|none|RULES.csv",
-    help="Where captures get their labels; rules label tables too.  [default: folder]",
+    metavar="folder|filename|iscx|none|process|domain|RULES.csv",
+    help="Where captures get their labels; the last three label tables too.  [default: folder]",
 )
 
 model_output = click.option("-o", "--output", metavar="MODEL", required=True)

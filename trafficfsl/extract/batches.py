@@ -96,7 +96,7 @@ def _interned(numbers: Array) -> pa.Array:
     if not numbers.any():
         return pa.nulls(len(numbers), pa.string())
     distinct = sorted(set(numbers.tolist()))
-    options = _options([interning.text_of(number) for number in distinct])
+    options = _options([interning.TEXTS.get(number) for number in distinct])
     return _chosen(options, np.searchsorted(distinct, numbers).astype(np.int32))
 
 

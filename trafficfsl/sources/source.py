@@ -49,7 +49,8 @@ class Source:
         has_captures = any(isinstance(part, Captures) for part in parts)
         if labels is not None and labelling.rules is None and not has_captures:
             raise UsageError(
-                f"--labels {labels} applies to captures. To label a flow table, give a rules file."
+                f"--labels {labels} applies to captures. Label a flow table by process, by "
+                "domain, or with a rules file."
             )
 
     @property

@@ -40,6 +40,7 @@ def write_parquet(
         use_dictionary=REPETITIVE,
         write_statistics=FILTERED_BY,
         write_batch_size=16384,
+        data_page_size=128 << 10,  # so that a page is compressed while it is in the cache
         write_page_checksum=True,
     ) as writer:
         for batch in batches:

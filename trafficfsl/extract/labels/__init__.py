@@ -1,4 +1,4 @@
-"""Where flows get their labels: from a name, their file's path, or a list of rules."""
+"""Where flows get their labels: from a name, their file's path, their own columns, or rules."""
 
 import hashlib
 import os
@@ -22,7 +22,8 @@ from trafficfsl.table.schema import SCHEMA
 if TYPE_CHECKING:
     from trafficfsl.extract.labels.rules import Rules
 
-SCHEMES = ("folder", "filename", "iscx", "none")
+OWN_SCHEMES = ("process", "domain")  # by what each flow says of itself, so for tables too
+SCHEMES = ("folder", "filename", "iscx", "none", *OWN_SCHEMES)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Labelling:
                 raise UsageError("The label is empty. Give the class a name.")
             return cls("name", label)
         scheme = "folder" if labels is None else os.fspath(labels)
+        if scheme in OWN_SCHEMES:
+            from trafficfsl.extract.labels.rules import OwnLabels  # slow to import
+
+            return cls(scheme, rules=OwnLabels(scheme=scheme))
         if scheme in SCHEMES:
             return cls(scheme)
         if not (location := locate(scheme)).exists():
@@ -53,7 +58,7 @@ class Labelling:
 
     def __str__(self) -> str:
         """Describe the scheme, so that two that label alike read alike."""
-        if self.rules is None:
+        if self.rules is None or self.scheme in OWN_SCHEMES:
             return "by --label" if self.scheme == "name" else self.scheme
         meaning = repr([(rule.label, rule.conditions) for rule in self.rules.rules])
         return f"by rules {hashlib.sha256(meaning.encode()).hexdigest()[:8]}"

@@ -20,6 +20,8 @@ MAX_PROTOCOL = 0xFF
 MAX_PORT = 0xFFFF
 MAX_VLAN = 0xFFF
 MAX_TUNNEL = 0xFFFFFFFF
+# A formula, an error in its place, or a number shown as a date, a time, a share or a fraction.
+SPOILED_NUMBER = r"[#=]|Err:|[-+$€£\d\s.,:/%]+$|\d+-[A-Za-z]{3}(-\d+)?$"
 
 
 def path(cell: str) -> Pattern:
@@ -31,14 +33,19 @@ def name(cell: str) -> Pattern:
 
 
 def group(cell: str) -> Pattern:
-    """Groups are mostly numbers, which a spreadsheet may write in many ways."""
+    """Groups are mostly numbers, which a spreadsheet may write in many ways, or spoil."""
     number = _whole_number(cell)
+    if number is None and re.match(SPOILED_NUMBER, cell):
+        raise ValueError(f"{cell!r} is no group. Type the group's number in that cell again.")
     return Pattern(cell if number is None else str(number))
 
 
 def mac(cell: str) -> Pattern:
     """Read any usual spelling of a MAC address, or of its first bytes followed by *."""
-    digits = re.sub(r"[:. -]", "", cell.lower())
+    digits = cell.lower()
+    if re.fullmatch(r"(\w{1,2}[:-]){5}\w{1,2}|(\w{1,2}[:-])+\*+", digits):
+        digits = re.sub(r"\b\w\b", r"0\g<0>", digits)  # macOS leaves out leading zeros
+    digits = re.sub(r"[:. -]", "", digits)
     if not re.fullmatch(r"[0-9a-f?]{12}|[0-9a-f?]{1,11}\*+", digits):
         raise ValueError(f"{cell!r} is no MAC address, such as 02:00:5e:10:00:01 or 02:00:5e:*.")
     pairs = ":".join(re.findall("..?", digits.rstrip("*")))

@@ -1,4 +1,4 @@
-"""Labels flows by the first rule that matches them."""
+"""Labels flows by the first rule that matches them, or by their own process or domain."""
 
 import collections
 import functools
@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from trafficfsl.domains import HOST_NAME_COLUMNS, flow_domains
 from trafficfsl.errors import TrafficError
 from trafficfsl.extract.labels.conditions import Pattern, PatternIndex, Range, RangeIndex
 from trafficfsl.kernels import Array
@@ -55,7 +56,7 @@ class _Search:
 
 @dataclass(frozen=True)
 class Rules:
-    rules: tuple[Rule, ...]
+    rules: tuple[Rule, ...] = ()
 
     @property
     def columns(self) -> list[str]:
@@ -118,9 +119,35 @@ class Rules:
         if missing := [name for name in self.columns if name not in frame.columns]:
             advice = (
                 "Give the table that `discover` wrote with them."
-                if "group" in missing
+                if missing[0] in ("group", "grouping")
                 else "Keep that column in the flows, or take it out of the rules."
             )
             raise TrafficError(
                 f"The rules ask for {missing[0]!r}, which these flows lack. {advice}"
             )
+        if asked := self._asked.get(("grouping",)):
+            own = [pattern.text.lower() for pattern in asked.conditions]
+            if not frame["grouping"].cast(pl.String).is_in(own).all():
+                raise TrafficError(
+                    "These rules number the groups of another run of `discover`. Give the table "
+                    "that it wrote with them, or label the groups of this one."
+                )
+
+
+@dataclass(frozen=True)
+class OwnLabels(Rules):
+    """The one rule that a flow's label is its `process`, or its `domain`."""
+
+    scheme: str = "process"
+
+    @property
+    def columns(self) -> list[str]:
+        return ["process"] if self.scheme == "process" else [*HOST_NAME_COLUMNS]
+
+    def _labels(self, frame: pl.DataFrame, matches: collections.Counter[int] | None) -> pa.Array:
+        if not {*self.columns} & {*frame.columns}:
+            raise TrafficError(
+                f"To label flows by {self.scheme}, keep their column {self.columns[0]!r}."
+            )
+        labels = frame["process"] if self.scheme == "process" else flow_domains(frame)
+        return labels.cast(pl.String).rechunk().to_arrow().cast(pa.string())

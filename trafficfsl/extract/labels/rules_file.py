@@ -20,6 +20,7 @@ from trafficfsl.table.times import MAX_NANOSECONDS, day_comes_first, parse_time
 CONDITIONS: dict[str, tuple[ColumnNames, Callable[[str], Condition]]] = {
     "capture": (("capture",), cells.path),
     "group": (("group",), cells.group),
+    "grouping": (("grouping",), cells.name),
     "address": (("client_ip", "server_ip"), cells.network),
     "client_ip": (("client_ip",), cells.network),
     "server_ip": (("server_ip",), cells.network),
@@ -35,6 +36,9 @@ CONDITIONS: dict[str, tuple[ColumnNames, Callable[[str], Condition]]] = {
     "server_name": (("server_name",), cells.name),
     "dns_name": (("dns_name",), cells.name),
     "http_host": (("http_host",), cells.name),
+    "dns_query": (("dns_query",), cells.name),
+    "client_name": (("client_name",), cells.name),
+    "process": (("process",), cells.name),
     "community_id": (("community_id",), Pattern),
 }
 TIMES = ("start", "end")
@@ -151,6 +155,8 @@ def _filled_cells(row: Row, headings: Iterable[str]) -> dict[str, str]:
 def _rule(row: Row, headings: list[str], day_first: bool | None) -> Rule:
     filled = _filled_cells(row, headings)
     label = filled.pop("label")
+    if "grouping" in filled and "group" not in filled:
+        raise ValueError(f"{label!r} has no group. Type the group's number in its row again.")
     if not filled and not _may_mean_all(row, headings):
         raise ValueError(
             f"{label!r} has no conditions. To label all other flows so, put * under "

@@ -12,7 +12,7 @@ from trafficfsl.extract.layers.packet import port_of
 from trafficfsl.extract.wire import copy_bytes, hash_bytes, mix, top_bits
 from trafficfsl.features.summary import NANOSECONDS
 from trafficfsl.kernels import Array, Bytes, Record, kernel, outlined_kernel, widen
-from trafficfsl.kernels.memory import read_u16, read_u32
+from trafficfsl.kernels.memory import read_i64, read_u32
 
 DHCP_CLIENT = 68
 NETBIOS_NAMES = 137
@@ -24,7 +24,7 @@ LONGEST_MESSAGE = 1500
 DHCP_OPTIONS_AT = 240
 NETBIOS_SENDER_END = 48
 MOST_FOR_A_FLOW = 64  # messages parsed, so that one sender cannot empty the bucket
-BUCKET_MESSAGES = 8192
+BUCKET_MESSAGES = 4096
 REFILL_NANOSECONDS = NANOSECONDS // 10  # for one message, in capture time
 KNOWN_BITS = 14
 
@@ -53,11 +53,18 @@ def look_up(state: Record, search: Record, slot: int, packet: Record, message: B
     """Name the flow if the message is known. Return whether it now waits to be parsed."""
     side = widen(packet.side)
     port = port_of(packet.key[:], side)
-    start, end = _telling_part(port, message)
-    telling = message[start:end]
-    if len(telling) == 0:
+    high = packet.key[2 * side]
+    low = packet.key[2 * side + 1]
+    if not SHORTEST_MESSAGE <= len(message) <= LONGEST_MESSAGE:
         return False
-    tag = hash_bytes(mix(mix(port, packet.key[2 * side]), packet.key[2 * side + 1]), telling) | 1
+    # The hash leaves out what changes each time that a message is sent.
+    if port == DHCP_CLIENT:
+        tag = hash_bytes(port, message[DHCP_OPTIONS_AT:]) | 1
+    elif _holds_address(message, high, low):  # or else no name in it is known to be the sender's
+        end = NETBIOS_SENDER_END if port == NETBIOS_DATAGRAMS else len(message)
+        tag = hash_bytes(mix(mix(port, high), low), message[4:end]) | 1
+    else:
+        return False
     at = top_bits(tag, KNOWN_BITS)
     if state.known_hashes[at] == tag:
         search.client_name = state.known_names[at]
@@ -69,23 +76,20 @@ def look_up(state: Record, search: Record, slot: int, packet: Record, message: B
     state.known_at = at
     state.slot = slot
     state.port = port
-    state.sender[0] = packet.key[2 * side]
-    state.sender[1] = packet.key[2 * side + 1]
+    state.sender[0] = high
+    state.sender[1] = low
     state.length = copy_bytes(message, state.message[:], 0)
     return True
 
 
 @kernel
-def _telling_part(port: int, message: Bytes) -> tuple[int, int]:
-    """Leave out what changes each time that a message is sent, or all if it can hold no name."""
-    if not SHORTEST_MESSAGE <= len(message) <= LONGEST_MESSAGE:
-        return 0, 0
-    if port == DHCP_CLIENT:
-        return DHCP_OPTIONS_AT, len(message)
-    if port == NETBIOS_DATAGRAMS:
-        return 4, NETBIOS_SENDER_END
-    has_records = read_u32(message, 6) != 0 or read_u16(message, 10) != 0
-    return 2, len(message) if has_records else 0
+def _holds_address(message: Bytes, high: int, low: int) -> bool:
+    for end in range(4 if high == 0 else 16, len(message) + 1):
+        if read_u32(message, end - 4) == low & 0xFFFFFFFF and (
+            high == 0 or read_i64(message, end - 16) == high
+        ):
+            return True
+    return False
 
 
 @kernel
