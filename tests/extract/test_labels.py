@@ -90,7 +90,7 @@ def test_rules_as_people_save_them_give_the_same_labels(labelled, rules):
         ("label,ports\na,80", "line 1.*Did you mean 'port'"),
         ("group,label,flows\n,tv,30", "line 2.*no conditions"),
         *((f"label,group\na,{cell}", "line 2.*is no group") for cell in SPOILED_GROUPS),
-        ("label,group,grouping\na,,g1", "line 2.*has no group"),
+        ("label,group,grouping\na,,g1", "line 2.*no conditions"),
         ("label,group\na,1", "'group', which these flows lack"),
         (pcap([udp()]), "no CSV text|'label' column"),
     ],
@@ -186,10 +186,13 @@ def test_every_published_iscx_name_has_labels(shared):
 
 @pytest.mark.parametrize(
     ("scheme", "expected"),
-    [("process", ["Chat", "Mail", None]), ("domain", ["example.com", None, None])],
+    [("process", ["Chat", "Mail", None]), ("domain", ["example.com", "example.org", None])],
 )
 def test_flows_label_themselves_in_captures_tables_parts_and_frames(tmp_path, scheme, expected):
-    packets = [Connection().send(0, payload=record(client_hello())), udp(), udp(ports=(5, 6))]
+    request = Connection(ports=(5000, 80)).send(
+        0, payload=b"GET / HTTP/1.1\r\nHost: a.example.org\r\n"
+    )
+    packets = [Connection().send(0, payload=record(client_hello())), request, udp()]
     (capture := tmp_path / "a.pcap").write_bytes(
         pcapdroid_trailer(packets, [b"Chat", b"Mail", b""])
     )

@@ -228,7 +228,8 @@ def test_a_machines_addresses_are_one_client_and_two_vlans_are_two():
 def test_the_rules_of_one_run_refuse_the_table_of_another(sample, tmp_path):
     rules = tmp_path / "groups.csv"
     own = trafficfsl.discover(sample.head(200), rules=rules)
-    rules.write_text(rules.read_text().replace("\n1,,", "\n1,first,"))
-    assert trafficfsl.fit(own, labels=rules).classes == ["first"]
+    rules.write_text(rules.read_text().replace("\n1,,", "\n1,a,").replace("\n2,,", "\n2,b,"))
+    assert trafficfsl.fit(own, labels=rules).classes == ["a", "b"]
+    trafficfsl.discover(sample.tail(200), output=tmp_path / "other.parquet")
     with pytest.raises(trafficfsl.TrafficError, match="another run of `discover`"):
-        trafficfsl.fit(trafficfsl.discover(sample.tail(200)), labels=rules)
+        trafficfsl.fit(tmp_path / "other.parquet", labels=rules)

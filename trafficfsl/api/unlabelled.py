@@ -42,7 +42,8 @@ def discover(
     frames = Source(flows, **extraction).read(where=where).telling()
     frame = pl.concat(frames, how="diagonal_relaxed", rechunk=False)
     grouped = with_groups(frame, None if model is None else model.state)
-    grouped = group_files.with_grouping(grouped)
+    if flows_target or rules_target:
+        grouped = group_files.with_grouping(grouped)
     if flows_target:
         group_files.write_flows(grouped, flows_target)
     if rules_target or report_target:

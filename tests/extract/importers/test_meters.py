@@ -7,8 +7,11 @@ from datetime import UTC, datetime
 import numpy as np
 import pandas as pd
 import pytest
+from scapy.layers.dns import DNS, DNSQR
+from scapy.layers.inet import ICMP
 
-from tests.support.captures import Connection
+from tests.support.announcements import dhcp
+from tests.support.captures import Connection, ip, udp
 from trafficfsl import TrafficError, import_flows
 
 # NFStream 6.6.0's output for `Connection().whole()`, with accounting_mode=3, less some columns.
@@ -48,6 +51,36 @@ def test_nfstream_sizes_that_show_nothing_must_be_vouched_for(imported, saved):
     source = saved(NFSTREAM.replace(PAYLOADS, FRAME_SIZES).replace("443,6", "443,17"))
     assert "--payload-sizes" in imported("nfstream", source, status=1)
     assert imported("nfstream", source, "--payload-sizes")["sizes"][0][3] == 154
+
+
+def nfstream_row(ports, sizes, application, name):
+    return {
+        "src_port": ports[0],
+        "dst_port": ports[1],
+        "protocol": 17,
+        "tunnel_id": 0,
+        "splt_direction": [0, -1],
+        "splt_ps": [sizes, -1],
+        "splt_piat_ms": [0, -1],
+        "application_name": application,
+        "requested_server_name": name,
+    }
+
+
+def test_nfstream_names_and_udp_sizes_are_those_of_extract(extract):
+    query = bytes(DNS(qd=[DNSQR(qname="a.example")]))
+    packets = [udp(query, ports=(5000, 53)), dhcp(("hostname", b"desk")), udp(ports=(5000, 1900))]
+    rows = [
+        nfstream_row((5000, 53), 27, "DNS", "a.example"),
+        nfstream_row((68, 67), 250, "DHCP", "desk"),
+        nfstream_row((5000, 1900), 100, "SSDP", "239.255.255.250"),
+    ]
+    columns = ("sizes", "server_name", "dns_query", "client_name", "http_host", "tunnel_id")
+    flows = import_flows(pd.DataFrame(rows), "nfstream")
+    assert flows.select(columns).rows() == [tuple(map(f.get, columns)) for f in extract(packets)]
+    with_udp_headers = [row | {"splt_ps": [row["splt_ps"][0] + 8, -1]} for row in rows]
+    with pytest.raises(TrafficError, match="accounting_mode=3"):
+        import_flows(pd.DataFrame(with_udp_headers), "nfstream")
 
 
 def test_nfstream_without_series_names_the_setting(imported, saved):
@@ -104,6 +137,20 @@ def test_cesnet_and_ipfixprobe_in_their_own_units(imported, saved, text):
     assert (flow["client_ip"], flow["server_name"]) == ("192.0.2.1", "example.com")
     assert flow["capture"] == "flows-20221031.csv.gz"
     assert flow["label"] == ("web" if "APP" in text else None)
+
+
+def test_ipfixprobe_counts_the_header_of_icmp_and_extract_does_not(extract, saved):
+    pings = [ip() / ICMP(seq=n) / bytes(size - 8) for n, size in enumerate(SERIES[0])]
+    flows = import_flows(saved(IPFIXPROBE.replace("443,40000,17", "0,0,1")), "ppi")
+    assert flows["sizes"].to_list() == [flow["sizes"] for flow in extract(pings)]
+
+
+def test_a_flow_is_turned_round_with_all_its_counts(saved):
+    text = IPFIXPROBE.replace("443,40000", "40000,443").replace("9999,", "9999,1111,")
+    flows = import_flows(saved(text.replace("BYTES,", "BYTES,uint64 BYTES_REV,")), "ppi")
+    assert flows.select("server_port", "packets_up", "BYTES", "BYTES_REV").rows() == [
+        (443, 8, 1111, 9999)
+    ]
 
 
 def test_ipfixprobe_leaves_the_series_of_a_scan_empty(saved):

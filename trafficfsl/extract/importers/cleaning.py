@@ -16,8 +16,9 @@ PACKETS_AT_ONCE = 1 << 20
 LONGEST_GAP = 1e9  # seconds; their sums stay far inside a float32
 RECOMPUTED = (*VIEW_COLUMNS, "settings", "tcp_flags")
 # From the schema alone: making a frame would start Polars' threads, which forked workers lose.
+COLUMN_TYPES = pl.Schema(SCHEMA)
 SCALAR_TYPES = {
-    name: kind for name, kind in pl.Schema(SCHEMA).items() if name not in (*LIST_RULES, *RECOMPUTED)
+    name: kind for name, kind in COLUMN_TYPES.items() if name not in (*LIST_RULES, *RECOMPUTED)
 }
 
 
@@ -125,8 +126,7 @@ def _kept_series(
             )
         else:
             values = given.values[kept]
-        element_type = SCHEMA.field(name).type.value_type.to_pandas_dtype()
-        columns.append(with_values(name, values.astype(element_type), lengths))
+        columns.append(with_values(name, values, lengths).cast(COLUMN_TYPES[name]))
     return columns, cut_flows
 
 

@@ -1,18 +1,24 @@
 """What the tables of flow meters have in common."""
 
+import itertools
+import re
+
 import polars as pl
 
 from trafficfsl.extract.flows.clients import IS_SERVICE_PORT
 from trafficfsl.extract.importers.cells import converted
 from trafficfsl.extract.importers.source import Piece
 
-MIRRORED_COLUMNS = (
-    ("client_ip", "server_ip"),
-    ("client_port", "server_port"),
-    ("client_mac", "server_mac"),
-    ("packets_up", "packets_down"),
-    ("payload_bytes_up", "payload_bytes_down"),
+# What a column's name has for one end or direction, and its counterpart's for the other.
+COUNTERPARTS = (
+    ("^client_", "server_"),
+    ("_up$", "_down"),
+    ("^src2dst_", "dst2src_"),
+    ("^src_", "dst_"),
+    (r"(\b|(?<=_))SRC_", "DST_"),
+    ("$", "_REV"),
 )
+ROLES = {"client_name", "client_fingerprint"}  # which meters take from the payload, not the order
 
 
 def with_client_first(piece: Piece) -> Piece:
@@ -34,8 +40,9 @@ def with_client_first(piece: Piece) -> Piece:
     if not is_reversed.any():
         return piece
     turned = {"directions": pl.col("directions") * -1}
-    for one, other in MIRRORED_COLUMNS:
-        if one in frame.columns and other in frame.columns:
+    for one, (pattern, counterpart) in itertools.product(frame.columns, COUNTERPARTS):
+        other = re.sub(pattern, counterpart, one)
+        if other != one and other in frame.columns and one not in ROLES:
             turned[one] = pl.col(other)
             turned[other] = pl.col(one)
     return piece.holding(

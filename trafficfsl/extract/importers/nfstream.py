@@ -11,7 +11,9 @@ from trafficfsl.extract.importers.cleaning import with_number_lists
 from trafficfsl.extract.importers.meters import with_client_first
 from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.tables import table_pieces
-from trafficfsl.features.summary import TCP
+from trafficfsl.extract.layers.numbers import Protocol
+from trafficfsl.extract.names.dns import DNS_PORTS
+from trafficfsl.features.summary import TCP, UDP
 from trafficfsl.table.checking import lists_in
 
 LEAST_PACKETS = 1  # each series is padded to the length that the user chose
@@ -31,19 +33,30 @@ SAME_MEANING = {
     "dst2src_packets": "packets_down",
     "src2dst_bytes": "payload_bytes_up",
     "dst2src_bytes": "payload_bytes_down",
-    "requested_server_name": "server_name",
+    "tunnel_id": "tunnel_kind",  # GTP, CAPWAP or TZSP, by number
 }
 JA4 = r"^([tqd]\w{9}_[0-9a-f]{12}_[0-9a-f]{12})$"  # before 6.6 the fingerprint was JA3
 PADDING = -1
 FROM_SOURCE = 0
 FROM_DESTINATION = 1
 TCP_HEADER_BYTES = 20
-ETHERNET_IP_UDP_HEADER_BYTES = 42
+UDP_HEADER_BYTES = 8  # and ICMP's
+AROUND_DNS_NAME = (18, 29)  # the other bytes of a query, without and with an empty EDNS record
+NTP_BYTES = 48
+NAME = "requested_server_name"  # whatever the protocol calls a host
 SETTINGS = "NFStreamer(..., splt_analysis=128, accounting_mode=3)"
 
 
 def read(data_set: DataSet) -> Iterator[Piece]:
-    known = (*LISTS, *MILLISECONDS, *SAME_MEANING, "vlan_id", "client_fingerprint")
+    known = (
+        *LISTS,
+        *MILLISECONDS,
+        *SAME_MEANING,
+        "vlan_id",
+        "client_fingerprint",
+        "application_name",
+        NAME,
+    )
     for piece in table_pieces(data_set, known):
         piece.require_columns(*LISTS, "protocol", advice=f"Make it with {SETTINGS}.")
         piece = with_number_lists(piece.renamed(LISTS | SAME_MEANING))
@@ -51,28 +64,67 @@ def read(data_set: DataSet) -> Iterator[Piece]:
             _check_sizes_are_payloads(piece)
         frame = piece.frame.with_columns(*_series(piece), *_other_columns(piece))
         piece = piece.holding(frame.drop(*MILLISECONDS, "vlan_id", strict=False))
-        yield with_client_first(piece).named_after_file()
+        yield _with_names(with_client_first(piece)).named_after_file()
 
 
 def _check_sizes_are_payloads(piece: Piece) -> None:
-    """The file does not say what its sizes count. A packet smaller than its headers shows it.
+    """The file does not say what its sizes count, but a small packet or a well-known one shows it.
 
     Headers cannot be taken off afterwards: TCP's options and Ethernet's padding are not recorded.
     """
     sizes = lists_in(piece.frame, "sizes", piece.rows)
-    protocols = converted(piece.frame["protocol"], pl.Int32(), piece.rows).to_numpy()
-    is_tcp = np.repeat(protocols == TCP, sizes.lengths)
-    is_packet = sizes.values != PADDING
-    if is_tcp.any():
-        is_too_small = is_tcp & (sizes.values < TCP_HEADER_BYTES)
-    else:
-        is_too_small = sizes.values < ETHERNET_IP_UDP_HEADER_BYTES
-    if not (is_packet & is_too_small).any():
+    protocols, ports, name_lengths = (
+        np.repeat(column.fill_null(0).to_numpy(), sizes.lengths)
+        for column in (
+            _column(piece, "protocol", pl.Int32()),
+            _column(piece, "server_port", pl.Int32()),
+            _column(piece, NAME, pl.String()).str.len_bytes(),
+        )
+    )
+    header_bytes = np.select(
+        [protocols == TCP, np.isin(protocols, (UDP, Protocol.ICMP, Protocol.ICMPV6))],
+        [TCP_HEADER_BYTES, UDP_HEADER_BYTES],
+    )
+    is_small = (sizes.values != PADDING) & (sizes.values < header_bytes)
+    is_query = (
+        (ports == 53) & (name_lengths > 0) & np.isin(sizes.values - name_lengths, AROUND_DNS_NAME)
+    )
+    is_ntp = (ports == 123) & (sizes.values == NTP_BYTES)
+    if not (is_small | ((protocols == UDP) & (is_query | is_ntp))).any():
         raise TrafficError(
             f"The sizes in {piece.rows.source} seem to include headers, as NFStream's do by "
             f"default, and models read payload sizes. Make it with {SETTINGS}; "
             "if you did, add --payload-sizes."
         )
+
+
+def _column(piece: Piece, name: str, kind: pl.DataType) -> pl.Series:
+    absent = pl.repeat(None, len(piece.frame), dtype=kind, eager=True).alias(name)
+    return converted(piece.frame.get_column(name, default=absent), kind, piece.rows)
+
+
+def _with_names(piece: Piece) -> Piece:
+    """Put the one name that NFStream gives into the column where `extract` would have it."""
+    name = _column(piece, NAME, pl.String())
+    port = _column(piece, "server_port", pl.Int32())
+    application = _column(piece, "application_name", pl.String())
+    is_dns = port.is_in(DNS_PORTS)
+    is_dhcp = (port == 67) & (_column(piece, "client_port", pl.Int32()) == 68)
+    is_http = application.str.contains(r"^HTTP(\.|$|_)").fill_null(port == 80)
+    has_hello = application.str.contains("TLS|QUIC").fill_null(~(is_dns | is_dhcp | is_http))
+    has_hello |= _column(piece, "ja4", pl.String()).is_not_null()
+    kinds = {
+        "server_name": has_hello,
+        "dns_query": is_dns,
+        "client_name": is_dhcp,
+        "http_host": is_http,
+    }
+    names = {
+        column: pl.when(is_kind).then(name)
+        for column, is_kind in kinds.items()
+        if column not in piece.frame.columns
+    }
+    return piece.holding(piece.frame.with_columns(**names))
 
 
 def _series(piece: Piece) -> Iterator[pl.Series]:

@@ -50,6 +50,8 @@ SAME_MEANING = {
 UNIREC_TYPE = re.compile(
     r"^(u?int\d+|float|double|char|string|bytes|ipaddr|macaddr|time(?!\ (first|last)))\*? ", re.I
 )
+# ipfixprobe takes off only TCP's and UDP's headers. These are ICMP, ESP, ICMPv6, SCTP and UDP-Lite.
+COUNTED_HEADER_BYTES = {1: 8, 50: 8, 58: 8, 132: 12, 136: 8}
 TIME = pl.Datetime("us", "UTC")
 
 
@@ -69,7 +71,8 @@ def read(data_set: DataSet) -> Iterator[Piece]:
 def _from_ipfixprobe(piece: Piece) -> Piece:
     piece = with_number_lists(piece)
     piece.require_columns("sizes", "directions", advice="Export all of the pstats plugin's fields.")
-    lengths = lists_in(piece.frame, "sizes", piece.rows).lengths
+    sizes = lists_in(piece.frame, "sizes", piece.rows)
+    lengths = sizes.lengths
     times = words_in(piece.frame[PACKET_TIMES])
     if times.dtype == pl.List(pl.String):
         parsed = pl.element().str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
@@ -83,6 +86,11 @@ def _from_ipfixprobe(piece: Piece) -> Piece:
     stamps.require(np.isfinite(stamps.values), "times such as 2024-03-01T14:30:00.25", piece.rows)
     gaps = without_first(np.diff(stamps.values, prepend=0), lengths) / 1e6
     frame = piece.frame.with_columns(with_values("gaps", gaps, lengths))
+    if "protocol" in frame.columns:
+        protocols = converted(frame["protocol"], pl.Int32(), piece.rows)
+        headers = protocols.replace_strict(COUNTED_HEADER_BYTES, default=0).to_numpy()
+        taken = np.minimum(np.repeat(headers, lengths), sizes.values.clip(min=0))
+        frame = frame.with_columns(with_values("sizes", sizes.values - taken, lengths))
     return piece.holding(frame.drop(PACKET_TIMES, "PPI_PKT_FLAGS", strict=False))
 
 

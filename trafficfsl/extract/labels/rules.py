@@ -57,6 +57,7 @@ class _Search:
 @dataclass(frozen=True)
 class Rules:
     rules: tuple[Rule, ...] = ()
+    groupings: tuple[str, ...] = ()  # the runs of `discover` whose groups they number
 
     @property
     def columns(self) -> list[str]:
@@ -119,15 +120,15 @@ class Rules:
         if missing := [name for name in self.columns if name not in frame.columns]:
             advice = (
                 "Give the table that `discover` wrote with them."
-                if missing[0] in ("group", "grouping")
+                if "group" in missing
                 else "Keep that column in the flows, or take it out of the rules."
             )
             raise TrafficError(
                 f"The rules ask for {missing[0]!r}, which these flows lack. {advice}"
             )
-        if asked := self._asked.get(("grouping",)):
-            own = [pattern.text.lower() for pattern in asked.conditions]
-            if not frame["grouping"].cast(pl.String).is_in(own).all():
+        if self.groupings and "grouping" in frame.columns:
+            is_own = frame["grouping"].cast(pl.String).is_in(self.groupings)
+            if not is_own.all():
                 raise TrafficError(
                     "These rules number the groups of another run of `discover`. Give the table "
                     "that it wrote with them, or label the groups of this one."

@@ -20,7 +20,6 @@ from trafficfsl.table.times import MAX_NANOSECONDS, day_comes_first, parse_time
 CONDITIONS: dict[str, tuple[ColumnNames, Callable[[str], Condition]]] = {
     "capture": (("capture",), cells.path),
     "group": (("group",), cells.group),
-    "grouping": (("grouping",), cells.name),
     "address": (("client_ip", "server_ip"), cells.network),
     "client_ip": (("client_ip",), cells.network),
     "server_ip": (("server_ip",), cells.network),
@@ -42,7 +41,7 @@ CONDITIONS: dict[str, tuple[ColumnNames, Callable[[str], Condition]]] = {
     "community_id": (("community_id",), Pattern),
 }
 TIMES = ("start", "end")
-HEADINGS = ("label", *CONDITIONS, *TIMES)
+HEADINGS = ("label", *CONDITIONS, *TIMES, "grouping")
 OTHER_SPELLINGS = {name.replace("_", ""): name for name in HEADINGS} | {"network": "address"}
 REMARKS = ("note", "notes", "comment", "comments", "description", "remark", "remarks")
 ABOUT_HOSTS = {"host", "name", "vendor", "domains", "flows"}  # in the file that `hosts` writes
@@ -78,7 +77,8 @@ def read_rules(place: PathLike | Location) -> Rules:
         raise TrafficError(f"{location}, line {line}: {error}") from None
     if not rules:
         raise TrafficError(f"{location} has no rule with a label. Fill in its 'label' column.")
-    return Rules(tuple(rules))
+    groupings = {dict(zip(headings, row.cells)).get("grouping", "").lower() for row in rows}
+    return Rules(tuple(rules), tuple(sorted(groupings - {"", "grouping"})))
 
 
 def _text_of(location: Location) -> str:
@@ -155,8 +155,7 @@ def _filled_cells(row: Row, headings: Iterable[str]) -> dict[str, str]:
 def _rule(row: Row, headings: list[str], day_first: bool | None) -> Rule:
     filled = _filled_cells(row, headings)
     label = filled.pop("label")
-    if "grouping" in filled and "group" not in filled:
-        raise ValueError(f"{label!r} has no group. Type the group's number in its row again.")
+    filled.pop("grouping", None)
     if not filled and not _may_mean_all(row, headings):
         raise ValueError(
             f"{label!r} has no conditions. To label all other flows so, put * under "
