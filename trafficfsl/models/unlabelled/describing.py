@@ -94,8 +94,8 @@ def _title() -> pl.Expr:
 
     name = pl.when(~first("host_names").str.contains(SERIAL_NUMBER)).then(first("host_names"))
     one = pl.coalesce(name, first("vendors").str.extract(FIRST_TWO_WORDS), first("hosts"))
-    who = pl.when(pl.col("main_share") >= MAIN_HOST_SHARE).then(one)
-    who = who.otherwise(pl.format("{} hosts", "host_count"))
+    is_one = pl.col("main_share") >= MAIN_HOST_SHARE
+    who = pl.when(is_one).then(one).otherwise(pl.format("{} hosts", "host_count"))
     peer = pl.coalesce(first("domains"), first("names"), first("servers"))
     what = pl.concat_str(first("ports").replace(SERVICES), peer, separator=", ", ignore_nulls=True)
     title = pl.concat_str(who, what.replace("", None), separator=": ", ignore_nulls=True)
