@@ -67,6 +67,7 @@ class Network:
             _machines_of(local)
             .join(names.select("machine", name=pl.col("text").list.first()), "machine", "left")
             .join(domains, "machine", "left")
+            .sort(in_address_order("address"), *SEGMENT, "mac", "machine")
         )
         return hosts.select(
             "machine",
@@ -82,7 +83,7 @@ class Network:
             pl.col("text").list.head(DOMAINS_LISTED).fill_null([]).alias("domains"),
             *SEGMENT,
             "served_share",
-        ).sort(in_address_order("host"), "host")
+        )
 
     def marks(self) -> pl.DataFrame:
         """Return each `mac` or `address` that picks out a machine's flows and no other's.

@@ -2,14 +2,17 @@
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from trafficfsl.evaluation.reports import charts
 from trafficfsl.evaluation.reports.page import Page
 from trafficfsl.storage import Location
+from trafficfsl.text import plain
 
 MOST_DRAWN = 50
+LONGEST_TITLE = 52
 TIME_BINS = 240
 TIME_TICKS = 5
 TICK_WIDTH = 0.15  # of the axis
@@ -59,7 +62,7 @@ def _listing(groups: pl.DataFrame) -> tuple[list[str], list[tuple[object, ...]]]
         **{"Names, or servers": _joined("names").fill_null(_joined("servers"))},
         Ports=_joined("ports"),
         Hosts=pl.concat_str(_joined("hosts"), more_hosts, separator=" ", ignore_nulls=True),
-        **{"Their names and vendors": pl.concat_list("host_names", "vendors")},
+        **{"Their names, or vendors": _joined("host_names").fill_null(_joined("vendors"))},
         **{"First and last seen (UTC)": pl.concat_list(times)},
     )
     return listed.columns, listed.rows()
@@ -69,15 +72,18 @@ def _joined(column: str) -> pl.Expr:
     return pl.col(column).list.join(", ").replace("", None)
 
 
-def _titles(groups: pl.DataFrame) -> list[str]:
+def _with_titles(groups: pl.DataFrame) -> tuple[Figure, Axes]:
     known_as = ["known_as"] if "known_as" in groups.columns else []
     name = pl.coalesce(*known_as, "title")
     title = pl.concat_str("group", name, separator=": ", ignore_nulls=True)
-    return groups.select(title).to_series().to_list()
+    titles = [plain(text) for text in groups.select(title.str.head(LONGEST_TITLE)).to_series()]
+    figure, axes = charts.by_class(titles)
+    axes.set_yticks(range(len(titles)), titles)
+    return figure, axes
 
 
 def _sizes(groups: pl.DataFrame) -> Figure:
-    figure, axes = charts.by_class(_titles(groups))
+    figure, axes = _with_titles(groups)
     places = np.arange(len(groups))
     flows = groups["flows"].to_numpy()
     if "known_as" in groups.columns:
@@ -103,7 +109,7 @@ def _activity(grouped: pl.DataFrame, groups: pl.DataFrame) -> Figure:
     counts, _, _ = np.histogram2d(
         flows["lane"].to_numpy(), seconds, (len(groups), TIME_BINS), (lanes, (0, span))
     )
-    figure, axes = charts.by_class(_titles(groups))
+    figure, axes = _with_titles(groups)
     image = axes.imshow(
         np.ma.masked_equal(counts, 0),
         cmap="winter_r",

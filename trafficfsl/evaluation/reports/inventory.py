@@ -12,6 +12,7 @@ MOST_LISTED = 1000
 FEW_MACHINES = 20
 MOST_BARS = 30
 ADDRESSES_SHOWN = 4
+LONGEST_TEXT = 26
 TIME_FORMAT = "%F %T"
 
 
@@ -57,15 +58,25 @@ def _cells(host: dict[str, Any]) -> dict[str, object]:
     if more := len(host["addresses"]) - len(addresses):
         addresses.append(f"and {more:,} more")
     segment = [f"{key} {host[key]}" for key in ("vlan", "tunnel_id") if host[key] is not None]
-    prediction = host.get("prediction")
     return {
-        "Addresses": addresses + segment,
-        "Name": host["name"],
-        "MAC and vendor": [text for text in (host["mac"], host["vendor"]) if text],
-        "Class": prediction or ("unknown" if "prediction" in host else None),
-        "Confidence": host["confidence"] if prediction else None,
+        "Name and addresses": _short(host["name"]) + addresses + segment,
+        "MAC and vendor": _short(host["mac"], host["vendor"]),
+        "Class": _class_of(host),
         "Domains": host["domains"],
-        "First and last seen": [time for time in (host["first_seen"], host["last_seen"]) if time],
+        "First and last seen": _short(host["first_seen"], host["last_seen"]),
         "Flows": host["flows"],
         wireshark.TITLE: Code(wireshark.of_host(host["addresses"], host["mac"], host["vlan"])),
     }
+
+
+def _class_of(host: dict[str, Any]) -> list[str]:
+    if "prediction" not in host:
+        return []
+    if host["prediction"] is None:
+        return ["unknown"]
+    confidence = host["confidence"]
+    return [host["prediction"], *([] if confidence is None else [f"{confidence:.0%} sure"])]
+
+
+def _short(*texts: str | None) -> list[str]:
+    return [text[:LONGEST_TEXT] + "…" * (len(text) > LONGEST_TEXT) for text in texts if text]
