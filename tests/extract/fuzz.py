@@ -16,6 +16,7 @@ from trafficfsl.extract.layers.decode import Decoder
 from trafficfsl.extract.layers.tallies import TALLY
 from trafficfsl.extract.reading.frames import FRAME, Chunk
 from trafficfsl.extract.reading.sources import Capture, CaptureFile
+from trafficfsl.extract.resorting import with_sorting
 from trafficfsl.extract.task import Task
 from trafficfsl.table.schema import VIEW_COLUMNS
 from trafficfsl.table.settings import Settings
@@ -64,10 +65,10 @@ def one_input(groups, chance):
     return snapped(content, chance) if chance.random() < 0.25 else content
 
 
-def task_of(contents, settings, is_read_once=False):
+def task_of(contents, settings, is_read_once=False, to_sort=frozenset()):
     sources = [CaptureFile("x", "x", is_pipe=is_read_once, content=content) for content in contents]
-    captures = [Capture("x", (source,), (None,)) for source in sources]
-    return Task(captures, settings, Labelling(), threaded=False)
+    captures = [Capture(str(at), (source,), (None,)) for at, source in enumerate(sources)]
+    return Task(captures, settings, Labelling(), threaded=False, to_sort=to_sort)
 
 
 def check_bounds_are_checked():
@@ -93,6 +94,10 @@ def checked_flows(task):
     return task.report.flows
 
 
+def checked_sorted_flows(contents, settings):
+    return with_sorting(lambda to_sort: checked_flows(task_of(contents, settings, to_sort=to_sort)))
+
+
 def fuzz(inputs, seed):
     check_bounds_are_checked()
     chance = random.Random(seed)
@@ -107,7 +112,7 @@ def fuzz(inputs, seed):
             tunnels=chance.choice(("inner", "inner", "inner", "outer")),
             duplicates=chance.choice(("drop", "drop", "keep")),
         )
-        flows += checked_flows(task_of(contents[:RESORTED], settings))
+        flows += checked_sorted_flows(contents[:RESORTED], settings)
         flows += checked_flows(task_of(contents[RESORTED:], settings, is_read_once=True))
     print(f"{inputs:,} inputs gave {flows:,} flows, and no fault.")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from trafficfsl.domains import HOST_NAME_COLUMNS, registered_domains
 from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.flows import Flows, offsets_of
@@ -17,9 +18,7 @@ from trafficfsl.models.state import Base
 from trafficfsl.models.unlabelled.neighbours import NeighbourIndex
 from trafficfsl.table.settings import Settings
 
-HOST_NAME_COLUMNS = ("server_name", "http_host", "dns_name")  # the first that a flow has counts
 NAME_COLUMNS = (*HOST_NAME_COLUMNS, "ja4")
-DOMAIN = r"([^.]+\.[^.]+)$"
 NAME_WEIGHTS = np.array([1.0, 0.3, 0.2], np.float32)  # of a host name, its domain and a JA4
 # Another method's embedding becomes tokens, each telling the side of some random planes.
 EMBEDDING_TOKENS = 24
@@ -70,7 +69,7 @@ def host_names(frame: pl.DataFrame) -> pl.Series:
 def name_keys(frame: pl.DataFrame) -> Array:
     """Return (flows, 3): the hashes of a host name, its domain and a JA4, or 0."""
     names = host_names(frame)
-    domains = "*." + names.str.extract(DOMAIN)
+    domains = "*." + registered_domains(names)
     fingerprints = frame["ja4"] if "ja4" in frame.columns else names.clear(len(frame))
     return np.stack([hashed_texts(texts) for texts in (names, domains, fingerprints)], axis=1)
 
