@@ -99,6 +99,16 @@ def test_nor_does_one_that_seems_to_come_from_outside_or_asks_the_resolver():
     assert {*PHONES_ADDRESSES} <= {*found["192.168.1.2"]}
 
 
+@pytest.mark.parametrize(("names", "count"), [("ab", 2), ("aa", 1)])
+def test_names_tell_a_repeaters_devices_from_a_new_lease(names, count):
+    parts = [
+        announce(f"10.0.0.{n}", REPEATER, 100 * n, client_name=name)
+        + talk(f"10.0.0.{n}", REPEATER, start=100 * n)
+        for n, name in enumerate(names, 2)
+    ]
+    assert len(machines(*parts)) == count
+
+
 def test_a_device_keeps_the_address_that_it_has_while_it_is_set_up():
     setting_up = talk("192.168.0.20", CAMERA, "224.0.0.22", "01:00:5e:00:00:16")
     working = talk("10.0.0.10", CAMERA, "10.0.0.255", BROADCAST, flows=18)

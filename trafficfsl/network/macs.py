@@ -15,9 +15,9 @@ MOST_NETWORKS = 2  # at once, as while a device is set up
 
 
 def with_nics(endpoints: pl.DataFrame, samples: Samples) -> pl.DataFrame:
-    """Return the local endpoints, and whether each one's MAC `is_own`, and carries no other's.
+    """Return the local endpoints. Where one's MAC `is_own`, `nic` names it, and else is null.
 
-    `nic` then names the MAC, and else is null.
+    A router's MAC is its own for its address on the link, though `is_sole_user` is false.
     """
     endpoints = endpoints.with_columns(nic=_nic())
     behind = endpoints.drop_nulls("nic").filter(~pl.col("is_link_only"))
@@ -82,6 +82,7 @@ def _crowded(endpoints: pl.DataFrame, samples: Samples) -> pl.Series:
     counts = endpoints.group_by(family).agg(
         networks=pl.col("network").n_unique(),
         addresses=pl.col("address").n_unique(),
+        has_two_names=pl.min("name") != pl.max("name"),
         is_on_link=(pl.col("is_on_link") | pl.col("has_ipv6_on_link")).all(),
     )
     peak = pl.col("peak")
@@ -91,7 +92,8 @@ def _crowded(endpoints: pl.DataFrame, samples: Samples) -> pl.Series:
         .otherwise((peak > 1) | (pl.col("networks") > MOST_LEASES))
     )
     are_too_many = pl.when("is_on_link").then(peak > MOST_NETWORKS).otherwise(are_many)
-    return pl.concat([full["nic"], counts.join(networks, on=family).filter(are_too_many)["nic"]])
+    others = counts.join(networks, on=family).filter(are_too_many | pl.col("has_two_names"))
+    return pl.concat([full["nic"], others["nic"]])
 
 
 def _leases(endpoints: pl.DataFrame, samples: Samples) -> pl.DataFrame:

@@ -163,11 +163,12 @@ def _found_in(census: Census) -> pl.DataFrame:
     endpoints = _placed(census.endpoints.whole())
     is_public_here = pl.col("network").is_in(census.links.local_networks(endpoints).implode())
     is_local = pl.col("is_given") | pl.col("is_private") | is_public_here
-    local = with_nics(endpoints.with_columns(is_local=is_local), census.samples)
-    names = _commonest(census.names.whole(), local, "endpoint")
+    names = _commonest(census.names.whole(), endpoints, "endpoint")
     names = names.select("endpoint", name=pl.col("text").list.first())
+    endpoints = endpoints.join(names, "endpoint", "left").with_columns(is_local=is_local)
+    local = with_nics(endpoints, census.samples)
     is_copy = pl.col("endpoint").is_in(census.samples.copies(local).implode())
-    local = with_machines(local.join(names, "endpoint", "left").with_columns(is_copy=is_copy))
+    local = with_machines(local.with_columns(is_copy=is_copy))
     return local.with_columns(machine=_keys_of(local["owner"]))
 
 
