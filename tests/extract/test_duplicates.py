@@ -154,6 +154,11 @@ def test_a_copy_for_each_layer_of_a_stack(extract, ends, sightings, step):
     assert extract(frames, times) == extract(packets)
 
 
+def test_the_copies_of_a_captures_first_packets_may_interleave(extract):
+    packets = [udp(bytes(size), ends=(CLIENT6, SERVER6)) for size in (1, 2, 3)]
+    assert extract(packets * 6, spaced(18, step=MICROSECOND))[0]["sizes"] == [1, 2, 3]
+
+
 @pytest.mark.parametrize("sightings", [1, 2, 6])
 @pytest.mark.parametrize("ends", [(CLIENT, SERVER), (CLIENT6, SERVER6)], ids=["v4", "v6"])
 def test_two_thousand_equal_datagrams_a_second_are_real(extract, ends, sightings):
@@ -163,7 +168,7 @@ def test_two_thousand_equal_datagrams_a_second_are_real(extract, ends, sightings
 
 @pytest.mark.parametrize("step", [10 * MICROSECOND, 500 * MICROSECOND])
 def test_a_stream_with_one_id_loses_a_few_packets_at_most(extract, step):
-    others = numbered([udp(ports=(5000, 5001)) for _ in range(3)])
+    others = numbered([udp(ports=(5000, 5001)) for _ in range(9)])
     frames = [*others, *[bytes(udp())] * 2000]
     assert extract(frames, spaced(len(frames), step=step))[1]["packets_up"] == 1998
 

@@ -203,3 +203,9 @@ def test_flows_label_themselves_in_captures_tables_parts_and_frames(tmp_path, sc
     run("extract", capture, table := tmp_path / "flows.parquet", "--label", "old")
     for flows in (capture, table, trafficfsl.read_flows(table).to_pandas()):
         assert trafficfsl.fit(flows, labels=scheme).classes == [*filter(None, expected)]
+
+
+def test_a_capture_that_names_no_app_is_told_what_does(tmp_path):
+    (tmp_path / "a.pcap").write_bytes(pcap([udp()]))
+    with pytest.raises(trafficfsl.TrafficError, match=r"No flow has a process.*PCAPdroid"):
+        trafficfsl.fit(tmp_path / "a.pcap", labels="process")

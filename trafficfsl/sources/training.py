@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from trafficfsl.errors import TrafficError
 from trafficfsl.extract.inputs import as_list
+from trafficfsl.extract.labels import OWN_SCHEMES
 from trafficfsl.sources.parts import InMemory, Selection
 from trafficfsl.sources.source import Source
 from trafficfsl.storage import PathLike
@@ -47,6 +49,7 @@ class TrainingInputs:
         if self.inputs is not None:
             source = Source(self.inputs, self.label, self.labels, **extraction)
             labelled = _gathered(source, self._batches(source, columns), most_a_class, seed)
+            _check_own_labels(labelled, self.labels)
         if labelled is not None and self.background_where:
             is_background = pl.col("label").eq_missing(BACKGROUND_LABEL)
             backgrounds.append(labelled.filter(is_background))
@@ -67,6 +70,11 @@ class TrainingInputs:
             rest = numbered.filter(~pl.col(ROW).is_in(background[ROW].implode())).drop(ROW)
             yield _named(Selection(columns, self.where).of(rest), self.label)
             yield _named(Selection(columns).of(background), BACKGROUND_LABEL)
+
+
+def _check_own_labels(flows: pl.DataFrame, labels: PathLike | None) -> None:
+    if labels in OWN_SCHEMES and len(flows) and not flows["label"].count():
+        raise TrafficError(f"No flow has a {labels}. {OWN_SCHEMES[str(labels)]}")
 
 
 def _gathered(

@@ -22,7 +22,11 @@ from trafficfsl.table.schema import SCHEMA
 if TYPE_CHECKING:
     from trafficfsl.extract.labels.rules import Rules
 
-OWN_SCHEMES = ("process", "domain")  # by what each flow says of itself, so for tables too
+# These go by what each flow says of itself, so they label tables too. Each with what it needs.
+OWN_SCHEMES = {
+    "process": "Record with PCAPdroid's extensions, macOS's `tcpdump -i pktap`, or ptcpdump.",
+    "domain": "That takes a whole ClientHello, HTTP request or DNS answer in the capture.",
+}
 SCHEMES = ("folder", "filename", "iscx", "none", *OWN_SCHEMES)
 
 

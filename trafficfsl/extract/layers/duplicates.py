@@ -32,6 +32,7 @@ MIRRORING_WINDOW = 1000  # where nothing does
 PROMPT_WINDOW = 250  # for a datagram, which may be one of a steady stream, unless copies come late
 MIRRORED_COPIES = 2  # that any packet may have
 MOST_COPIES = 15  # where other packets have had several, as pktmon writes one for each layer
+OPENING_PACKETS = 8  # of a capture, which may have as many before it has shown how many it makes
 COMPARED_PAYLOAD_BYTES = 32
 COMPARED_SNAPPED_BYTES = 24  # few, since tags change how much a snap length leaves
 DOUBLING_MEMORY = 64  # packets, for which one mirrored copy makes others likely
@@ -76,7 +77,7 @@ HABITS = np.dtype(
         ("doubling", "i8"),  # above 0 while packets are being mirrored twice
         ("late_doubling", "i8"),  # likewise, with copies that miss the prompt window
         ("two_sessions", "i8"),  # likewise, into two tunnels
-        ("copies", "i8"),  # the most that a packet has had while doubling lasted; -1 at first
+        ("copies", "i8"),  # the most that a packet has had while doubling lasted; at first below 0
         ("new_copies", "i8"),  # the same, but with the latest packet's
         ("ip_ids_vary", "?"),
     ],
@@ -198,7 +199,7 @@ def _learn_habits(habits: Record, candidate: Record) -> None:
         clear_record(habits)
         habits.capture = candidate.capture + 1
         habits.doubling = BENEFIT_OF_DOUBT
-        habits.new_copies = -1
+        habits.new_copies = -OPENING_PACKETS
     if not habits.ip_ids_vary and candidate.ip_id != 0:
         habits.first_ip_id = habits.first_ip_id or widen(candidate.ip_id)
         habits.ip_ids_vary = candidate.ip_id != habits.first_ip_id
@@ -209,7 +210,10 @@ def _age(habits: Record) -> None:
     habits.doubling -= 1
     habits.late_doubling -= 1
     habits.two_sessions -= 1
-    habits.new_copies = habits.new_copies if habits.doubling > 0 else 0
+    if habits.new_copies < 0:
+        habits.new_copies += 1
+    elif habits.doubling <= 0:
+        habits.new_copies = 0
     habits.copies = habits.new_copies
 
 
