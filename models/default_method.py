@@ -12,12 +12,12 @@ import measures
 import numpy as np
 import polars as pl
 from recipe import Experiment, by_popularity, of_classes, print_table, scores, trained_model
+from trafficfsl.models.training import trained
 
 import trafficfsl
 from trafficfsl.models.data.labelled import examples_of
 from trafficfsl.models.data.requirements import common_settings
 from trafficfsl.models.methods.registry import new_learner, options_for
-from trafficfsl.models.training import trained
 
 TABLES = ["android", "sites", "iscx", "iot", "streams", "pages", "tunnelled"]
 PARTS = ["comparison", "closed", "ablation", "use"]

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from trafficfsl.models.enrolling import enrolled_in
 
 import trafficfsl
 from trafficfsl.models.data.labelled import examples_of
-from trafficfsl.models.enrolling import enrolled_in
 from trafficfsl.models.state import Base
 from trafficfsl.storage import whole_or_nothing
 

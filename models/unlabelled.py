@@ -21,7 +21,7 @@ from sklearn.metrics import f1_score
 
 import trafficfsl
 from trafficfsl import Model
-from trafficfsl.models.enrolling import with_adapted
+from trafficfsl.models.enrolment import with_adapted
 from trafficfsl.models.unlabelled import claiming
 from trafficfsl.models.unlabelled.adapting import learned_from
 from trafficfsl.models.unlabelled.communities import NO_GROUP

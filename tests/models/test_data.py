@@ -23,6 +23,6 @@ def test_a_large_frame_is_read_in_pieces_as_at_once(model, sample, monkeypatch):
 
 def test_too_many_classes_are_refused_before_any_training(sample, monkeypatch):
     monkeypatch.setattr(labelled, "MAX_CLASSES", 5)
-    monkeypatch.setattr("trafficfsl.models.enrolling.trained", None)
+    monkeypatch.setattr("trafficfsl.models.state.Base.trained", None)
     with pytest.raises(trafficfsl.TrafficError, match="make 320 classes"):
         trafficfsl.fit(sample.with_columns(label=pl.int_range(pl.len())))

@@ -13,7 +13,6 @@ from polars.testing import assert_frame_equal
 import trafficfsl
 from tests.support.commands import run
 from trafficfsl.demo import SAMPLE
-from trafficfsl.models.enrolling import restricted_to
 from trafficfsl.models.files.container import read_model
 from trafficfsl.models.predicting import batches
 from trafficfsl.storage import locate
@@ -186,10 +185,11 @@ def long_flows(packets, telling_at):
     return trafficfsl.import_flows(pl.DataFrame(rows), packets=packets)
 
 
-@pytest.mark.parametrize(("telling_at", "is_refitted"), [(2, False), (22, True)])
-def test_a_shorter_series_costs_a_new_head_only_where_the_end_mattered(telling_at, is_refitted):
-    state = trafficfsl.fit(long_flows(64, telling_at), "bag-of-sizes").state
-    assert (restricted_to(state, long_flows(20, telling_at)) is not state) == is_refitted
+def test_a_shorter_series_gets_a_new_head_and_a_warning():
+    model = trafficfsl.fit(long_flows(64, telling_at=2), "bag-of-sizes")
+    with pytest.warns(trafficfsl.TrafficWarning, match="packets 20, not 64.*fitted again"):
+        found = model.predict(long_flows(20, telling_at=2))
+    assert found["nearest"].equals(found["label"])
 
 
 def test_a_worker_without_the_clients_gpu_can_refit_a_model(sample, applications):
@@ -197,7 +197,7 @@ def test_a_worker_without_the_clients_gpu_can_refit_a_model(sample, applications
         state = trafficfsl.fit(sample.filter(number=1), device="cuda").state
     on_worker = pickle.loads(pickle.dumps(state))
     with mock.patch.object(torch.cuda, "is_available", lambda: False):
-        assert restricted_to(on_worker, applications).settings.view_scope == "series"
+        assert on_worker.restricted_to(applications).settings.view_scope == "series"
 
 
 def test_numbers_from_numpy_serve_as_options(sample, tmp_path):

@@ -129,8 +129,8 @@ def test_background_is_kept_for_later_and_never_holds_what_is_enrolled(known, sa
 def test_replaced_base_classes_stay_as_negatives_until_they_are_enrolled_again(sample):
     model = trafficfsl.fit(sample.filter(pl.col("label") != "quic"))
     replaced = model.enroll(sample.filter(label="quic"), replace=True)
-    assert replaced.state.contents.retired == model.classes
-    assert "ssh" not in replaced.enroll(SSH, label="ssh").state.contents.retired
+    assert replaced.state.support.retired == model.classes
+    assert "ssh" not in replaced.enroll(SSH, label="ssh").state.support.retired
 
 
 def test_the_commands_keep_a_model_up(small, tmp_path, monkeypatch):

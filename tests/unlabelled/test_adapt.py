@@ -7,7 +7,7 @@ import pytest
 import trafficfsl
 from tests.support.commands import run
 from tests.support.days import day, unlabelled
-from trafficfsl.models import calibrating
+from trafficfsl.models import state
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.unlabelled import adapting, claiming, memory, survey
 
@@ -52,8 +52,8 @@ def false_alarms(model, flows):
 
 
 def learned_counts(model):
-    contents = model.state.contents
-    return np.bincount(contents.members.labels[contents.is_adapted], minlength=len(model.classes))
+    support = model.state.support
+    return np.bincount(support.members.labels[support.is_adapted], minlength=len(model.classes))
 
 
 def test_one_flow_of_each_class_is_enough_where_all_is_known(traffic, later):
@@ -147,11 +147,11 @@ def test_thirty_nights_neither_move_a_class_nor_grow_the_model(
         return model.adapt(unlabelled(day(apps, launches=5, seed=night)), all_known)
 
     first = model = after_night(model, 1)
-    calibrated = calibrating.calibrate(first.state.base, first.state.contents, first.state.head)
+    calibrated = first.state.calibration
     with monkeypatch.context() as patch:
         # A class must stay put even if the check passes everything; and these two take the time.
         patch.setattr(adapting, "GainCheck", PassingCheck)
-        patch.setattr(calibrating, "calibrate", lambda *_: calibrated)
+        patch.setattr(state, "calibrate", lambda *_: calibrated)
         for night in range(2, 30):
             model = after_night(model, night)
     model = after_night(model, 30)

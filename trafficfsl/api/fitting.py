@@ -3,7 +3,7 @@
 from typing import Any
 
 from trafficfsl.extract.inputs import as_list
-from trafficfsl.models import enrolling
+from trafficfsl.models import enrolment
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.methods.registry import (
     DEFAULT_METHOD,
@@ -29,6 +29,7 @@ def fit(
     labels: PathLike | None = None,
     background: Any = None,
     background_where: str | None = None,
+    background_except: str | None = None,
     false_alarms: float = DEFAULT_FALSE_ALARMS,
     **options: Any,
 ) -> Model:
@@ -48,8 +49,11 @@ def fit(
     is_one_whole_input = len(as_list(flows)) == 1 and not (where or background_where)
     if is_one_whole_input and settings.view_scope != "flow":
         columns -= {*VIEW_COLUMNS}  # no model reads those of a series, and they are half a table
-    inputs = TrainingInputs(flows, where, label, labels, background, background_where)
+    inputs = TrainingInputs(
+        flows, where, label, labels, background, background_where, background_except
+    )
     given = inputs.read(settings.extraction_options(), columns, chosen.max_flows, chosen.seed)
-    learner, contents = enrolling.prepared(given, method, chosen, is_one_label=label is not None)
+    learner, support = enrolment.prepared(given, method, chosen, is_one_label=label is not None)
+    background = given.background
     del given  # the frames are several times the size of what training needs of them
-    return Model(enrolling.fit(method, learner, contents, false_alarms))
+    return Model(enrolment.fit(method, learner, support, false_alarms, background))

@@ -18,6 +18,7 @@ from trafficfsl.errors import TrafficError, list_some
 @options.where
 @options.background
 @options.background_where
+@options.background_except
 @options.device
 def command(
     model_path: str,

@@ -19,6 +19,7 @@ DEFAULT_OUTPUT = "model.safetensors"
 @options.label
 @options.background
 @options.background_where
+@options.background_except
 @click.option(
     "--false-alarms",
     type=float,

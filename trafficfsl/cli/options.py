@@ -48,6 +48,11 @@ background = click.option(
     metavar="INPUT",
     help="Traffic that is none of the classes. May be repeated.",
 )
+background_except = click.option(
+    "--background-except",
+    metavar="SQL",
+    help="Leave the flows that meet this out of the background.",
+)
 background_where = click.option(
     "--background-where", metavar="SQL", help="Take the flows that meet this as background."
 )

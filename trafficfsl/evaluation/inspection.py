@@ -11,7 +11,7 @@ from trafficfsl.errors import list_some
 from trafficfsl.evaluation import pitfalls
 from trafficfsl.evaluation.pitfalls import Pitfall
 from trafficfsl.models.capabilities import Describes
-from trafficfsl.models.contents import USERS_BACKGROUND, Contents
+from trafficfsl.models.data.support import USERS_BACKGROUND, SupportSet
 from trafficfsl.models.methods.registry import remark_on
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled.describing import PROTOCOL_NAMES
@@ -88,22 +88,23 @@ def _most_common(values: pl.Series, most: int | None) -> list[tuple[Any, ...]]:
 def inspect_model(state: ModelState) -> Inspection:
     options = state.learner.options
     trained_on = state.base.trained_on
-    contents = state.contents
+    support = state.support
     changed = {
         name: value
         for name, value in vars(options).items()
         if value != getattr(type(options), name, None) or name == "seed"
     }
     trained = f"{sum(trained_on.values()):,} flows of {len(trained_on):,} classes"
-    adapted = int(contents.is_adapted.sum())
+    adapted = int(support.is_adapted.sum())
     facts = {
         "Method": state.base.method,
         "Options": ", ".join(f"{name} {value}" for name, value in changed.items()),
         "Settings": _described(state.settings),
         "Trained on": trained if trained_on else "nothing; only its head is fitted",
-        "Enrolled": f"{len(contents.members) - adapted:,} flows of {len(state.classes):,} classes",
-        "Background": _described_background(contents),
-        "False alarms": f"at most {100 * state.false_alarms:g}% of unknown traffic",
+        "Enrolled": f"{len(support.members) - adapted:,} flows of {len(state.classes):,} classes",
+        "Background": _described_background(support),
+        "False alarms": f"set to {100 * state.false_alarms:g}% of unknown traffic",
+        "Held out": str(state.calibration.expectation),
     }
     if remark := remark_on(state.base.method):
         facts["Note"] = remark
@@ -111,20 +112,20 @@ def inspect_model(state: ModelState) -> Inspection:
         facts["Adapted"] = f"{adapted:,} model-labelled flows"
     if isinstance(state.learner, Describes):
         facts |= state.learner.facts(state.head)
-    return Inspection(facts, [_by_class(state), _enrolments(contents)])
+    return Inspection(facts, [_by_class(state), _enrolments(support)])
 
 
-def _described_background(contents: Contents) -> str:
-    users_own = np.count_nonzero(contents.background.labels == USERS_BACKGROUND)
-    retired = len(contents.background) - users_own
+def _described_background(support: SupportSet) -> str:
+    users_own = np.count_nonzero(support.background.labels == USERS_BACKGROUND)
+    retired = len(support.background) - users_own
     parts = [f"{users_own:,} flows"] if users_own else []
     if retired:
-        parts.append(f"{retired:,} flows of {len(contents.retired):,} replaced base classes")
+        parts.append(f"{retired:,} flows of {len(support.retired):,} replaced base classes")
     return ", and ".join(parts) or "none"
 
 
 def _by_class(state: ModelState) -> Listing:
-    is_adapted = state.contents.is_adapted
+    is_adapted = state.support.is_adapted
     trained_on = state.base.trained_on
     rows: list[Any] = []
     for name, members in zip(state.classes, state.enrolled.rows_by_class()):
@@ -137,9 +138,9 @@ def _by_class(state: ModelState) -> Listing:
     return Listing("By class", header[:width], [row[:width] for row in rows])
 
 
-def _enrolments(contents: Contents) -> Listing:
+def _enrolments(support: SupportSet) -> Listing:
     rows = [
         (each.number, each.origin, each.flows, each.background_flows, list_some(each.classes))
-        for each in contents.listed_enrolments()
+        for each in support.listed_enrolments()
     ]
     return Listing("Enrolments", ["Batch", "By", "Flows", "Background flows", "Classes"], rows)

@@ -8,20 +8,19 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
-from trafficfsl.models import admitting
+from trafficfsl.models import admission
 from trafficfsl.models.capabilities import SharesEncoder
-from trafficfsl.models.contents import Contents
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.identities import identities_of
 from trafficfsl.models.data.labelled import examples_of
 from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import InputRequirements, common_settings
-from trafficfsl.models.enrolling import restricted_to, state_of, widened_for
+from trafficfsl.models.data.support import SupportSet
+from trafficfsl.models.enrolment import state_of, widened_for
 from trafficfsl.models.methods.registry import new_learner
 from trafficfsl.models.options import DEFAULT_FALSE_ALARMS, Options
 from trafficfsl.models.scoring import judge_frame
 from trafficfsl.models.state import Base, ModelState
-from trafficfsl.models.training import trained, with_settings
 
 # A saved model, or the options of a method that is to be trained.
 Entrant = ModelState | Options
@@ -59,7 +58,7 @@ class Trainer:
         if earlier := self._trained.get(key):
             learner.restore(earlier.weights)
             return dataclasses.replace(earlier, method=method, learner=learner)
-        base = trained(method, learner, *examples_of(self.flows, learner.reader))
+        base = Base.trained(method, learner, *examples_of(self.flows, learner.reader))
         if key is not None and base.weights:
             self._trained[key] = base
         return base
@@ -69,20 +68,20 @@ class Trainer:
         if isinstance(entrant, Options):
             return self.trained(name, entrant)
         allowed = entrant.learner.reader.check(tested)
-        return widened_for(with_settings(entrant.base, allowed), tested)
+        return widened_for(entrant.base.with_settings(allowed), tested)
 
     def emptied(
         self, name: str, entrant: Entrant, tested: pl.DataFrame
-    ) -> tuple[Base, Contents | None]:
+    ) -> tuple[Base, SupportSet | None]:
         """Return the entrant, and the negatives that `enroll --replace` would leave it."""
         if isinstance(entrant, ModelState):
-            state = restricted_to(entrant, tested)
-            return state.base, state.contents.retiring(state.base.trained_on)
+            state = entrant.restricted_to(tested)
+            return state.base, state.support.retiring(state.base.trained_on)
         base = self.trained(name, entrant)
         if not base.trained_on:
             return base, None
-        contents = admitting.first_contents(self.flows, base.learner.reader)
-        return base, contents.retiring(base.trained_on)
+        support = admission.first_support(self.flows, base.learner.reader)
+        return base, support.retiring(base.trained_on)
 
     def fitted(
         self, name: str, entrant: Entrant, background: pl.DataFrame | None = None
@@ -92,32 +91,32 @@ class Trainer:
             return enrolled(self.trained(name, entrant), self.flows, background)
         if background is None:
             return entrant
-        return enrolled(entrant.base, None, background, entrant.contents)
+        return enrolled(entrant.base, None, background, entrant.support)
 
 
 def enrolled(
     base: Base,
     flows: pl.DataFrame | None,
     background: pl.DataFrame | None = None,
-    contents: Contents | None = None,
+    support: SupportSet | None = None,
 ) -> ModelState:
-    """Return the calibrated model of these flows, beside any earlier `contents`."""
+    """Return the calibrated model of these flows, beside any earlier `support`."""
     reader = base.learner.reader
-    if contents is None:
+    if support is None:
         assert flows is not None
-        contents = admitting.first_contents(flows, reader)
+        support = admission.first_support(flows, reader)
     elif flows is not None:
-        contents = admitting.with_labelled(contents, flows, reader, contents.next_enrolment)
+        support = admission.with_labelled(support, flows, reader, support.next_enrolment)
     if background is not None:
-        contents = admitting.with_background(contents, background, reader, contents.next_enrolment)
-    return state_of(base, contents, DEFAULT_FALSE_ALARMS)
+        support = admission.with_background(support, background, reader, support.next_enrolment)
+    return state_of(base, support, DEFAULT_FALSE_ALARMS)
 
 
 def verdicts_of(model: ModelState, flows: pl.DataFrame) -> Verdicts:
     """All the flows have a payload."""
     judgement = judge_frame(model, flows).judgement
     nearest = pl.Series(model.classes, dtype=pl.String).gather(judgement.nearest)
-    return Verdicts(nearest, judgement.confidence, -judgement.chance, judgement.chance)
+    return Verdicts(nearest, judgement.confidence, judgement.open_set.scores, judgement.p_values)
 
 
 def is_seen(
@@ -126,7 +125,7 @@ def is_seen(
     """Tell which tested flows are themselves, and not just their like, in a model or a frame."""
     if isinstance(source, ModelState):
         reader = source.learner.reader
-        known = source.contents.members.identities
+        known = source.support.members.identities
     else:
         reader = FlowReader(common_settings(flows), InputRequirements({"times"}))
         known = identities_of(reader.read_beside(source), source).numbers

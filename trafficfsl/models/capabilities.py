@@ -6,7 +6,6 @@ from typing import Protocol, runtime_checkable
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
-from trafficfsl.models.verdicts.priors import Prior
 
 
 @runtime_checkable
@@ -22,9 +21,10 @@ class Describes(Protocol):
 
 
 @runtime_checkable
-class HasPrior(Protocol):
-    def prior(self, head: Tensors) -> Prior:
-        """Say what evidence unknown traffic shows, so that flows are named without negatives."""
+class HasFixedScale(Protocol):
+    """Its evidence is about 1 for a class's own flows, and about 0 for flows unlike them."""
+
+    inverse_temperature: float  # that usually suits its logits
 
 
 @runtime_checkable

@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
-from trafficfsl.models import enrolling, files, predicting, upkeep
-from trafficfsl.models.contents import Enrolment
+from trafficfsl.models import enrolment, files, predicting
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.data.reader import has_payload
+from trafficfsl.models.data.support import Enrolment
+from trafficfsl.models.expectation import Expectation
 from trafficfsl.models.state import ModelState
-from trafficfsl.models.verdicts.expectation import Expectation, expectation_of
 from trafficfsl.sources import Source, TrainingInputs
 from trafficfsl.storage import PathLike
 
@@ -48,13 +48,13 @@ class Model:
 
     @property
     def expectation(self) -> Expectation:
-        """How much it can be expected to name, and how that was estimated. It prints as text."""
-        return expectation_of(self.state.calibration, self.state.false_alarms)
+        """What its held-out flows and background gave. It prints as text."""
+        return self.state.calibration.expectation
 
     @property
     def enrolments(self) -> list[Enrolment]:
         """The batches in which its flows came, oldest first."""
-        return self.state.contents.listed_enrolments()
+        return self.state.support.listed_enrolments()
 
     def enroll(
         self,
@@ -66,16 +66,20 @@ class Model:
         where: str | None = None,
         background: Any = None,
         background_where: str | None = None,
+        background_except: str | None = None,
     ) -> "Model":
         """Return a model that also knows the labelled `flows`; with `replace`, only those.
 
-        `background` is traffic of none of the classes; `background_where` takes some from `flows`.
+        `background` is traffic of none of the classes; `background_where` takes some from `flows`,
+        and `background_except` leaves some out.
         """
         options = self.state.learner.options
         columns = {*self.state.learner.reader.requirements.columns, *IDENTITY_COLUMNS}
-        inputs = TrainingInputs(flows, where, label, labels, background, background_where)
+        inputs = TrainingInputs(
+            flows, where, label, labels, background, background_where, background_except
+        )
         given = inputs.read(self.extraction_options, columns, options.max_flows, options.seed)
-        return Model(enrolling.enroll(self.state, given, replace))
+        return Model(enrolment.enroll(self.state, given, replace))
 
     def adapt(self, flows: Any, all_known: bool = False, *, where: str | None = None) -> "Model":
         """Return a model that has learned from unlabelled `flows`, where it can show a gain.
@@ -90,11 +94,11 @@ class Model:
     def forget(self, labels: str | Iterable[str] = (), *, batch: int | None = None) -> "Model":
         """Return a model without these classes, or without the enrolment of that number."""
         listed = [labels] if isinstance(labels, str) else list(labels)
-        return Model(upkeep.forget(self.state, listed, batch))
+        return Model(enrolment.forget(self.state, listed, batch))
 
     def rename(self, names: Mapping[str, str]) -> "Model":
         """Return a model with new names for these classes. Those that get one name are merged."""
-        return Model(upkeep.rename(self.state, names))
+        return Model(enrolment.rename(self.state, names))
 
     def predict(
         self,
@@ -120,7 +124,7 @@ class Model:
         source = Source(flows, **self.extraction_options)
         parts = []
         for frame in source.read(self.state.learner.reader.columns).telling():
-            learner = enrolling.restricted_to(self.state, frame).learner
+            learner = self.state.restricted_to(frame).learner
             vectors = learner.embed(learner.reader.read(frame))
             parts.append(vectors * has_payload(frame)[:, None])
         return np.concatenate(parts).astype(np.float32, copy=False)

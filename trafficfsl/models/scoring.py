@@ -1,4 +1,4 @@
-"""The one place where flows get their scores: for predictions, closed sets and episodes."""
+"""Where flows get their scores: a frame's for predictions, and those of episodes."""
 
 from typing import NamedTuple
 
@@ -12,28 +12,52 @@ from trafficfsl.models.contract import Learner, checked_scores
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.reader import has_payload
-from trafficfsl.models.enrolling import restricted_to
+from trafficfsl.models.groups.coverage import LEAST_MATCH
+from trafficfsl.models.openset.p_values import Judgement
 from trafficfsl.models.state import ModelState
-from trafficfsl.models.verdicts.flows import Judgement, judge_flows
+from trafficfsl.models.tokens.messages import WeightedTokens
+
+MOST_SIFTED = 2048  # indexed flows; among more, a search of them all costs more than it saves
+# What models that read a frame alike can share.
+Readings = dict[object, tuple[Flows, list[WeightedTokens]]]
 
 
 class JudgedFrame(NamedTuple):
     state: ModelState  # as restricted to the frame
-    present: Array  # the mask of the rows with a payload, which alone are judged
+    present: Array  # the mask of the rows that were judged
     flows: Flows
     judgement: Judgement
 
 
-def judgement_of(state: ModelState, flows: Flows) -> Judgement:
-    scores = state.learner.score(state.head, flows, len(state.classes))
-    return judge_flows(scores, state.calibration, state.false_alarms)
-
-
 def judge_frame(state: ModelState, frame: pl.DataFrame) -> JudgedFrame:
-    state = restricted_to(state, frame)
+    """Judge the flows that have a payload."""
+    state = state.restricted_to(frame)
     present = has_payload(frame)
     flows = state.learner.reader.read(frame if present.all() else frame.filter(present))
-    return JudgedFrame(state, present, flows, judgement_of(state, flows))
+    return JudgedFrame(state, present, flows, state.judge(flows))
+
+
+def judge_matching(
+    state: ModelState, frame: pl.DataFrame, readings: Readings | None = None
+) -> JudgedFrame:
+    """Spare the head most flows that match nothing, and so can be part of no activity.
+
+    Several models may be given the same `readings`, at first empty, for one frame.
+    """
+    state = state.restricted_to(frame)
+    classifier = state.classifier
+    if classifier.index.bounds[-1] > MOST_SIFTED:
+        return judge_frame(state, frame)
+    readings = {} if readings is None else readings
+    reader = state.learner.reader
+    key = (reader.reads, reader.settings.packets, classifier.packets_matched)
+    if key not in readings:
+        all_flows = reader.read(frame)
+        readings[key] = all_flows, classifier.tokens(all_flows)
+    all_flows, tokens = readings[key]
+    present = classifier.index.best_matches(tokens) > LEAST_MATCH
+    flows = all_flows.take(present)
+    return JudgedFrame(state, present, flows, state.judge(flows))
 
 
 def episode_logits(

@@ -17,7 +17,7 @@ def sample_classes(
     random = np.random.default_rng(seed)
     held: list[pl.DataFrame] = []
     rows_seen = 0
-    thin_at = 20 * most
+    thin_at = min(20 * most, most + 1_000_000)
     for frame in frames:
         held.append(frame.with_columns(pl.Series(LOT, random.random(len(frame)))))
         rows_seen += len(frame)

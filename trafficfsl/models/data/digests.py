@@ -9,10 +9,11 @@ MIXER = np.uint64(0x9E3779B97F4A7C15)
 LOW_HALF = 2**32 - 1
 
 
-def digests_of(flows: Flows) -> Array:
+def digests_of(flows: Flows, with_gaps: bool = True) -> Array:
     """Only flows with the same sizes and gaps, in the same order, get the same number."""
     digests = np.empty(len(flows), np.int64)
-    _digest(flows.offsets, flows.sizes, flows.gaps.view(np.int32), digests)
+    gaps = flows.gaps if with_gaps else np.zeros_like(flows.gaps)
+    _digest(flows.offsets, flows.sizes, gaps.view(np.int32), digests)
     return digests.view(np.uint64)
 
 

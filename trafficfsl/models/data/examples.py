@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.flows import Flows
 
 
@@ -14,6 +15,14 @@ def rows_by_class(labels: Array, class_count: int = 0) -> list[Array]:
     """Return the rows of each label from 0, in their order, for at least `class_count` labels."""
     counts = np.bincount(labels, minlength=class_count)
     return np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
+
+
+def places_in(kinds: Array) -> Array:
+    """Return for each item how many of its kind come before it."""
+    order = np.argsort(kinds, kind="stable")
+    places = np.empty(len(kinds), np.intp)
+    places[order] = np.arange(len(kinds)) - np.searchsorted(kinds[order], kinds[order])
+    return places
 
 
 @dataclass(frozen=True)
@@ -43,10 +52,7 @@ class Examples:
     @functools.cached_property
     def places_in_class(self) -> Array:
         """The number of each row among those of its class, from 0."""
-        places = np.empty(len(self), np.int64)
-        for rows in self.rows_by_class():
-            places[rows] = np.arange(len(rows))
-        return places
+        return places_in(self.labels)
 
     def take(self, rows: Array) -> "Examples":
         """Return these rows, or those of a mask, with the whole background."""
@@ -65,3 +71,10 @@ class Examples:
         """Return at most `most` rows of each class, in their order."""
         chosen = [random.permutation(rows)[:most] for rows in self.rows_by_class()]
         return np.sort(np.concatenate(chosen))
+
+    def first_by_digest(self, most: int) -> Array:
+        """Likewise, but chosen by their content. A user's labels come before the model's own."""
+        if self.counts.max() <= most:
+            return np.arange(len(self))
+        rows = np.lexsort((digests_of(self.flows), -self.weights))
+        return np.sort(rows[places_in(self.labels[rows]) < most])

@@ -1,24 +1,37 @@
 """A model's state to a file, and back."""
 
+import dataclasses
 import json
 import logging
 
+import numpy as np
 import safetensors
 
 from trafficfsl import __version__
 from trafficfsl.errors import TrafficError, UsageError
 from trafficfsl.forking import check_not_forked
-from trafficfsl.models import calibrating
-from trafficfsl.models.contents import Contents, Origin
+from trafficfsl.kernels import Array
+from trafficfsl.models.calibration import Calibration, calibrate
+from trafficfsl.models.capabilities import HasFixedScale
+from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.flows import Flows, Tensors
-from trafficfsl.models.data.kept import KeptFlows
+from trafficfsl.models.data.support import Origin, StoredFlows, SupportSet
+from trafficfsl.models.expectation import Expectation
 from trafficfsl.models.files import checking
-from trafficfsl.models.files.container import FORMAT_VERSION, StoredModel, read_model, write_model
+from trafficfsl.models.files.container import (
+    FLOW_GROUPS,
+    FORMAT_VERSION,
+    StoredModel,
+    read_model,
+    write_model,
+)
 from trafficfsl.models.files.migrations import migrated
+from trafficfsl.models.groups.coverage import Unit
 from trafficfsl.models.methods.registry import check_savable, new_learner, option_names, options_for
+from trafficfsl.models.openset.classifier import Classifier
+from trafficfsl.models.openset.score import Scorer
 from trafficfsl.models.options import DEVICES, check_choice, checked_false_alarms
 from trafficfsl.models.state import Base, ModelState
-from trafficfsl.models.verdicts.calibration import Calibration
 from trafficfsl.storage import MODEL, Location, PathLike, kind_of, locate, shown, spare_other_kinds
 from trafficfsl.table.settings import Settings
 
@@ -47,28 +60,27 @@ def check_model_output(path: PathLike) -> Location:
 def save_state(state: ModelState, path: PathLike) -> None:
     base = state.base
     check_savable(base.method, base.weights, state.head)
-    contents = state.contents
+    support = state.support
     options = {name: getattr(base.learner.options, name) for name in option_names(base.method)}
     description = {
         "written_by": __version__,
         "method": base.method,
         "options": options | {"device": "auto"},
         "settings": json.loads(state.settings.to_json()),
-        "classes": contents.classes,
+        "classes": support.classes,
         "trained_on": base.trained_on,
-        "retired": contents.retired,
-        "enrolments": {str(number): origin for number, origin in contents.enrolments.items()},
+        "retired": support.retired,
+        "enrolments": {str(number): origin for number, origin in support.enrolments.items()},
         "false_alarms": state.false_alarms,
+        "expectation": dataclasses.asdict(state.calibration.expectation),
     }
     groups = {
         "encoder": base.weights,
         "head": state.head,
-        "calibration": state.calibration.to_arrays(),
-        "flows": vars(contents.members.flows),
-        "enrolled": contents.members.columns,
-        "background_flows": vars(contents.background.flows),
-        "background": contents.background.columns,
+        "calibration": _calibration_arrays(state.calibration),
     }
+    for (of_flows, of_columns), stored in zip(FLOW_GROUPS, support.parts):
+        groups |= {of_flows: vars(stored.flows), of_columns: stored.columns}
     write_model(StoredModel(description, groups), check_model_output(path))
 
 
@@ -98,22 +110,65 @@ def _state_of(stored: StoredModel, device: str) -> ModelState:
     description, groups = stored
     base = _base_of(stored, device)
     learner = base.learner
-    contents = Contents(
+    members, background, refuted = (
+        StoredFlows(Flows(**groups[of_flows]), **groups[of_columns])
+        for of_flows, of_columns in FLOW_GROUPS
+    )
+    support = SupportSet(
         classes=[str(name) for name in description["classes"]],
-        members=_kept(groups["flows"], groups["enrolled"]),
-        background=_kept(groups["background_flows"], groups["background"]),
+        members=members,
+        background=background,
+        refuted=refuted,
         retired=[str(name) for name in description["retired"]],
         enrolments={int(n): Origin(origin) for n, origin in description["enrolments"].items()},
     )
-    checking.check_contents(contents, learner.reader)
-    head = groups["head"] if "head" in groups else learner.fit_head(contents.examples)
-    checking.check_head(head, learner, contents)
-    if "calibration" in groups:
-        calibration = Calibration.from_arrays(groups["calibration"], len(contents.classes))
-    else:
-        calibration = calibrating.calibrate(base, contents, head).calibration
+    checking.check_support(support, learner.reader)
+    head = groups["head"] if "head" in groups else learner.fit_head(support.examples)
+    checking.check_head(head, learner, support)
+    classifier = Classifier(learner, head, support.examples, support.refuted_examples)
     false_alarms = checked_false_alarms(description["false_alarms"])
-    return ModelState(base, contents, head, calibration, false_alarms)
+    if "calibration" in groups:
+        expectation = Expectation(**description["expectation"])
+        str(expectation)  # fails now if a number is none
+        calibration = _calibration_of(groups["calibration"], classifier, expectation)
+    else:
+        calibration = calibrate(classifier, support, false_alarms)
+    return ModelState(base, support, classifier, calibration, false_alarms)
+
+
+def _calibration_arrays(calibration: Calibration) -> Tensors:
+    scorer = calibration.scorer
+    return {
+        "inverse_temperature": np.array([calibration.inverse_temperature]),
+        "medians": scorer.medians,
+        "deviations": scorer.deviations,
+        "counts": scorer.counts,
+        "background_scores": calibration.background_scores,
+        "highest_coverage": calibration.highest_coverage.ravel(),
+        "held_out_named": calibration.held_out_named,
+    }
+
+
+def _calibration_of(arrays: Tensors, classifier: Classifier, expected: Expectation) -> Calibration:
+    count = classifier.examples.class_count
+    largest = float(np.finfo(np.float32).max)
+
+    def floats(name: str, length: int, least: float = 0) -> Array:
+        return checked(arrays, name, np.float64, (length,), least, largest)
+
+    return Calibration(
+        inverse_temperature=float(floats("inverse_temperature", 1)[0]),
+        scorer=Scorer(
+            has_fixed_scale=isinstance(classifier.learner, HasFixedScale),
+            medians=floats("medians", count, least=-largest),
+            deviations=floats("deviations", count, least=1 / largest),
+            counts=floats("counts", count),
+        ),
+        background_scores=checked(arrays, "background_scores", np.float32, least=-largest),
+        highest_coverage=floats("highest_coverage", len(Unit) * count).reshape(-1, count),
+        held_out_named=floats("held_out_named", count),
+        expectation=expected,
+    )
 
 
 def _base_of(stored: StoredModel, device: str) -> Base:
@@ -126,7 +181,3 @@ def _base_of(stored: StoredModel, device: str) -> Base:
         learner.restore(weights)
     trained_on = {str(name): int(count) for name, count in description["trained_on"].items()}
     return Base(method, learner, weights, trained_on)
-
-
-def _kept(flows: Tensors, columns: Tensors) -> KeptFlows:
-    return KeptFlows(Flows(**flows), **columns)

@@ -4,13 +4,12 @@ import numpy as np
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.capabilities import ChecksHead
-from trafficfsl.models.contents import Contents
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.flows import Flows, Tensors
-from trafficfsl.models.data.kept import KeptFlows
 from trafficfsl.models.data.names import Name
 from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import STORED_VIEWS
+from trafficfsl.models.data.support import StoredFlows, SupportSet
 from trafficfsl.table.schema import VIEW_WIDTH, VIEWS
 
 
@@ -19,17 +18,18 @@ def check_finite(tensors: Tensors) -> None:
         _require(values.dtype.kind != "f" or np.isfinite(values).all(), f"{name} is not finite")
 
 
-def check_contents(contents: Contents, reader: FlowReader) -> None:
-    classes = contents.classes
+def check_support(support: SupportSet, reader: FlowReader) -> None:
+    classes = support.classes
     _require(0 < len(classes) == len({*classes}), "its classes are not distinct")
-    for kept, labels in (
-        (contents.members, classes),
-        (contents.background, ["", *contents.retired]),
+    for stored, labels in (
+        (support.members, classes),
+        (support.background, ["", *support.retired]),
+        (support.refuted, classes),
     ):
-        _check_kept(kept, reader)
-        _require(_are_within(kept.labels, 0, len(labels) - 1), "a flow's class is not there")
-        _require(np.isin(kept.enrolments, [*contents.enrolments]).all(), "an enrolment is missing")
-    _require(len(np.unique(contents.members.labels)) == len(classes), "a class has no flows")
+        _check_stored(stored, reader)
+        _require(_are_within(stored.labels, 0, len(labels) - 1), "a flow's class is not there")
+        _require(np.isin(stored.enrolments, [*support.enrolments]).all(), "an enrolment is missing")
+    _require(len(np.unique(support.members.labels)) == len(classes), "a class has no flows")
 
 
 def check_series(flows: Flows, longest: int) -> None:
@@ -42,27 +42,27 @@ def check_series(flows: Flows, longest: int) -> None:
     _require(_are_within(np.diff(flows.offsets), 0, longest), "a series is too long")
 
 
-def check_head(head: Tensors, learner: Learner, contents: Contents) -> None:
-    class_count = len(contents.classes)
+def check_head(head: Tensors, learner: Learner, support: SupportSet) -> None:
+    class_count = len(support.classes)
     check_finite(head)
     if isinstance(learner, ChecksHead):
         learner.check_head(head, class_count)
-    logits = learner.score(head, contents.members.flows.take(slice(1)), class_count).logits
+    logits = learner.score(head, support.members.flows.take(slice(1)), class_count).logits
     _require(logits.shape == (1, class_count), "its head does not fit its classes")
     _require(not np.isnan(logits).any(), "its head gives no scores")
 
 
-def _check_kept(kept: KeptFlows, reader: FlowReader) -> None:
-    flows = kept.flows
-    check_finite(vars(flows) | kept.columns)
+def _check_stored(stored: StoredFlows, reader: FlowReader) -> None:
+    flows = stored.flows
+    check_finite(vars(flows) | stored.columns)
     for name, shape in _shapes(flows, reader).items():
         _require(vars(flows)[name].shape == shape, f"{name} has the wrong shape")
-    for name, values in kept.columns.items():
+    for name, values in stored.columns.items():
         _require(values.shape == (len(flows),), f"{name} has the wrong shape")
     check_series(flows, reader.settings.packets)
     _require(_are_within(flows.sizes, 1 - 2**31, 2**31), "a size is out of range")
     _require(_are_within(flows.gaps, 0, np.inf), "a gap is negative")
-    _require(_are_within(kept.weights, 0, 1), "a weight is out of range")
+    _require(_are_within(stored.weights, 0, 1), "a weight is out of range")
 
 
 def _shapes(flows: Flows, reader: FlowReader) -> dict[str, tuple[int, ...]]:

@@ -15,7 +15,13 @@ from trafficfsl.storage import Location, whole_or_nothing
 FORMAT_VERSION = 3
 METADATA_KEY = "trafficfsl"
 LENGTH_BYTES = 8  # of the JSON header's length, with which a safetensors file starts
-PACKED_GROUPS = ("flows", "enrolled", "background_flows", "background")  # most of a large model
+# The flows and the columns of each part of the support set. They are most of a large model.
+FLOW_GROUPS = (
+    ("flows", "enrolled"),
+    ("background_flows", "background"),
+    ("refuted_flows", "refuted"),
+)
+PACKED_GROUPS = {group for pair in FLOW_GROUPS for group in pair}
 # A file may unpack to this much, so that a small one cannot ask for all the memory there is.
 UNPACKED_BYTES_ALWAYS_ALLOWED = 256 << 20
 UNPACKED_BYTES_A_BYTE = 200

@@ -6,14 +6,12 @@ A migration may leave out the head or the calibration, which are then fitted aga
 import numpy as np
 import polars as pl
 
-from trafficfsl.models.contents import Origin
-from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.identities import identities_of
+from trafficfsl.models.data.support import NOBODY, Origin
 from trafficfsl.models.files.checking import check_series
 from trafficfsl.models.files.container import StoredModel
 from trafficfsl.models.methods.fingerprint.base import upgraded_weights
-from trafficfsl.models.methods.fingerprint.evidence import indexes_of
 from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
 from trafficfsl.table.settings import MAX_PACKETS
 
@@ -48,13 +46,6 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
         del new_groups["head"]
         new_groups["encoder"] = upgraded_weights(groups["encoder"]) if groups.get("encoder") else {}
         description = description | {"settings": description["settings"] | {"view_scope": "series"}}
-    elif description["method"] not in ("input-nn", "random-forest"):  # a network had no index
-        class_count = len(description["classes"])
-        labels = enrolled["labels"]
-        if not np.array_equal(np.unique(labels), np.arange(class_count)):
-            raise ValueError("its flows and classes differ")
-        examples = Examples(flows, labels, enrolled["captures"], class_count)
-        new_groups["head"] = groups["head"] | indexes_of(examples)
     added = {"retired": [], "enrolments": {"1": Origin.FIT}, "false_alarms": DEFAULT_FALSE_ALARMS}
     return _networks_of_format_1(StoredModel(description | added, new_groups))
 
@@ -70,10 +61,23 @@ def _networks_of_format_1(stored: StoredModel) -> StoredModel:
 
 
 def _from_format_2(stored: StoredModel) -> StoredModel:
-    """Format 2 had another calibration, and `fingerprint` another head."""
-    description, groups = stored
-    stale = {"calibration", "head"} if description["method"] == "fingerprint" else {"calibration"}
-    return StoredModel(description, {name: groups[name] for name in groups.keys() - stale})
+    """Format 2 had another calibration, an index in the head, and no clients in the background."""
+    description, old = stored
+    groups = {name: tensors for name, tensors in old.items() if name not in ("calibration", "head")}
+    if description["method"] != "fingerprint":  # whose head was another
+        of_index = ("sizes_index_", "shortness")
+        groups["head"] = {
+            key: array for key, array in old["head"].items() if not key.startswith(of_index)
+        }
+    for name in ("enrolled", "background"):
+        count = len(groups[name]["labels"])
+        places = dict.fromkeys(("clients", "servers", "starts", "ends"), np.full(count, NOBODY))
+        groups[name] = groups[name] | places | {"is_superseded": np.zeros(count, bool)}
+    flows = Flows(**groups["flows"])
+    check_series(flows, MAX_PACKETS)
+    groups["refuted_flows"] = vars(flows.take(slice(0)))
+    groups["refuted"] = {name: values[:0] for name, values in groups["enrolled"].items()}
+    return StoredModel(description, groups)
 
 
 MIGRATIONS = {1: _from_format_1, 2: _from_format_2}

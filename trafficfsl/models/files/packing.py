@@ -24,6 +24,11 @@ STORED_TYPES = {
     "captures": "<i8",
     "identities": "<u8",
     "enrolments": "<i4",
+    "clients": "<i8",
+    "servers": "<i8",
+    "starts": "<i8",
+    "ends": "<i8",
+    "is_superseded": "?",
 }
 
 

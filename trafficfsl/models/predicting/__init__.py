@@ -1,10 +1,8 @@
 """From a source of flows to the rows of a prediction: as a stream here, or on a cluster."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
-import queue
 from collections.abc import Callable, Iterable, Iterator
 
 import polars as pl
@@ -13,20 +11,16 @@ from trafficfsl.errors import UsageError
 from trafficfsl.extract.live import Promptness
 from trafficfsl.models.capabilities import ChoosesScope
 from trafficfsl.models.data.requirements import STORED_VIEWS
-from trafficfsl.models.predicting.answers import Answers
+from trafficfsl.models.predicting.answers import Findings, answers
 from trafficfsl.models.predicting.batches import JudgedBatch, columns_read, judged_batches
-from trafficfsl.models.predicting.findings import Findings
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.state import ModelState
 from trafficfsl.sources import Frames, Source
 from trafficfsl.sources.frames import Reading
-from trafficfsl.threads import Prefetcher
 
 __all__ = ["Findings", "Request", "predictions_of"]
 
-TICK_SECONDS = 0.1
 QUIET_SECONDS = 1.0  # an app keeps its connections open long after they have said enough
-BATCHES_AHEAD = 4
 
 
 def predictions_of(
@@ -55,8 +49,7 @@ def predictions_of(
         findings = Findings(state, request) if for_report else None
         batches = itertools.chain.from_iterable(results)
         seen = batches if findings is None else _shown_to(findings, batches)
-        answers = Answers(state, request)
-        yield from answers.live(_ticking(seen)) if is_live else answers.at_the_end(seen)
+        yield from answers(state, request, seen)
         if write_report and findings:
             write_report(findings)
         return results.report
@@ -83,15 +76,3 @@ def _shown_to(findings: Findings, batches: Iterable[JudgedBatch]) -> Iterator[Ju
     for batch in batches:
         findings.add(batch)
         yield batch
-
-
-def _ticking(batches: Iterable[JudgedBatch]) -> Iterator[JudgedBatch | None]:
-    """Yield None too, whenever the next batch is slow to come."""
-    with contextlib.closing(Prefetcher(batches, BATCHES_AHEAD, patient=False)) as ahead:
-        while True:
-            try:
-                yield ahead.take(TICK_SECONDS)
-            except queue.Empty:
-                yield None
-            except StopIteration:
-                return

@@ -8,29 +8,29 @@ import numpy as np
 import polars as pl
 
 from trafficfsl import network
+from trafficfsl.models.groups import notes
+from trafficfsl.models.groups.activities import matching
+from trafficfsl.models.openset.classifier import SCORES_AT_ONCE
 from trafficfsl.models.predicting.explanations import explanations_of
 from trafficfsl.models.predicting.request import Request
-from trafficfsl.models.scoring import JudgedFrame, judge_frame
+from trafficfsl.models.predicting.traffic import NAME_COLUMNS, TALKER, traffic_of
+from trafficfsl.models.scoring import JudgedFrame, Readings, judge_frame, judge_matching
 from trafficfsl.models.state import ModelState
-from trafficfsl.models.verdicts import notes
-from trafficfsl.models.verdicts.captures import ByCapture
-from trafficfsl.models.verdicts.flows import verdict_columns
-from trafficfsl.models.verdicts.profiles import steps_of
-from trafficfsl.models.verdicts.traffic import NAME_COLUMNS, TALKER, traffic_of
+from trafficfsl.table.expressions import column_or_null
 from trafficfsl.table.schema import IDENTIFYING_COLUMNS, SCHEMA
 
-KEPT_COLUMNS = (*IDENTIFYING_COLUMNS, "duration", *notes.BYTE_COLUMNS)
+JOINING_COLUMNS = ("community_id", "client_mac", "server_mac", "dns_name", "ja4")
+KEPT_COLUMNS = (*IDENTIFYING_COLUMNS, *JOINING_COLUMNS, "duration", *notes.BYTE_COLUMNS)
 TABLE_COLUMNS = frozenset(SCHEMA.names)
-SCORES_AT_ONCE = 1 << 22
 
 
 class JudgedBatch:
     """It has those parts that the request and the report need."""
 
     predictions: pl.DataFrame  # a row a flow
-    captures: pl.DataFrame  # the batch's part of its captures' evidence
+    endpoints: pl.DataFrame
     notes: pl.DataFrame
-    host_flows: pl.DataFrame
+    capture_notes: pl.DataFrame  # also of the flows that were not judged
     traffic: pl.DataFrame
     drift_sample: pl.DataFrame
 
@@ -55,19 +55,23 @@ def columns_read(state: ModelState, request: Request, for_report: bool) -> Colum
     names = {*state.learner.reader.columns}
     if request.by is None:
         names |= {*KEPT_COLUMNS}
-    if request.by == "capture":
-        names |= {"capture", "label"}
-    if request.by != "capture" or for_report:
-        names |= {*notes.NOTED_COLUMNS}
-    if request.by == "host" or for_report:
-        names |= {*network.COLUMNS}
+    if request.needs_machines or for_report:
+        names |= {*notes.NOTED_COLUMNS, *network.COLUMNS}
     if for_report:
         names |= {*TALKER, *NAME_COLUMNS, *drift().survey_columns(state)}
     return ColumnsRead(frozenset(names), with_users_own=request.by is None)
 
 
-def by_capture(state: ModelState) -> ByCapture:
-    return ByCapture(state.classes, state.calibration, state.false_alarms)
+def notes_on(judged: JudgedFrame, facts: pl.DataFrame) -> pl.DataFrame:
+    """Return a note on each judged flow, given `notes.facts_of` the whole frame."""
+    return facts.filter(judged.present).hstack(notes.verdict_notes(judged.judgement))
+
+
+def matching_notes(
+    state: ModelState, frame: pl.DataFrame, facts: pl.DataFrame, readings: Readings | None = None
+) -> pl.DataFrame:
+    """Return only the notes that can be part of an activity, which takes less work."""
+    return matching(notes_on(judge_matching(state, frame, readings), facts))
 
 
 def judged_batches(
@@ -83,30 +87,33 @@ def _judged_batch(
     frame: pl.DataFrame, state: ModelState, request: Request, for_report: bool
 ) -> JudgedBatch:
     batch = JudgedBatch()
-    judged = judge_frame(state, frame)
+    is_timeline_only = request.by == "activity" and not for_report
+    judged = (judge_matching if is_timeline_only else judge_frame)(state, frame)
     if request.by is None:
         batch.predictions = _predictions(frame, judged, request.explain)
     if request.by == "capture":
-        batch.captures = by_capture(state).evidence(frame, judged.present, judged.judgement)
-    if request.by in ("client", "activity") or request.is_in_context or for_report:
-        batch.notes = notes.notes_on(frame, judged.present, judged.judgement)
+        batch.capture_notes = _capture_notes(frame, judged)
+    if request.needs_machines or for_report:
+        batch.endpoints = network.endpoints_of(frame)
+        batch.notes = notes_on(judged, notes.facts_of(frame, batch.endpoints))
     if request.is_in_context:
         probabilities = judged.judgement.probabilities.astype(np.float32, copy=False)
         batch.notes = batch.notes.with_columns(probabilities=pl.Series(probabilities))
-    if request.by == "host" or for_report:
-        batch.host_flows = _host_flows(frame, judged)
     if for_report:
-        batch.traffic = traffic_of(frame, _is_named(judged))
+        is_named = _for_every_row(judged.judgement.frame().select(state.naming.is_named), judged)
+        batch.traffic = traffic_of(frame, is_named.to_series().fill_null(False))
         batch.drift_sample = drift().drift_sample(frame)
     return batch
 
 
 def _check_columns(frame: pl.DataFrame, request: Request) -> None:
     option = "--context" if request.is_in_context else f"--by {request.by}"
-    if request.by in ("client", "host", "activity") or request.is_in_context:
+    if request.needs_machines:
         notes.require(frame, "client_ip", option)
     if request.by == "activity" or request.is_in_context:
         notes.require(frame, "start_time", option)
+    if request.by == "capture":
+        notes.require(frame, "capture", option)
 
 
 def _for_every_row(verdicts: pl.DataFrame, judged: JudgedFrame) -> pl.DataFrame:
@@ -117,24 +124,14 @@ def _for_every_row(verdicts: pl.DataFrame, judged: JudgedFrame) -> pl.DataFrame:
     return verdicts.select(pl.all().gather(rows))
 
 
-def _host_flows(frame: pl.DataFrame, judged: JudgedFrame) -> pl.DataFrame:
-    verdicts = pl.DataFrame(
-        {
-            "steps": steps_of(judged.flows.series),
-            "nearest": judged.judgement.nearest.astype(np.int32),
-            "support": judged.judgement.support.astype(np.float32),
-        }
-    )
-    return network.endpoints_of(frame).hstack(_for_every_row(verdicts, judged))
-
-
-def _is_named(judged: JudgedFrame) -> pl.Series:
-    accepted = pl.DataFrame({"accepted": judged.judgement.accepted})
-    return _for_every_row(accepted, judged).to_series().fill_null(False)
+def _capture_notes(frame: pl.DataFrame, judged: JudgedFrame) -> pl.DataFrame:
+    found = _for_every_row(notes.verdict_notes(judged.judgement), judged)
+    names = frame.with_columns(column_or_null(frame, "label", pl.String)).select("capture", "label")
+    return found.with_columns(pl.col("landmarks").fill_null([])).hstack(names)
 
 
 def _predictions(frame: pl.DataFrame, judged: JudgedFrame, explain: bool) -> pl.DataFrame:
-    found = verdict_columns(judged.state.classes, judged.judgement)
+    found = judged.judgement.frame().select(judged.state.naming.columns)
     if explain:
         found = found.hstack(explanations_of(judged))
     found = _for_every_row(found, judged)

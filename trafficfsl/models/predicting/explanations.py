@@ -8,7 +8,6 @@ from trafficfsl.models.data.flows import offsets_of
 from trafficfsl.models.data.lists import lists_of
 from trafficfsl.models.scoring import JudgedFrame
 from trafficfsl.models.state import ModelState
-from trafficfsl.models.verdicts.flows import class_names
 
 SIZES_SHOWN = 10  # of each enrolled flow
 
@@ -29,7 +28,7 @@ def explanations_of(judged: JudgedFrame) -> pl.DataFrame:
 def _described(state: ModelState, rows: Array) -> pl.Series:
     """Describe enrolled flows by their class, their number in it, and their first sizes."""
     enrolled = state.enrolled
-    names = class_names(state.classes, enrolled.labels[rows])
+    names = pl.Series(state.classes, dtype=pl.String).gather(enrolled.labels[rows])
     numbers = pl.Series(enrolled.places_in_class[rows] + 1).cast(pl.String)
     flows = enrolled.flows.take(rows, SIZES_SHOWN)
     sizes = lists_of(flows.offsets, flows.sizes)

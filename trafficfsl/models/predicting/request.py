@@ -36,3 +36,7 @@ class Request:
     def is_in_context(self) -> bool:
         """A verdict on many flows rests on a flow's neighbours anyway."""
         return self.context and self.by is None
+
+    @property
+    def needs_machines(self) -> bool:
+        return self.is_in_context or self.by in ("client", "host", "activity")

@@ -13,8 +13,8 @@ from trafficfsl import progress
 from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.kept import KeptFlows
-from trafficfsl.models.enrolling import with_adapted
+from trafficfsl.models.data.support import StoredFlows
+from trafficfsl.models.enrolment import with_adapted
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled import claiming, memory
 from trafficfsl.models.unlabelled.all_known import label_all
@@ -80,15 +80,15 @@ def learned_from(
     """Return all that the model would have learned, given these labels for the survey's flows."""
     stretches = survey.timeline.moments // SECONDS_A_CAPTURE
 
-    def kept(labels: Array) -> KeptFlows:
+    def kept(labels: Array) -> StoredFlows:
         rows = np.flatnonzero(labels != NO_GROUP)
         flows = state.learner.reader.read_beside(survey.frame[rows])
         weights = np.full(len(rows), memory.WEIGHT, np.float32)
         examples = Examples(flows, labels[rows], stretches[rows], len(state.classes), weights)
-        return KeptFlows.of(examples, state.contents.next_enrolment)
+        return StoredFlows.of(examples, state.support.next_enrolment)
 
     background = None if is_unknown is None else kept(np.where(is_unknown, 0, NO_GROUP))
-    return memory.merged(state.contents, kept(labels), background)
+    return memory.merged(state.support, kept(labels), background)
 
 
 def _counts(labels: Array, state: ModelState) -> Array:

@@ -7,10 +7,10 @@ then vote on each other, so that a group that mixed two classes comes apart agai
 import numpy as np
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.groups.foreground import in_context
 from trafficfsl.models.unlabelled import voting
 from trafficfsl.models.unlabelled.survey import Survey
 from trafficfsl.models.unlabelled.voting import Assignment
-from trafficfsl.models.verdicts.context import in_context
 
 LANDING_FLOOR = 0.04  # of a class with one flow, in a group where that flow does not recur
 BALANCING = 0.5  # the power of a class's frequency by which its votes are divided

@@ -56,7 +56,7 @@ def claimed_flows(survey: Survey) -> Array:
     A group may have swallowed a stranger. Its launches show, since the model names little in them.
     """
     labels = relabelled(survey.grouping.where_sure(LEAST_CONFIDENCE), claims(survey))
-    is_named = survey.judgement.accepted & (survey.judgement.nearest == labels)
+    is_named = survey.is_named & (survey.judgement.nearest == labels)
     for label in np.unique(labels[labels != NO_GROUP]):
         rows = np.flatnonzero(labels == label)
         moments = survey.timeline.moments[rows]

@@ -8,7 +8,6 @@ import polars as pl
 from trafficfsl import progress
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.requirements import common_settings
-from trafficfsl.models.enrolling import restricted_to
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled import voting
 from trafficfsl.models.unlabelled.communities import NO_GROUP, by_size
@@ -44,7 +43,7 @@ def with_groups(frame: pl.DataFrame, state: ModelState | None) -> pl.DataFrame:
         if state is None:
             vectoriser = plain_vectoriser(common_settings(frame))
         else:
-            state = restricted_to(state, frame)
+            state = state.restricted_to(frame)
             vectoriser = vectoriser_of(state.base)
         wanted = {*vectoriser.reader.columns, *CONTEXT_COLUMNS, *NAME_COLUMNS}
         groups = _groups(frame.select(name for name in frame.columns if name in wanted), vectoriser)

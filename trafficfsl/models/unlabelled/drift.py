@@ -10,15 +10,18 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.groups.activities import in_runs, matching, runs_of
+from trafficfsl.models.groups.clients import present_classes
+from trafficfsl.models.groups.notes import EVIDENCE_COLUMNS, verdict_notes
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled import claiming
 from trafficfsl.models.unlabelled.communities import membership
 from trafficfsl.models.unlabelled.neighbours import OCCASION_SECONDS
 from trafficfsl.models.unlabelled.survey import Survey, survey_columns, survey_of
 from trafficfsl.models.unlabelled.timeline import StreamSample, sampled_rows
+from trafficfsl.table.expressions import MICROSECONDS
 
 MOST_WATCHED = 50_000
-SURELY_SEEN = 0.4  # from this mean similarity to the traffic, labelled flows need no group
 LEAST_LIKENESS = 0.75
 LIKENESS_SPREAD = 0.2  # for one flow; the mean of few flows must be that much lower to count
 
@@ -56,8 +59,7 @@ def drift_in(survey: Survey) -> pl.DataFrame:
     counts = labelled.counts
     recurrence = np.bincount(labelled.labels, survey.echoes.similarities[:, 0]) / counts
     candidates = survey.landings >= claiming.CANDIDATE_SHARE * counts
-    is_seen = claiming.are_found(survey, candidates, claiming.SEEN_SHARE)
-    is_seen |= recurrence >= SURELY_SEEN
+    is_seen = _are_present(survey)
 
     is_its = _flows_of_classes(survey, candidates)
     cohesion = _closeness_to_other_occasions(survey) @ is_its / is_its.sum(axis=0).clip(min=1)
@@ -71,6 +73,23 @@ def drift_in(survey: Survey) -> pl.DataFrame:
             "likeness": pl.Series(np.where(is_seen, likeness, np.nan), nan_to_null=True),
         }
     )
+
+
+def _are_present(survey: Survey) -> Array:
+    """Tell for each class whether `--by client` would list it for any client."""
+    timeline = survey.timeline
+    start = pl.Series(timeline.seconds * MICROSECONDS).cast(pl.Int64).replace(0, None)
+    notes = verdict_notes(survey.judgement).with_columns(
+        machine=pl.Series(timeline.clients).set(start.is_null(), None),
+        start=start,
+        end=start,
+        payload_bytes=0,
+        **{name: pl.lit(None, kind) for name, kind in EVIDENCE_COLUMNS.items()},
+    )
+    state = survey.state
+    runs = runs_of(in_runs(matching(notes), state.coverage))
+    present = present_classes([runs], state.coverage, state.naming)
+    return np.isin(np.arange(len(state.classes)), present["nearest"])
 
 
 def _closeness_to_other_occasions(survey: Survey) -> Array:

@@ -10,12 +10,12 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.groups.foreground import pauses_before
 from trafficfsl.models.unlabelled import communities, voting
 from trafficfsl.models.unlabelled.communities import Cohesion
 from trafficfsl.models.unlabelled.neighbours import Neighbours
 from trafficfsl.models.unlabelled.timeline import Timeline
 from trafficfsl.models.unlabelled.voting import Assignment
-from trafficfsl.models.verdicts.context import pauses_before
 
 SERVICE_NEIGHBOURS = 6
 FLOWS_A_RESOLUTION = 30  # among few flows, a high resolution would crumble the services

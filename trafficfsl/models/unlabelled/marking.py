@@ -37,7 +37,7 @@ def known_classes(state: ModelState, frame: pl.DataFrame, groups: Array) -> pl.S
 def _named_shares(survey: Survey) -> Array:
     """Return (groups, classes): the share of a group's flows that the model gives each name."""
     judgement = survey.judgement
-    predictions = np.where(judgement.accepted, judgement.nearest, NO_GROUP)
+    predictions = np.where(survey.is_named, judgement.nearest, NO_GROUP)
     named = survey.members.T @ membership(predictions, len(survey.state.classes))
     return np.asarray(named.toarray() / survey.members.sum(axis=0)[:, None])
 

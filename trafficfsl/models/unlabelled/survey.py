@@ -10,8 +10,7 @@ from scipy import sparse
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
-from trafficfsl.models.enrolling import restricted_to
-from trafficfsl.models.scoring import judgement_of
+from trafficfsl.models.openset.p_values import Judgement
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled import voting
 from trafficfsl.models.unlabelled.communities import membership
@@ -20,7 +19,6 @@ from trafficfsl.models.unlabelled.neighbours import NeighbourIndex, Neighbours
 from trafficfsl.models.unlabelled.timeline import CONTEXT_COLUMNS, Timeline, timeline_of
 from trafficfsl.models.unlabelled.vectorising import vectoriser_of
 from trafficfsl.models.unlabelled.voting import Assignment
-from trafficfsl.models.verdicts.flows import Judgement
 
 LABELLED_FLOWS_A_CLASS = 100  # that are looked for in the traffic
 
@@ -46,7 +44,11 @@ class Survey:
 
     @functools.cached_property
     def judgement(self) -> Judgement:
-        return judgement_of(self.state, self.flows)
+        return self.state.judge(self.flows)
+
+    @property
+    def is_named(self) -> Array:
+        return self.judgement.p_values <= self.state.false_alarms
 
     @functools.cached_property
     def members(self) -> sparse.csr_array:
@@ -57,8 +59,8 @@ class Survey:
     @functools.cached_property
     def labelled(self) -> Examples:
         """A sample of the flows that the user labelled."""
-        contents = self.state.contents
-        own = contents.examples.take(~contents.is_adapted)
+        support = self.state.support
+        own = support.examples.take(~support.is_adapted)
         return own.take(own.sample_rows(LABELLED_FLOWS_A_CLASS, np.random.default_rng(0)))
 
     @functools.cached_property
@@ -80,7 +82,7 @@ def survey_columns(state: ModelState) -> set[str]:
 
 def survey_of(state: ModelState, frame: pl.DataFrame, groups: Array | None = None) -> Survey:
     """The flows' `groups` are found unless given. Names count only if the model reads them."""
-    state = restricted_to(state, frame)
+    state = state.restricted_to(frame)
     rows, timeline = timeline_of(frame)
     frame = frame[rows]
     flows = state.learner.reader.read(frame)

@@ -7,10 +7,10 @@ from scipy import sparse
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import offsets_of
+from trafficfsl.models.groups.foreground import in_context
 from trafficfsl.models.unlabelled.communities import NO_GROUP, membership
 from trafficfsl.models.unlabelled.neighbours import Neighbours
 from trafficfsl.models.unlabelled.timeline import Timeline
-from trafficfsl.models.verdicts.context import in_context
 
 VOTE_SHARPNESS = 4  # a neighbour's vote falls with this power of its similarity
 HALF_TRUSTED = 0.2  # the similarity of the closest neighbour at which the votes count half

@@ -14,7 +14,7 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.requirements import STORED_VIEWS, InputRequirements
 from trafficfsl.models.data.scores import Scores
-from trafficfsl.models.methods.fingerprint import defaults, evidence
+from trafficfsl.models.methods.fingerprint import defaults
 from trafficfsl.models.methods.fingerprint.aspects import DESCRIPTIONS, Aspect
 from trafficfsl.models.methods.fingerprint.base import BaseWeights
 from trafficfsl.models.methods.fingerprint.choosing import plain_grams
@@ -26,7 +26,6 @@ from trafficfsl.models.methods.fingerprint.space import series_features
 from trafficfsl.models.methods.fingerprint.vectors import Part, Vectors, weigh
 from trafficfsl.models.options import Options
 from trafficfsl.models.tokens.exchanges import tokenise
-from trafficfsl.models.verdicts.priors import Prior
 from trafficfsl.table.settings import Settings
 
 LEAST_FLOWS_TO_COUNT = 200
@@ -46,6 +45,7 @@ class FingerprintOptions(Options):
 class Fingerprint(Learner):
     options_type = FingerprintOptions
     options: FingerprintOptions
+    inverse_temperature = 4.0
 
     def __init__(self, options: Options, settings: Settings) -> None:
         super().__init__(options, settings)
@@ -111,28 +111,21 @@ class Fingerprint(Learner):
     def _fit(self, examples: Examples, settled: Array | None) -> Tensors:
         with _one_blas_thread():
             head = fit_head(examples, self.reader, self.base, self.options.seed, settled)
-        return head.tensors() | evidence.indexes_of(examples)
+        return head.tensors()
 
     def check_head(self, head: Tensors, class_count: int) -> None:
         Head.check(head, self.reader, class_count)
-        evidence.check_indexes(head, class_count, "names" in self.reader.reads)
 
     def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
         own = self._head(head)
         logits = np.empty((len(flows), class_count), np.float32)
 
-        def score_slice(rows: slice) -> evidence.Evidence:
-            part = flows.take(rows)
-            parts = own.space.parts(part)
-            scores = own.scores(weigh(parts))
+        def score_slice(rows: slice) -> Array:
+            scores = own.scores(weigh(own.space.parts(flows.take(rows))))
             logits[rows] = _logits(scores)
-            return evidence.evidence_of(part, parts[0].tokens, head, scores)
+            return np.asarray(scores.max(axis=1))
 
-        found = in_threads(score_slice, slices_of(len(flows)))
-        return Scores(logits, *map(np.concatenate, zip(*found)))
-
-    def prior(self, head: Tensors) -> Prior:
-        return evidence.prior_of(head)
+        return Scores(logits, np.concatenate(in_threads(score_slice, slices_of(len(flows)))))
 
     def explainer(self, head: Tensors, enrolled: Examples) -> Explainer:
         return Explainer(self._head(head), enrolled)

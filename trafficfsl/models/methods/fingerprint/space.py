@@ -18,7 +18,6 @@ from trafficfsl.models.methods.fingerprint.aspects import BAGS, Aspect
 from trafficfsl.models.methods.fingerprint.bags import WEIGHT_BY_COUNT, bag_of
 from trafficfsl.models.methods.fingerprint.base import BaseWeights
 from trafficfsl.models.methods.fingerprint.counting import BACKGROUND_BITS
-from trafficfsl.models.methods.fingerprint.evidence_tokens import name_tokens
 from trafficfsl.models.methods.fingerprint.grids import AXES, MOST_GRIDS, Grids, boxes_of, no_grids
 from trafficfsl.models.methods.fingerprint.slicing import by_slice
 from trafficfsl.models.methods.fingerprint.vectors import (
@@ -29,6 +28,7 @@ from trafficfsl.models.methods.fingerprint.vectors import (
     weigh,
 )
 from trafficfsl.models.tokens.exchanges import tokenise
+from trafficfsl.models.tokens.hashing import TOKEN, Tokens
 
 # Many apps share a TLS library, and a firm's domain serves several of its apps.
 WEIGHT_BY_NAME = np.zeros(len(Name), np.float32)
@@ -139,3 +139,12 @@ def _names_part(names: Array, share: float) -> Part:
     """A flow's names weigh as much as it has of them: a JA4 alone is far from a server's name."""
     strength = (names != 0) @ np.square(WEIGHT_BY_NAME[: names.shape[1]])
     return Part(name_tokens(names), TokenWeights(WEIGHT_BY_NAME), share * strength)
+
+
+def name_tokens(names: Array) -> Tokens:
+    """Return a token for each hash in `Flows.names`, with its column as its cell."""
+    rows, columns = np.nonzero(names)
+    items = np.zeros(len(rows), TOKEN)
+    items["key"] = names[rows, columns]
+    items["cell"] = columns
+    return Tokens(np.searchsorted(rows, np.arange(len(names) + 1)), items)

@@ -17,7 +17,6 @@ from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.methods.neural import training
 from trafficfsl.models.methods.neural.encoders import Encoder
 from trafficfsl.models.methods.neural.heads import Adapter, Head
-from trafficfsl.models.methods.neural.matching import Matching
 from trafficfsl.models.methods.neural.options import NeuralOptions
 from trafficfsl.models.methods.neural.stages import Episodic, Stage, train_stages
 from trafficfsl.models.methods.neural.threads import sharing_cores
@@ -45,8 +44,7 @@ class Composition:
         return [*self.encoder.option_names, *of_stages]
 
     def __call__(self, options: NeuralOptions, settings: Settings) -> "NeuralLearner":
-        learner_type = NetworkLearner if self.stages else NeuralLearner
-        return learner_type(self, options, settings)
+        return NeuralLearner(self, options, settings)
 
 
 def to_arrays(state: dict[str, Tensor]) -> Tensors:
@@ -149,7 +147,3 @@ class NeuralLearner(Learner):
             state = self.head.fit(vectors[episodes[:, :enrolled]], labels, ways)
             scores.append(self.head.score(state, vectors[episodes[:, enrolled:]], ways))
         return torch.cat(scores).cpu().numpy()
-
-
-class NetworkLearner(Matching, NeuralLearner):
-    """Any composition that trains. One that does not is a baseline, and keeps its own evidence."""

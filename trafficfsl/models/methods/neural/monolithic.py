@@ -14,7 +14,6 @@ from trafficfsl.models.data.requirements import InputRequirements
 from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.methods.neural import training
 from trafficfsl.models.methods.neural.learner import FLOWS_AT_ONCE, to_arrays, to_tensors
-from trafficfsl.models.methods.neural.matching import Matching
 from trafficfsl.models.methods.neural.objectives import ClassifierObjective
 from trafficfsl.models.methods.neural.options import NeuralOptions
 from trafficfsl.models.methods.neural.series_encoders import Cnn
@@ -27,7 +26,7 @@ HELD_OUT_SHARE = 0.1
 LEAST_FLOWS_TO_SPARE = 100  # a smaller class is trained on whole
 
 
-class WholeNetwork(Learner):
+class Monolithic(Learner):
     options_type = NeuralOptions
     options: NeuralOptions
     option_names = (*Cnn.option_names, *STAGE.option_names)
@@ -70,7 +69,3 @@ class WholeNetwork(Learner):
         network.to(self.device).eval().load_state_dict(to_tensors(head, self.device))
         parts = encoder.inputs(flows).split(FLOWS_AT_ONCE)
         return Scores(torch.cat([network(part) for part in parts]).cpu().numpy())
-
-
-class Monolithic(Matching, WholeNetwork):
-    pass

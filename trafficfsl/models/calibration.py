@@ -1,0 +1,140 @@
+"""Calibrates a classifier on its own flows and background, each held out in turn."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.capabilities import HasFixedScale
+from trafficfsl.models.contract import Learner
+from trafficfsl.models.data.flows import Flows
+from trafficfsl.models.data.support import SupportSet
+from trafficfsl.models.expectation import Expectation
+from trafficfsl.models.groups import background as groups
+from trafficfsl.models.groups.coverage import Coverage, Unit
+from trafficfsl.models.openset.classifier import Classifier
+from trafficfsl.models.openset.cross_validation import (
+    HeldOut,
+    held_out_background,
+    held_out_members,
+)
+from trafficfsl.models.openset.p_values import Judgement, flow_p_values
+from trafficfsl.models.openset.score import OpenSetScores, Scorer
+from trafficfsl.models.openset.temperature import fit_inverse_temperature, softmax
+from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
+
+
+@dataclass(frozen=True)
+class Calibration:
+    inverse_temperature: float
+    scorer: Scorer
+    background_scores: Array  # of the user's background, sorted
+    highest_coverage: Array  # see `Coverage`
+    held_out_named: Array  # the share of each class's held-out flows that was named right
+    expectation: Expectation
+
+    def judge(self, classifier: Classifier, flows: Flows) -> Judgement:
+        logits, measures = classifier.measure(flows)
+        found = self.scorer.scores(measures)
+        p_values = flow_p_values(found, self.background_scores)
+        return Judgement(softmax(logits * self.inverse_temperature), measures, found, p_values)
+
+    def coverage(self, classifier: Classifier) -> Coverage:
+        weights = classifier.index.landmark_weights
+        return Coverage(weights, self.highest_coverage, len(self.background_scores))
+
+
+def calibrate(classifier: Classifier, support: SupportSet, false_alarms: float) -> Calibration:
+    learner = classifier.learner
+    class_count = len(support.classes)
+    known = held_out_members(classifier, ~support.is_adapted)
+    expected = learner.inverse_temperature if isinstance(learner, HasFixedScale) else None
+    is_right = known.measures.nearest == known.labels
+    calibration = Calibration(
+        inverse_temperature=fit_inverse_temperature(known.gaps, is_right, expected),
+        scorer=Scorer.of(known.measures, known.labels, class_count, expected is not None),
+        background_scores=np.empty(0, np.float32),
+        highest_coverage=np.zeros((len(Unit), class_count)),
+        held_out_named=np.zeros(class_count),
+        expectation=Expectation(false_alarms, None, len(is_right), _whole_captures(known)),
+    )
+    if support.is_users_background.any():
+        calibration = _with_background(calibration, classifier, support)
+    return _with_recall(calibration, known)
+
+
+def _whole_captures(known: HeldOut) -> int:
+    """Count the captures of the classes that have several."""
+    captures = pl.DataFrame({"label": known.labels, "capture": known.captures}).unique()
+    return len(captures.filter(pl.len().over("label") > 1))
+
+
+def _with_background(
+    calibration: Calibration, classifier: Classifier, support: SupportSet
+) -> Calibration:
+    """A flow counts with the higher of its held-out and its own score, so that none is named."""
+    stored = support.background.take(support.is_users_background)
+    folds, blind = held_out_background(classifier, support)
+    seen = classifier.measure_many(stored.flows)
+    blind_scores, seen_scores = map(calibration.scorer.scores, (blind, seen))
+    scores = np.maximum(blind_scores.scores, seen_scores.scores)
+    calibration = dataclasses.replace(calibration, background_scores=np.sort(scores))
+
+    coverage = calibration.coverage(classifier)
+    blind_notes = groups.background_notes(stored, blind, blind_scores)
+    seen_notes = groups.background_notes(stored, seen, seen_scores)
+    highest = (groups.highest_coverage(notes, coverage) for notes in (blind_notes, seen_notes))
+
+    level = calibration.expectation.false_alarms
+    named = 0
+    for fold in np.unique(folds):
+        own = OpenSetScores(*(values[folds == fold] for values in blind_scores))
+        named += np.count_nonzero(flow_p_values(own, np.sort(scores[folds != fold])) <= level)
+    expectation = dataclasses.replace(
+        calibration.expectation,
+        background_flows=len(stored),
+        background_named=int(named),
+        background_activities=groups.held_out_activities(blind_notes, folds, coverage, level),
+        background_days=groups.days_of(blind_notes),
+    )
+    return dataclasses.replace(
+        calibration, highest_coverage=np.maximum(*highest), expectation=expectation
+    )
+
+
+def _with_recall(calibration: Calibration, known: HeldOut) -> Calibration:
+    counts = calibration.scorer.counts
+    p_values = flow_p_values(
+        calibration.scorer.scores(known.measures), calibration.background_scores
+    )
+    is_named = p_values <= calibration.expectation.false_alarms
+    is_named &= known.measures.nearest == known.labels
+    shares = np.bincount(known.labels, is_named, len(counts)) / counts.clip(min=1)
+    mean = float(shares[counts > 0].mean()) if counts.any() else None
+    expectation = dataclasses.replace(calibration.expectation, known_named=mean)
+    return dataclasses.replace(calibration, held_out_named=shares, expectation=expectation)
+
+
+def lookalikes(learner: Learner, support: SupportSet) -> pl.DataFrame:
+    """Return the `row` of each background flow in an activity that the classes alone would raise.
+
+    It comes with that activity's `run`, and its `nearest` class.
+    """
+    stored = support.background
+    if len(stored) == 0:
+        return pl.DataFrame(schema={"row": pl.Int64, "run": pl.Int64, "nearest": pl.Int32})
+    alone = dataclasses.replace(support, background=stored.emptied())
+    classifier = Classifier.fitted(learner, alone.examples, alone.refuted_examples)
+    calibration = calibrate(classifier, alone, DEFAULT_FALSE_ALARMS)
+    measures = classifier.measure_many(stored.flows)
+    # A retired class's sample is too thin in each capture, so it stands for one client.
+    stored = dataclasses.replace(
+        stored,
+        clients=np.where(stored.labels > 0, 2**32 + stored.labels.astype(int), stored.clients),
+    )
+    notes = groups.background_notes(stored, measures, calibration.scorer.scores(measures))
+    notes = notes.filter(~support.came_by_adapting(stored))
+    found = groups.in_activities(notes, calibration.coverage(classifier), DEFAULT_FALSE_ALARMS)
+    return found.select("row", "run", "nearest")

@@ -1,0 +1,1 @@
+"""Verdicts on several flows together: an activity, a client, a host or a capture."""

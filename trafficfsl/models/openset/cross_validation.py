@@ -1,0 +1,114 @@
+"""Measures a model's own flows with classifiers that have not seen them.
+
+Flows are assigned to folds by their content, so the order of enrolment has no say.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from trafficfsl.kernels import Array
+from trafficfsl.models.data.digests import digests_of
+from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.support import SupportSet
+from trafficfsl.models.openset.classifier import SCORES_AT_ONCE, Classifier, Measures
+from trafficfsl.models.openset.temperature import logit_gaps
+
+FOLDS = 3
+NO_FOLD = -1
+LARGEST_SOURCE = 0.8  # its share of the flows, if they are to be assigned by source
+MOST_FITTED = 100_000  # in a fold; a larger model is sampled
+MOST_A_CLASS = 1500
+ENOUGH_HELD_OUT = 5000  # flows, after which no further fold is fitted
+STRETCH = 600_000_000  # microseconds of one client's background, which are held out together
+
+
+class HeldOut(NamedTuple):
+    """Enrolled flows that the user labelled."""
+
+    labels: Array
+    captures: Array
+    measures: Measures
+    gaps: Array  # see `logit_gaps`
+
+
+def assigned_folds(sources: Array, digests: Array, count: int = FOLDS) -> Array:
+    """Keep copies together, and the flows of a source too, unless it has nearly all."""
+    _, originals, copy_of = np.unique(digests, return_index=True, return_inverse=True)
+    _, numbers, sizes = np.unique(sources, return_inverse=True, return_counts=True)
+    totals = np.zeros(len(sizes), np.uint64)
+    np.add.at(totals, numbers, digests)
+    ranks = np.argsort(np.argsort(totals, kind="stable"))[numbers]
+    lowest = np.full(len(originals), len(sizes))
+    np.minimum.at(lowest, copy_of, ranks)
+    is_by_source = sizes.max(initial=0) <= LARGEST_SOURCE * len(sources)
+    folds = (lowest[copy_of] if is_by_source else copy_of) % count
+    return np.asarray(folds if folds.min(initial=count) < folds.max(initial=0) else folds * 0 - 1)
+
+
+def folds_of(examples: Examples, count: int = FOLDS) -> Array:
+    """Assign each class by capture. A class that cannot be split is in no fold."""
+    digests = digests_of(examples.flows)
+    folds = np.full(len(examples), NO_FOLD)
+    for rows in examples.rows_by_class():
+        folds[rows] = assigned_folds(examples.captures[rows], digests[rows], count)
+    return folds
+
+
+def held_out_members(classifier: Classifier, is_users: Array) -> HeldOut:
+    """What the model labelled itself is no truth, and is never held out."""
+    examples = classifier.examples
+    class_count = examples.class_count
+    most = min(MOST_FITTED // class_count + FOLDS, MOST_A_CLASS)
+    if examples.counts.max() > most:
+        rows = examples.first_by_digest(most)
+        examples = examples.take(rows)
+        is_users = is_users[rows]
+    folds = np.full(len(examples), NO_FOLD)
+    folds[is_users] = folds_of(examples.take(is_users))
+
+    parts = [_measured(classifier, examples.take(np.empty(0, np.intp)))]
+    for fold in np.unique(folds[folds != NO_FOLD]):
+        if sum(len(part.labels) for part in parts) < ENOUGH_HELD_OUT:
+            blind = classifier.refitted(examples.take(folds != fold))
+            known = examples.take(folds == fold)
+            rows = known.first_by_digest(ENOUGH_HELD_OUT // class_count + FOLDS)
+            chunks = np.array_split(rows, len(rows) * class_count // SCORES_AT_ONCE + 1)
+            parts += [_measured(blind, known.take(chunk)) for chunk in chunks]
+    labels, captures, measures, gaps = zip(*parts)
+    return HeldOut(
+        np.concatenate(labels),
+        np.concatenate(captures),
+        Measures.join(measures),
+        np.concatenate(gaps),
+    )
+
+
+def _measured(classifier: Classifier, known: Examples) -> HeldOut:
+    logits, measures = classifier.measure(known.flows)
+    return HeldOut(known.labels, known.captures, measures, logit_gaps(logits))
+
+
+def held_out_background(classifier: Classifier, support: SupportSet) -> tuple[Array, Measures]:
+    """Return the fold and the measures of each flow of the user's background."""
+    is_users = support.is_users_background
+    background = support.background.take(is_users)
+    stretches = np.column_stack(
+        [background.captures, background.clients, background.starts // STRETCH]
+    )
+    sources = np.unique(stretches, axis=0, return_inverse=True)[1]
+    folds = assigned_folds(sources, digests_of(background.flows))
+    all_folds = np.full(len(is_users), FOLDS)
+    all_folds[is_users] = folds
+
+    examples = classifier.examples
+    most = MOST_FITTED // examples.class_count + FOLDS
+    fitted = examples.take(examples.first_by_digest(most))
+    parts = []
+    for fold in np.unique(folds):
+        negatives = support.negatives(all_folds != fold)
+        blind = classifier.refitted(dataclasses.replace(fitted, background=negatives))
+        parts.append(blind.measure_many(background.flows.take(folds == fold)))
+    places = np.argsort(np.argsort(folds, kind="stable"))
+    return folds, Measures.join(parts).take(places)

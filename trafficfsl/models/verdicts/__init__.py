@@ -1,1 +1,0 @@
-"""Scores and keys in, frames out. Nothing here sees a model."""
