@@ -73,11 +73,12 @@ Candidates: TypeAlias = Annotated[Array, CANDIDATE]
 HABITS = np.dtype(
     [
         ("capture", "i8"),  # plus 1
+        ("packets", "i8"),
         ("first_ip_id", "i8"),
         ("doubling", "i8"),  # above 0 while packets are being mirrored twice
         ("late_doubling", "i8"),  # likewise, with copies that miss the prompt window
         ("two_sessions", "i8"),  # likewise, into two tunnels
-        ("copies", "i8"),  # the most that a packet has had while doubling lasted; at first below 0
+        ("copies", "i8"),  # the most that a packet has had while doubling lasted
         ("new_copies", "i8"),  # the same, but with the latest packet's
         ("ip_ids_vary", "?"),
     ],
@@ -199,7 +200,6 @@ def _learn_habits(habits: Record, candidate: Record) -> None:
         clear_record(habits)
         habits.capture = candidate.capture + 1
         habits.doubling = BENEFIT_OF_DOUBT
-        habits.new_copies = -OPENING_PACKETS
     if not habits.ip_ids_vary and candidate.ip_id != 0:
         habits.first_ip_id = habits.first_ip_id or widen(candidate.ip_id)
         habits.ip_ids_vary = candidate.ip_id != habits.first_ip_id
@@ -210,10 +210,8 @@ def _age(habits: Record) -> None:
     habits.doubling -= 1
     habits.late_doubling -= 1
     habits.two_sessions -= 1
-    if habits.new_copies < 0:
-        habits.new_copies += 1
-    elif habits.doubling <= 0:
-        habits.new_copies = 0
+    habits.packets += 1
+    habits.new_copies = habits.new_copies if habits.doubling > 0 else 0
     habits.copies = habits.new_copies
 
 
@@ -313,7 +311,7 @@ def _is_copy_of(earlier: Record, packet: Record, candidate: Record, habits: Reco
 def _counts_copy(earlier: Record, later: Record, delay: int, habits: Record) -> bool:
     """Take only as many equal packets for copies as the capture makes."""
     copies = widen(earlier.copies) & ~REPEAT
-    makes_many = habits.copies >= MIRRORED_COPIES or habits.copies < 0
+    makes_many = habits.copies >= MIRRORED_COPIES or habits.packets <= OPENING_PACKETS
     if copies >= (MOST_COPIES if makes_many else MIRRORED_COPIES):
         later.copies = STREAM
         return False
