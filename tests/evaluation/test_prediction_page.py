@@ -10,7 +10,7 @@ import pytest
 
 import trafficfsl
 from tests.support.commands import run
-from tests.support.mixed import joined, placed
+from tests.support.mixed import ROUTER_MAC, joined, placed
 from trafficfsl.evaluation.reports import charts, pages
 
 
@@ -68,6 +68,35 @@ def test_wireshark_finds_each_findings_packets(morning, model):
     last_program = counts.filter(flows["server_ip"] == flows.sort("start_time")["server_ip"][-1])
     assert packets(filter_in(page, "192.168.1.10", "rsync", "8")) == last_program.sum()
     assert packets(filter_in(page, "02:00:00:00:00:0a")) == counts.sum()
+
+
+def test_an_activity_opens_to_its_flows(morning):
+    page = (morning / "m.html").read_text()
+    flows = trafficfsl.extract_flows(morning / "morning.pcap").filter(server_port=8883)
+    behind = re.search(">mqtt<.*?<details>(.*?)</details>", page, re.DOTALL)[1]
+    assert (
+        re.findall("<code>(.*?)</code>", behind)
+        == flows.sort("start_time")["community_id"].to_list()
+    )
+    assert f">{flows['server_ip'][0]}<" in behind
+
+
+def test_a_lane_is_a_machine_and_its_filter_has_all_its_addresses(model, sample, tmp_path):
+    git, quic = (sample.filter(label=name, number=3) for name in ("git", "quic"))
+    macs = {"client_mac": "02:00:00:00:00:0a", "server_mac": ROUTER_MAC}
+    flows = joined(
+        placed(git[:4], vlan=10, **macs),
+        placed(git[4:], "fd00::5", start=4, vlan=10, **macs),
+        placed(quic, vlan=20, client_mac=None),
+    )
+    page = page_of(model, flows, tmp_path)
+    (timeline,) = drawings(page, "Timeline")
+    assert re.findall(r">(10\.0.*?|02:00.*?|fd00.*?)<", timeline) == [
+        macs["client_mac"],
+        "10.0.0.5 vlan 20",
+    ]
+    found = filter_in(page, "git", "8")
+    assert all(test in found for test in ("10.0.0.5", "fd00::5", "vlan.id == 10"))
 
 
 def test_every_one_of_many_clients_has_a_lane(model, sample, tmp_path):

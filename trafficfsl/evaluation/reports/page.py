@@ -36,6 +36,14 @@ td div { white-space: nowrap }
 td code { padding: .1em .4em; font-size: 12px; width: 16em; white-space: nowrap; overflow: hidden;
   text-overflow: ellipsis }
 td code:hover { white-space: normal }
+tr:has(+ .more) > td:first-child { padding-left: 1.3em }
+tr.more { border: 0 }
+.more > td { padding: 0; position: relative; max-width: none }
+.more summary { position: absolute; top: -1.65em; width: 1.1em; cursor: pointer; overflow: hidden;
+  white-space: nowrap }
+.more table { margin: .2em 0 .8em 1.3em; font-size: 13px; color: #46505e }
+.more th { position: static }
+.more code { width: auto }
 </style>
 """
 
@@ -45,6 +53,27 @@ class Code:
     """A table's cell that one click selects."""
 
     text: str | None
+
+
+@dataclass(frozen=True)
+class Details:
+    """A table that a row opens to. It stands after the row's last cell."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [f"<tr>{''.join(_element('th', name) for name in header)}</tr>"]
+    for row in rows:
+        cells = [_element("td", value) for value in row if not isinstance(value, Details)]
+        lines.append(f"<tr>{''.join(cells)}</tr>")
+        if isinstance(more := row[-1], Details):
+            content = _element("summary", more.title) + _table(more.header, more.rows)
+            opening = f'<tr class="more"><td colspan="{len(cells)}">'
+            lines.append(f"{opening}<details>{content}</details></td></tr>")
+    return "<table>" + "\n".join(lines) + "\n</table>"
 
 
 def _markup(value: object) -> str:
@@ -68,10 +97,7 @@ class Page:
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """A cell that is a list has a line for each item."""
-        lines = [[_element("th", name) for name in header]]
-        lines += [[_element("td", value) for value in row] for row in rows]
-        body = "".join(f"<tr>{''.join(line)}</tr>\n" for line in lines)
-        self._parts.append(f'<div class="rows"><table>{body}</table></div>')
+        self._parts.append(f'<div class="rows">{_table(header, rows)}</div>')
 
     def chart(self, title: str, draw: Callable[..., Figure | None], *arguments: Any) -> None:
         self.add("h2", title)

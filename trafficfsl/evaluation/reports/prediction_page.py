@@ -1,12 +1,13 @@
 """The report of `predict`."""
 
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from trafficfsl.evaluation.reports import time_charts, wireshark
 from trafficfsl.evaluation.reports.inventory import add_inventory
-from trafficfsl.evaluation.reports.page import Code, Page
+from trafficfsl.evaluation.reports.page import Code, Details, Page
 from trafficfsl.models.predicting import Findings
 from trafficfsl.models.unlabelled.drift import Status
 from trafficfsl.network.addresses import in_address_order
@@ -17,24 +18,26 @@ MOST_LANES = 500
 LANES_A_CHART = 35  # with the time axis, they fit a screen
 MOST_LISTED = 1000  # rows of a table
 TALKERS_LISTED = 25
+CLIENT = ("client_ip", "mac", "vlan", "tunnel_id")
+ORDER = ("first_seen", "prediction")
 TIME_FORMAT = "%F %T"
 
 
 def write_prediction_page(findings: Findings, target: Location) -> None:
     page = Page("What is on the network")
     hosts = findings.hosts()
-    activities, activity_count = _largest(findings.activities())
+    activities = _largest(findings.activities(), hosts)
     slots = findings.traffic.slots
     named_flows = slots.filter("is_named")["flows"].sum()
     facts = {
         "Flows": f"{slots['flows'].sum():,}, of which {named_flows:,} named",
         "Machines": f"{len(hosts):,}, of which {hosts['prediction'].count():,} named",
-        "Activities": f"{activity_count:,}",
+        "Activities": f"{activities.total:,}",
         "False alarms": f"set to {100 * findings.naming.false_alarms:g}% of unknown traffic",
         "Times": "UTC",
     }
     page.table([], facts.items())
-    _add_timeline(page, activities, activity_count)
+    _add_timeline(page, activities)
     add_inventory(page, hosts)
     if len(timed := slots.drop_nulls("start")):
         title = "Named against unknown traffic, by the start of each flow"
@@ -44,48 +47,84 @@ def write_prediction_page(findings: Findings, target: Location) -> None:
     page.save(target)
 
 
-def _largest(activities: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, int]:
-    """Return the activities with the most flows, and the number of all."""
-    kept = pl.DataFrame()
-    count = 0
+class Largest(NamedTuple):
+    """The activities with the most flows."""
+
+    drawn: pl.DataFrame
+    listed: pl.DataFrame
+    total: int
+
+
+def _largest(activities: Iterable[pl.DataFrame], hosts: pl.DataFrame) -> Largest:
+    """Each gets its machine's `host`, since two machines may have one address."""
+    first_address = pl.coalesce(pl.col("addresses").list.first(), "mac")
+    machines = hosts.select("host", "name", "addresses", *CLIENT[1:], client_ip=first_address)
+    drawn = listed = pl.DataFrame()
+    total = 0
     for found in activities:
-        count += len(found)
-        kept = pl.concat([kept, found], how="diagonal").top_k(MOST_DRAWN, by="flows")
-    return kept.sort("first_seen", "client_ip", "prediction"), count
+        total += len(found)
+        found = found.join(machines, CLIENT, "left", nulls_equal=True).with_columns(
+            pl.col("host").fill_null(pl.col("client_ip")),
+            pl.col("addresses").fill_null(pl.concat_list("client_ip")),
+        )
+        bars = found.select("client_ip", "host", *ORDER, "last_seen", "flows")
+        drawn = pl.concat([drawn, bars], how="diagonal").top_k(MOST_DRAWN, by=["flows", *ORDER])
+        listed = pl.concat([listed, found], how="diagonal").top_k(MOST_LISTED, by=["flows", *ORDER])
+    return Largest(drawn.sort(*ORDER, "host"), listed.sort(*ORDER, "host"), total)
 
 
-def _add_timeline(page: Page, activities: pl.DataFrame, count: int) -> None:
+def _add_timeline(page: Page, activities: Largest) -> None:
     page.add("h2", "Timeline")
-    if count == 0:
+    if activities.total == 0:
         page.add("p", "No class was evidently active at any client.")
         return
-    busiest = activities["client_ip"].value_counts().top_k(MOST_LANES, by=["count", "client_ip"])
-    clients = busiest.sort(in_address_order("client_ip")).select("client_ip")
-    drawn = clients.join(activities, on="client_ip", maintain_order="left_right")
-    if len(drawn) < count:
-        page.add("p", f"These are {len(drawn):,} of {count:,} activities: the largest ones.")
+    counts = activities.drawn.group_by("client_ip", "host").len()
+    busiest = counts.top_k(MOST_LANES, by=["len", "host"])
+    hosts = busiest.sort(in_address_order("client_ip"), "host").select("host")
+    drawn = hosts.join(activities.drawn, on="host", maintain_order="left_right")
+    if len(drawn) < activities.total:
+        page.add("p", f"These are the largest {len(drawn):,} of {activities.total:,} activities.")
     span = (drawn["first_seen"].min(), drawn["last_seen"].max())
     colours = time_charts.class_colours(drawn)
     with page.scrolling():
-        for lanes in clients.iter_slices(LANES_A_CHART):
-            part = drawn.filter(pl.col("client_ip").is_in(lanes["client_ip"].implode()))
+        for lanes in hosts.iter_slices(LANES_A_CHART):
+            part = drawn.filter(pl.col("host").is_in(lanes["host"].implode()))
             page.image("Timeline", time_charts.timeline, part, span, colours)
-    listed = _listed(page, activities.top_k(MOST_LISTED, by="flows"), count, "activities")
+    if len(activities.listed) < activities.total:
+        page.add("p", f"The table lists the {len(activities.listed):,} with most flows.")
+    page.add("p", "The arrow before a row opens the flows behind it.")
     page.table(
-        ["Client", "Class", "From", "Seconds", "Flows", "Bytes", wireshark.TITLE],
-        (
-            [
-                row["client_ip"],
-                row["prediction"],
-                row["first_seen"].strftime(TIME_FORMAT),
-                round((row["last_seen"] - row["first_seen"]).total_seconds()),
-                row["flows"],
-                f"{row['payload_bytes']:,}",
-                Code(wireshark.of_activity(row["client_ip"], row["first_seen"], row["last_seen"])),
-            ]
-            for row in listed.sort("first_seen", "client_ip", "prediction").iter_rows(named=True)
-        ),
+        ["Client", "Class", "From", "Seconds", "Flows", "Bytes", "ID", wireshark.TITLE],
+        map(_activity_cells, activities.listed.iter_rows(named=True)),
     )
+
+
+def _activity_cells(row: dict[str, Any]) -> list[object]:
+    span = (row["first_seen"], row["last_seen"])
+    flows = [
+        [
+            flow["start_time"].strftime("%T.%f")[:-3],
+            flow["server_ip"],
+            flow["server_port"],
+            flow["server_name"],
+            f"{flow['payload_bytes']:,}",
+            Code(flow["community_id"]),
+        ]
+        for flow in row["flows_behind"]
+    ]
+    if more := row["flows"] - len(flows):
+        flows.append([f"and {more:,} more"])
+    return [
+        f"{row['host']} ({row['name']})" if row["name"] else row["host"],
+        row["prediction"],
+        row["first_seen"].strftime(TIME_FORMAT),
+        round((row["last_seen"] - row["first_seen"]).total_seconds()),
+        row["flows"],
+        f"{row['payload_bytes']:,}",
+        row["id"],
+        Code(wireshark.of_activity(row["addresses"], row["vlan"], *span)),
+        Details("Flows", ["Start", "Server", "Port", "Name", "Bytes", "Community ID"], flows),
+    ]
 
 
 def _add_talkers(page: Page, talkers: pl.DataFrame) -> None:
@@ -119,9 +158,3 @@ def _add_drift(page: Page, drift: pl.DataFrame) -> None:
         "class", "status", "likeness"
     )
     page.table(["Class", "Status", "Likeness, up to 1"], rows.iter_rows())
-
-
-def _listed(page: Page, rows: pl.DataFrame, count: int, noun: str) -> pl.DataFrame:
-    if len(rows) < count:
-        page.add("p", f"The table lists the {len(rows):,} {noun} with most flows, of {count:,}.")
-    return rows

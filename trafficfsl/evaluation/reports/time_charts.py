@@ -35,13 +35,13 @@ def class_colours(activities: pl.DataFrame) -> dict[str, Any]:
 
 def timeline(activities: pl.DataFrame, span: tuple[Any, Any], colours: Mapping[str, Any]) -> Figure:
     """Draw a lane for each client, in the order of the rows, with a track for each class."""
-    tracks = activities.select("client_ip", "prediction").unique(maintain_order=True)
+    tracks = activities.select("host", "prediction").unique(maintain_order=True)
     is_roomy = len(tracks) <= MOST_ROWS
-    height = pl.lit(1.0) if is_roomy else 1 / pl.len().over("client_ip")
+    height = pl.lit(1.0) if is_roomy else 1 / pl.len().over("host")
     tracks = tracks.with_columns(height=height).with_columns(
         middle=pl.col("height").cum_sum() - pl.col("height") / 2
     )
-    lanes = tracks.group_by("client_ip", maintain_order=True).agg(
+    lanes = tracks.group_by("host", maintain_order=True).agg(
         pl.col("middle").mean(), pl.col("height").sum()
     )
     row_count = float(lanes["height"].sum())
@@ -51,13 +51,13 @@ def timeline(activities: pl.DataFrame, span: tuple[Any, Any], colours: Mapping[s
     for _, middle, lane_height in lanes.rows()[::2]:
         axes.axhspan(middle - lane_height / 2, middle + lane_height / 2, color=LANE_SHADE, zorder=0)
     left, right = dates.date2num(span)
-    bars = activities.join(tracks, on=["client_ip", "prediction"])
+    bars = activities.join(tracks, on=["host", "prediction"])
     faces = [colours.get(name, UNKNOWN_COLOUR) for name in bars["prediction"]]
     corners = _corners(bars, narrowest=NARROWEST_BAR * (right - left))
     axes.add_collection(PolyCollection(corners, facecolors=faces, zorder=2))
 
     axes.set_ylim(row_count, 0)
-    axes.set_yticks(lanes["middle"], list(map(shortened, lanes["client_ip"])))
+    axes.set_yticks(lanes["middle"], list(map(shortened, lanes["host"])))
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     _set_time_axis(axes, left, right)

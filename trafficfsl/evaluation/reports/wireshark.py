@@ -11,10 +11,13 @@ PORT_FIELDS = {6: "tcp.port", 17: "udp.port"}
 MAC = re.compile("([0-9a-f]{2}:){5}[0-9a-f]{2}")
 
 
-def of_activity(client: str, first: datetime.datetime, last: datetime.datetime) -> str | None:
+def of_activity(
+    addresses: Iterable[str], vlan: int | None, first: datetime.datetime, last: datetime.datetime
+) -> str | None:
+    client = of_host(addresses, None, vlan)
     since = f"frame.time_epoch >= {math.floor(first.timestamp())}"
     until = f"frame.time_epoch < {math.floor(last.timestamp()) + 1}"
-    return _all_of([_address(client), since, until])
+    return _all_of([client and f"({client})", since, until])
 
 
 def of_host(addresses: Iterable[str], mac: str | None, vlan: int | None) -> str | None:
