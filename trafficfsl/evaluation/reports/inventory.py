@@ -75,7 +75,7 @@ def _class_of(host: dict[str, Any]) -> list[str]:
     if host["prediction"] is None:
         return ["unknown"]
     confidence = host["confidence"]
-    return [host["prediction"], *([] if confidence is None else [f"{confidence:.0%} sure"])]
+    return [host["prediction"], *([] if confidence is None else [f"confidence {confidence:.2f}"])]
 
 
 def _short(*texts: str | None) -> list[str]:
