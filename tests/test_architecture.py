@@ -14,7 +14,7 @@ LAYERS = {
         {"cli"},
         {"demo"},
         {"api"},
-        {"evaluation", "watch"},
+        {"evaluation", "sensor"},
         {"models"},
         {"sources"},
         {"network"},

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from trafficfsl.api.unlabelled import describe_groups as describe_groups
     from trafficfsl.api.unlabelled import discover as discover
     from trafficfsl.api.unlabelled import drift as drift
+    from trafficfsl.api.watching import watch as watch
     from trafficfsl.models.contract import Learner as Learner
     from trafficfsl.models.data.examples import Examples as Examples
     from trafficfsl.models.data.flows import Flows as Flows
@@ -63,6 +64,7 @@ _MODULES = {
     "iter_predictions": "api.predicting",
     "load_model": "models.model",
     "read_flows": "api.flows",
+    "watch": "api.watching",
     "with_encoder": "models.methods.outside.encoder",
 }
 __all__ = ["TrafficError", "TrafficWarning", "UsageError"]

@@ -7,6 +7,7 @@ from typing import Any
 from trafficfsl.evaluation.reports import check_report_output
 from trafficfsl.models.model import Model
 from trafficfsl.models.predicting import Findings, Request, predictions_of
+from trafficfsl.sensor.predictions import TOLD_UNITS, told_predictions
 from trafficfsl.sources import Frames, Source
 from trafficfsl.storage import Location, PathLike
 
@@ -38,7 +39,10 @@ def iter_predictions(
     request = Request(by, explain, context, false_alarms, local, where, scheduler, live)
     write_report = functools.partial(_write_page, check_report_output(report)) if report else None
     source = Source(inputs, **model.extraction_options)
-    predictions = predictions_of(model.state, source, request, write_report)
+    if live and by in TOLD_UNITS and source.lone_pipe and not scheduler:
+        predictions = told_predictions(model.state, source.lone_pipe, request, write_report)
+    else:
+        predictions = predictions_of(model.state, source, request, write_report)
     return predictions if quietly else predictions.telling(keep_going)
 
 

@@ -26,6 +26,7 @@ COMMANDS = (
     "rename",
     "upgrade",
     "predict",
+    "watch",
     "discover",
     "adapt",
     "evaluate",

@@ -35,7 +35,6 @@ class Meter:
         packets = chunk.packets
         while len(packets):
             taken = tracking.track(self.tracker, chunk.data, packets)
-            self._tracked()
             packets = packets[taken:]
             if self._counters["finished"] >= BATCH_FLOWS:
                 yield from self.drain()
@@ -57,7 +56,10 @@ class Meter:
         """Return the flows in `slots` as they stand, in the order of their first packets."""
         flows = self.tracker.flows
         slots = slots[~flows["is_reported"][slots]]
-        slots = slots[np.argsort(flows["serial"][slots])]
+        return self.rows_in(slots[np.argsort(flows["serial"][slots])])
+
+    def rows_in(self, slots: Array) -> Rows:
+        flows = self.tracker.flows
         scalars = np.empty(len(slots), rows.ROW)
         views, view_values = empty_views(len(slots))
         series = rows.empty_series(len(slots), int(flows["series_length"][slots].sum()))
@@ -68,6 +70,3 @@ class Meter:
             if name_bytes:
                 rows.copy_names(self.tracker, slots, kind, names[kind])
         return Rows(scalars, view_values, series, names)
-
-    def _tracked(self) -> None:
-        """Called after each run of packets, before any slot is freed."""

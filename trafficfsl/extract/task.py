@@ -11,10 +11,11 @@ from trafficfsl.extract.batches import Batch, BatchBuilder
 from trafficfsl.extract.flows.state import EndReason
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.layers.decode import Decoded, Decoder
-from trafficfsl.extract.live import LiveMeter, Promptness
+from trafficfsl.extract.live import PromptMeter, Promptness
 from trafficfsl.extract.meter import Meter, Rows
 from trafficfsl.extract.ordering.rotation import with_seams_closed
 from trafficfsl.extract.ordering.window import Window
+from trafficfsl.extract.pacing import Feed, Pacer
 from trafficfsl.extract.reading.chunks import CHUNK_BYTES, Findings
 from trafficfsl.extract.reading.sources import Capture, CaptureFile
 from trafficfsl.extract.report import Report
@@ -25,7 +26,6 @@ from trafficfsl.table.settings import Settings
 from trafficfsl.threads import Prefetcher
 
 CHUNKS_AHEAD = 4
-LIVE_CHUNKS_AHEAD = 64  # they are small
 BATCHES_AHEAD = 3
 
 
@@ -73,11 +73,11 @@ class Task:
         return Prefetcher(batches, BATCHES_AHEAD) if self.threaded else batches
 
     def _rows(self, supply: Supply, tallies: Array) -> Iterator[Rows]:
+        if self.live is not None:
+            steps = Pacer(self.settings, tallies).run(Feed(supply.chunks()))
+            return PromptMeter(self.settings, self.live).run(steps)
         window = Window(tallies)
         decoder = Decoder(self.settings, tallies)
-        if self.live is not None:
-            arriving = Prefetcher(supply.chunks(), LIVE_CHUNKS_AHEAD, self._is_patient)
-            return LiveMeter(self.settings, self.live).run(arriving, window, decoder)
         chunks = with_seams_closed(supply.chunks(), self.captures, tallies)
         decoded: Iterable[Decoded] = decoder.decode_all(window.sort(chunks))
         if self.threaded:

@@ -13,7 +13,7 @@ from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.labels.rules import Rules
 from trafficfsl.extract.live import Promptness
 from trafficfsl.extract.output import check_something_read
-from trafficfsl.extract.plan import plan_extraction
+from trafficfsl.extract.plan import Plan, plan_extraction
 from trafficfsl.extract.report import Report
 from trafficfsl.forking import check_not_forked
 from trafficfsl.sources.frames import Frames, Item, Reading, Stream
@@ -57,13 +57,22 @@ class Source:
     def has_pipe(self) -> bool:
         return any(isinstance(part, Captures) and part.plan.has_pipe for part in self.parts)
 
+    @property
+    def lone_pipe(self) -> Plan | None:
+        """The plan, if a pipe is the only input."""
+        part = self.parts[0]
+        is_lone = (
+            len(self.parts) == 1 and isinstance(part, Captures) and len(part.plan.sources) == 1
+        )
+        return part.plan if is_lone and isinstance(part, Captures) and self.has_pipe else None
+
     def read(
         self,
         columns: Container[str] | None = None,
         where: str | None = None,
         early: Promptness | None = None,
     ) -> Frames:
-        """Yield the flows in batches. With `early`, pipes are read as `LiveMeter` does."""
+        """Yield the flows in batches. With `early`, pipes are read as `PromptMeter` does."""
         return self.map(lambda frame: frame, columns=columns, where=where, early=early)
 
     def map(

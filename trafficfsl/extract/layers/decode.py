@@ -66,6 +66,11 @@ class Decoder:
         self._candidates = np.empty(0, duplicates.CANDIDATE)
         self._pool = BufferPool()
 
+    @property
+    def tables(self) -> list[Array]:
+        """All that it remembers of earlier frames."""
+        return [self._state, self._sightings, self._habits]
+
     def decode_all(self, chunks: Iterable[Chunk]) -> Iterator[Decoded]:
         for data, frames in chunks:
             for start in range(0, len(frames), FRAMES_AT_ONCE):

@@ -112,9 +112,15 @@ def heads_of(sources: Sequence[CaptureFile]) -> list[Head | None]:
     return [next(small) if source.size <= HEAD_BYTES else _head_of(source) for source in sources]
 
 
-def _head_of(source: CaptureFile) -> Head | None:
+def first_chunk(source: CaptureFile) -> tuple[Chunk | None, str | None]:
+    """Return a file's first frames, and what is wrong with it if it shows so early."""
     short = dataclasses.replace(source, size=HEAD_BYTES)  # or a store would send much more
-    chunk = next(iter(ChunkReader([short], HEAD_BYTES)), None)
+    reader = ChunkReader([short], HEAD_BYTES)
+    return next(iter(reader), None), reader.findings.failures.get(0)
+
+
+def _head_of(source: CaptureFile) -> Head | None:
+    chunk, _ = first_chunk(source)
     return chunk and _heads_in(chunk.frames, is_whole=False)[0]
 
 

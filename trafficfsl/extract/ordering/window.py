@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from trafficfsl.extract.layers.tallies import Tallies
-from trafficfsl.extract.ordering.merging import Ranked, in_order, parts_between
+from trafficfsl.extract.ordering.merging import Ranked, in_order, joined, parts_between
 from trafficfsl.extract.reading.frames import Chunk, Frames
 from trafficfsl.kernels import Array, Int64s, entry
 
@@ -35,6 +35,10 @@ class Window:
     @property
     def latest_rank(self) -> int:
         return int(self._clock[0]["latest_rank"])
+
+    def copy_held(self) -> list[Chunk]:
+        """Return the frames that are held, in order, for another window to be given."""
+        return [joined(list(in_order(self._held)))] if self._held else []
 
     def sort(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -38,6 +38,8 @@ class CaptureFile:
     changed: int = 0  # a local file's ctime, which unlike `modified` no copy can set back
     links_to: str | None = None  # its real path, if the way to it is through a link
     first_time: int | None = None  # of its first frame; known only for pieces that are joined
+    # For a local file that may still grow: is given it at its end, waits, and says if to read on.
+    awaits_more: Callable[[Any], bool] | None = None
 
     def __str__(self) -> str:
         return str(self.location or self.name)

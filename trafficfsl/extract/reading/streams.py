@@ -1,6 +1,7 @@
 """Opens any source as a stream of plain bytes."""
 
 import contextlib
+import functools
 import io
 import os
 import queue
@@ -95,7 +96,13 @@ def _open_raw(source: CaptureFile) -> Iterator[ReadInto]:
                 yield pipe.read_into
         else:
             with _open_local(place) as file:
-                yield file.readinto
+                yield functools.partial(_read_growing, file, source.awaits_more)
+
+
+def _read_growing(file: io.FileIO, awaits_more: Callable[[Any], bool] | None, buffer: Any) -> int:
+    while not (count := file.readinto(buffer)) and awaits_more and awaits_more(file):
+        pass
+    return count or 0
 
 
 def _open_local(place: str | int) -> io.FileIO:

@@ -1,0 +1,28 @@
+"""Copies of the kernels' tables, from which another process goes on where this one was."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import lz4.frame
+import numpy as np
+
+from trafficfsl.extract import interning
+from trafficfsl.kernels import Array
+
+
+class Snapshot(NamedTuple):
+    tables: list[bytes]
+    texts: dict[int, str]  # that the tables refer to by number
+
+    @classmethod
+    def of(cls, tables: Sequence[Array]) -> "Snapshot":
+        # Most of a table is zeros, which LZ4 passes over faster than they could be copied.
+        packed = [lz4.frame.compress(table.view(np.uint8)) for table in tables]
+        return cls(packed, dict(interning.TEXTS))
+
+    def restore(self, tables: Sequence[Array]) -> None:
+        """Fill the beginning of each table."""
+        interning.TEXTS.update(self.texts)
+        for table, packed in zip(tables, self.tables, strict=True):
+            content = np.frombuffer(lz4.frame.decompress(packed), np.uint8)
+            table.view(np.uint8)[: len(content)] = content

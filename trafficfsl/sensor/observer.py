@@ -1,0 +1,216 @@
+"""Judges flows as they stand with each model, and finds the news at each tick."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from trafficfsl.extract.live import HEARTBEAT, OpenFlows
+from trafficfsl.extract.pacing import Tick
+from trafficfsl.models.data.reader import has_payload
+from trafficfsl.models.groups.notes import facts_of
+from trafficfsl.models.predicting import needs_whole_flows
+from trafficfsl.models.predicting.batches import notes_on
+from trafficfsl.models.scoring import Readings, judge_matching
+from trafficfsl.network import Network, endpoints_of
+from trafficfsl.sensor.detectors import Detector
+from trafficfsl.sensor.inventory import PAIR, WINDOW_HOURS, Inventory, Register, Window
+from trafficfsl.sensor.timeline import Row, Timeline
+from trafficfsl.table.expressions import MICROSECONDS
+from trafficfsl.table.parquet import BATCH_ROWS
+from trafficfsl.table.totals import Totals
+
+MOST_WAITING_FLOWS = 131_072  # each model has a cost for each batch, so many wait for more flows
+NETWORK_MEMORY = 2 * WINDOW_HOURS * 3600 * MICROSECONDS
+REVIEW_SHARE = 0.05  # of the time, at most, goes into live verdicts on hosts
+SOONEST_REVIEW_SECONDS = 1.0
+
+
+@dataclass
+class Findings:
+    """What one model has found so far."""
+
+    version: str | None
+    classes: list[str]
+    timeline: Timeline = field(default_factory=Timeline)
+    inventory: Inventory = field(default_factory=Inventory)
+
+
+@dataclass
+class Memory:
+    """All that a checkpoint keeps of an observer."""
+
+    network: Network
+    owners: pl.DataFrame  # as they were last worked out, which takes long
+    by_model: dict[str, Findings] = field(default_factory=dict)
+    register: Register = field(default_factory=Register)
+    traffic: Window = field(default_factory=Window)
+    growing: list[pl.DataFrame] = field(default_factory=list)  # flows that may yet come to match
+    waiting: list[pl.DataFrame] = field(default_factory=list)  # flows that are yet to be judged
+    has_strangers: bool = False  # clients that no review has seen
+
+
+class Observer:
+    def __init__(self, detectors: Sequence[Detector], local: str | Sequence[str] = ()) -> None:
+        network = Network(local)
+        self.memory = Memory(network, network.owners())
+        self._closed_at = 0
+        self._next_review = 0.0
+        self.use(detectors)
+
+    def restore(self, memory: Memory) -> None:
+        self.memory = memory
+        self.use(self._detectors)
+
+    def use(self, detectors: Sequence[Detector]) -> None:
+        """Go on with these. The open runs of one that has changed are judged again."""
+        self._detectors = detectors
+        earlier = self.memory.by_model
+        self.memory.by_model = {}
+        for detector in detectors:
+            state = detector.state
+            found = earlier.get(detector.name) or Findings(detector.version, state.classes)
+            self.memory.by_model[detector.name] = found
+            if found.version != detector.version or detector.version is None:  # may differ
+                found.inventory.follow(found.classes, state.classes)
+                found.version = detector.version
+                found.classes = state.classes
+                if len(flows := found.timeline.flows):
+                    facts = _facts_of(flows, endpoints_of(flows))
+                    found.timeline.revise(state, flows, _notes(detector, flows, facts, {}))
+
+    def add(self, flows: pl.DataFrame) -> None:
+        """Take a frame from `Metering`."""
+        waiting = self.memory.waiting
+        waiting.append(flows)
+        if sum(map(len, waiting)) >= min(BATCH_ROWS * len(self._detectors), MOST_WAITING_FLOWS):
+            self._judge_waiting()
+
+    def activity_news(self, open_flows: OpenFlows) -> Iterator[tuple[Detector, Row]]:
+        self._judge_waiting()
+        memory = self.memory
+        tick = open_flows.tick
+        now = tick.settled_time // 1000
+        active = [(each, memory.by_model[each.name].timeline) for each in self._detectors]
+        active = [(detector, timeline) for detector, timeline in active if timeline]
+        known = memory.owners["endpoint"].implode()
+        if not tick.is_live or not all(own.clients.is_in(known).all() for _, own in active):
+            memory.owners = memory.network.owners()
+        for detector, timeline in active:
+            yield from ((detector, row) for row in timeline.starts(detector.state, memory.owners))
+        if tick.is_live and abs(now - self._closed_at) < MICROSECONDS and not tick.silence:
+            return
+        self._closed_at = now
+        growing = self._earliest_growing(pl.Series(open_flows.growing))
+        open_serials = pl.Series(open_flows.serials)
+        for detector, timeline in active:
+            until = None if tick.is_last else now
+            rows = timeline.ends(detector.state, memory.owners, until, open_serials, growing)
+            yield from ((detector, row) for row in rows)
+
+    def host_news(self, tick: Tick) -> Iterator[tuple[Detector | None, Row]]:
+        """Call `activity_news` first."""
+        memory = self.memory
+        started = time.monotonic()
+        is_stale = memory.has_strangers or memory.register.is_waiting
+        is_stale |= any(found.inventory.is_stale for found in memory.by_model.values())
+        if tick.is_live and not (is_stale and started >= self._next_review):
+            return
+        yield from self._review(tick)
+        pause = (time.monotonic() - started) / REVIEW_SHARE
+        self._next_review = started + max(pause, SOONEST_REVIEW_SECONDS)
+        if tick.ends_hour:
+            memory.network.forget_before(tick.time // 1000 - NETWORK_MEMORY)
+            memory.traffic.turn()
+            for found in memory.by_model.values():
+                found.inventory.turn(memory.register.keys)
+
+    def _review(self, tick: Tick) -> Iterator[tuple[Detector | None, Row]]:
+        memory = self.memory
+        memory.has_strangers = False
+        memory.owners = memory.network.owners()
+        hosts = memory.network.hosts()
+        now = (tick.time + tick.silence) // 1000
+        newcomers = memory.register.newcomers(hosts, memory.owners, now, tick.is_live)
+        hosts = hosts.filter(pl.col("machine").is_in(memory.register.keys.implode()))
+        news = []
+        frames = memory.traffic.frames()
+        traffic = pl.concat(frames).group_by(PAIR).agg(pl.sum("flows")) if frames else None
+        for detector in self._detectors if traffic is not None else ():
+            inventory = memory.by_model[detector.name].inventory
+            if inventory.is_stale or (inventory and tick.ends_hour):
+                verdicts = inventory.verdicts(detector.state, traffic, memory.owners, hosts)
+                rows = inventory.news(verdicts, tick.ends_hour)
+                news += [(detector, row | {"time": tick.time // 1000}) for row in rows]
+        named = {row["machine"]: (detector, row) for detector, row in reversed(news)}
+        for row in hosts.filter(pl.col("machine").is_in(newcomers.implode())).to_dicts():
+            detector, row = named.get(row["machine"], (None, row))
+            yield detector, row | {"event": "new"}
+        yield from news
+
+    def _judge_waiting(self) -> None:
+        memory = self.memory
+        if not memory.waiting:
+            return
+        flows = pl.concat(memory.waiting)
+        memory.waiting = []
+        endpoints = endpoints_of(flows)
+        # A flow counts once, but a long one must keep its endpoints from being forgotten.
+        is_long = flows["duration"] >= HEARTBEAT / 1e9
+        memory.network.add(endpoints.filter(flows["is_first"] | is_long))
+        is_known = endpoints["client"].is_in(memory.owners["endpoint"].implode())
+        memory.has_strangers |= not is_known.all()
+        facts = _facts_of(flows, endpoints)
+        counted = facts.filter(flows["is_first"] & pl.Series(has_payload(flows)))
+        memory.traffic.add(
+            counted.select(*PAIR, flows=pl.lit(1, pl.Int64)), Totals(PAIR, pl.sum("flows"))
+        )
+        memory.growing.append(facts.filter(~flows["is_over"]).select("serial", "client", "start"))
+
+        noted = [each.inventory.open_notes for each in memory.by_model.values()]
+        serials = pl.concat(
+            [flows["serial"].clear(), *(each["serial"] for each in noted if len(each))]
+        )
+        is_changed = flows["has_grown"] | flows["serial"].is_in(serials.implode())
+        finished = flows.filter("is_last")["serial"]
+        for are_whole, is_due in ((False, is_changed), (True, flows["is_over"])):
+            detectors = [d for d in self._detectors if needs_whole_flows(d.state) == are_whole]
+            if detectors and is_due.any():
+                self._judge(detectors, flows.filter(is_due), facts.filter(is_due), finished)
+
+    def _judge(
+        self,
+        detectors: Sequence[Detector],
+        flows: pl.DataFrame,
+        facts: pl.DataFrame,
+        finished: pl.Series,
+    ) -> None:
+        readings: Readings = {}
+        for detector in detectors:
+            found = self.memory.by_model[detector.name]
+            notes = _notes(detector, flows, facts, readings)
+            if len(notes) or found.timeline or len(found.inventory.open_notes):
+                found.timeline.revise(detector.state, flows, notes)
+                found.timeline.forget(finished)
+                found.inventory.revise(flows, notes)
+
+    def _earliest_growing(self, serials: pl.Series) -> pl.DataFrame:
+        memory = self.memory
+        none = pl.DataFrame(schema={"serial": pl.Int64, "client": pl.UInt64, "start": pl.Int64})
+        flows = pl.concat([none, *memory.growing]).filter(pl.col("serial").is_in(serials.implode()))
+        memory.growing = [flows.unique("serial")]
+        owned = flows.join(memory.owners, left_on="client", right_on="endpoint")
+        return owned.group_by("machine").agg(pl.min("start"))
+
+
+def _facts_of(flows: pl.DataFrame, endpoints: pl.DataFrame) -> pl.DataFrame:
+    return facts_of(flows, endpoints).hstack(flows.select("serial", "is_last"))
+
+
+def _notes(
+    detector: Detector, flows: pl.DataFrame, facts: pl.DataFrame, readings: Readings
+) -> pl.DataFrame:
+    """Return a note on each flow that matches a class at all."""
+    notes = notes_on(judge_matching(detector.state, flows, readings), facts)
+    return notes.filter(pl.col("credit") > 0)
