@@ -12,6 +12,10 @@ class UsageError(TrafficError, ValueError):
     """The call itself is wrong: an unknown name, or a value out of range."""
 
 
+class WriteError(TrafficError, OSError):
+    """An output or a temporary file could not be written."""
+
+
 class TrafficWarning(UserWarning):
     """The result is usable, but something in the input deserves a look."""
 

@@ -1,16 +1,18 @@
 """Local paths and object-store URIs behind one interface, and outputs that appear whole."""
 
 import contextlib
+import errno
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeAlias
 
 from pyarrow import fs
 
-from trafficfsl.errors import TrafficError, UsageError
+from trafficfsl.errors import TrafficError, UsageError, WriteError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 TEMPORARY_SUFFIX = ".unfinished"
@@ -25,7 +27,9 @@ _STARTS = {
     MODEL: rb"(?s:....)\0\0\0\0\{",  # a safetensors header's length, and its first byte
 }
 _URI = re.compile(r"[a-z][a-z0-9+]*://")
-_USER = re.compile(r"(?<=://)[^/@]*(:[^@]*)?@")
+_USER = re.compile(r"(?<=://)([^/@:]*)(:[^@]*)?@")
+_AZURE = ("abfs://", "abfss://")  # whose "user" is the container
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Location(NamedTuple):
@@ -95,7 +99,10 @@ class Location(NamedTuple):
 def shown(place: PathLike) -> str:
     """Return a path as typed, or a URI without its user, password and query."""
     text = os.fspath(place)
-    return _USER.sub("", text, count=1).partition("?")[0] if _URI.match(text) else text
+    if not _URI.match(text):
+        return text
+    kept = r"\1@" if text.startswith(_AZURE) else ""
+    return _USER.sub(kept, text, count=1).replace("://@", "://").partition("?")[0]
 
 
 def locate(place: PathLike | Location) -> Location:
@@ -142,11 +149,45 @@ def whole_or_nothing(place: PathLike | Location) -> Iterator[Any]:
         raise UsageError(f"{target} is a folder. Name a file.")
     if target.is_local:
         target = target._replace(path=os.path.realpath(target.path))  # a link stays a link
-        os.makedirs(os.path.dirname(target.path), exist_ok=True)
     temporary = temporary_beside(target)
-    with discarded_on_failure(temporary), temporary.create() as file:
+    with writing(temporary, target) as file:
         yield file
     publish(temporary, target)
+
+
+@contextlib.contextmanager
+def writing(temporary: Location, target: object) -> Iterator[Any]:
+    """Yield a new file, which is discarded if the block fails. A failed write names `target`."""
+    is_in_block = False
+    try:
+        if temporary.is_local:
+            os.makedirs(os.path.dirname(temporary.path), exist_ok=True)
+        with discarded_on_failure(temporary), temporary.create() as file:
+            is_in_block = True
+            yield file
+            is_in_block = False
+    except OSError as error:
+        if is_in_block and error.errno not in NO_ROOM:  # the block may be reading, too
+            raise
+        raise write_error(target, error) from None
+
+
+def write_error(place: object, error: OSError, remedy: str = "") -> WriteError:
+    if error.errno in (errno.EEXIST, errno.ENOTDIR):
+        cause = "A part of its path is a file, not a folder"
+    else:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+    return WriteError(f"Cannot write {place}: {cause}. {remedy}".strip())
+
+
+@contextlib.contextmanager
+def putting_aside(what: str) -> Iterator[None]:
+    """Name the temporary folder if writing `what` there fails."""
+    try:
+        yield
+    except OSError as error:
+        place = f"{what} to {tempfile.gettempdir()}"
+        raise write_error(place, error, "Set TMPDIR to a folder with more room.") from None
 
 
 def temporary_beside(target: Location) -> Location:
@@ -178,8 +219,11 @@ def discard(temporary: Location) -> None:
 def publish(finished: Location, target: Location) -> None:
     """Give a finished file the target's name. If that cannot be done, it stays where it is."""
     if target.is_local:
-        with discarded_on_failure(finished):
-            _sync(finished.path, os.O_RDWR)
+        try:
+            with discarded_on_failure(finished):
+                _sync(finished.path, os.O_RDWR)
+        except OSError as error:  # a network disk says only now that it is full
+            raise write_error(target, error) from None
         with contextlib.suppress(OSError):
             shutil.copymode(target.path, finished.path)  # a private file stays private
     try:

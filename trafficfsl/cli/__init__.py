@@ -3,8 +3,6 @@
 import atexit
 import gc
 import importlib
-import io
-import os
 import signal
 import sys
 from typing import Any
@@ -12,8 +10,8 @@ from typing import Any
 import click
 
 from trafficfsl import __version__
-from trafficfsl.cli.printing import error, show_messages
-from trafficfsl.errors import TrafficError, UsageError, suggest
+from trafficfsl.cli.printing import error, prepare_streams, show_messages
+from trafficfsl.errors import TrafficError, UsageError, WriteError, suggest
 
 COMMANDS = (
     "extract",
@@ -53,7 +51,6 @@ class Commands(click.Group):
             with show_messages():
                 return super().invoke(ctx)
         except BrokenPipeError:  # the reader has had enough, as `head` does
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(1)
         except (TrafficError, OSError, MemoryError, UnicodeError) as failure:
             error(str(failure) or "Out of memory.")
@@ -80,7 +77,15 @@ def main() -> None:
     gc.set_threshold(100_000)  # hunting for cycles would take a tenth of a short run
     # A scheduler's polite stop should tidy up just as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a label must not end the run in a poor locale
-        sys.stdout.reconfigure(errors="backslashreplace")
+    prepare_streams()
     atexit.register(gc.freeze)  # or the last collection would walk every object that was imported
-    commands(prog_name="trafficfsl")
+    try:
+        try:
+            commands(prog_name="trafficfsl")
+        finally:
+            sys.stdout.flush()  # now, since at exit a failure would be a traceback
+    except BrokenPipeError:
+        sys.exit(1)
+    except WriteError as failure:
+        error(str(failure))
+        sys.exit(1)

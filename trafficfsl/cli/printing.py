@@ -2,17 +2,46 @@
 
 import contextlib
 import functools
+import io
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trafficfsl import progress
+from trafficfsl.errors import WriteError
 from trafficfsl.text import cell, plain
 
 if TYPE_CHECKING:
     from trafficfsl.extract.report import Report
+
+
+class _StandardOutput(io.FileIO):
+    """Names itself when a write fails. It then takes what is left, so that it fails only once."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as failure:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            if isinstance(failure, BrokenPipeError):
+                raise
+            raise WriteError(f"Cannot write to standard output: {failure.strerror}.") from None
+
+
+def prepare_streams() -> None:
+    """Treat a closed stream as the null device, and keep a label from failing in a poor locale."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # in this order, each gets its own descriptor back
+            setattr(sys, name, open(os.open(os.devnull, os.O_RDWR), mode, closefd=False))  # noqa: SIM115
+    if not sys.stdout.isatty():
+        output = io.BufferedWriter(_StandardOutput(sys.stdout.fileno(), "w", closefd=False))
+        is_unbuffered = getattr(sys.stdout, "write_through", False)
+        sys.stdout = io.TextIOWrapper(output, sys.stdout.encoding, line_buffering=is_unbuffered)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(text: str) -> None:

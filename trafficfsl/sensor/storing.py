@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from trafficfsl.errors import TrafficError, UsageError
+from trafficfsl.errors import TrafficError, UsageError, WriteError
 from trafficfsl.sensor.events import Event, as_line, key_of
-from trafficfsl.storage import TEMPORARY_SUFFIX, PathLike, locate, whole_or_nothing
+from trafficfsl.storage import TEMPORARY_SUFFIX, PathLike, locate, whole_or_nothing, write_error
 
 log = logging.getLogger(__name__)
 CHECKPOINT_NAME = "checkpoint"
@@ -180,7 +180,7 @@ def _naming_the_cure(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        named = error if isinstance(error, WriteError) else write_error(path, error)
         raise TrafficError(
-            f"Cannot write {path}: {error.strerror or error}. Once it can be written, start again: "
-            "with --state, no event is lost."
+            f"{named} Once it can be written, start again: with --state, no event is lost."
         ) from None

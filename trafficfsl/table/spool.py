@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple
 
 import polars as pl
 
-from trafficfsl.errors import TrafficError
+from trafficfsl.storage import putting_aside
 
 BYTES_IN_MEMORY = 64 << 20
 BLOCKS_A_RUN = 128  # merging holds one block of each run
@@ -54,7 +54,7 @@ class Spool:
     def _write_run(self) -> None:
         run = self._take_held()
         block_count = BLOCKS_A_RUN if self._sort_by else 1
-        try:
+        with putting_aside("flows"):
             if self._file is None:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
@@ -64,11 +64,6 @@ class Spool:
                 self._blocks.append(Block(first_key, self._file.tell(), len(content)))
                 self._file.write(content)
             self._file.flush()
-        except OSError as error:
-            raise TrafficError(
-                f"Cannot put flows aside in {tempfile.gettempdir()}: {error.strerror}. "
-                "Set TMPDIR to a folder with more room."
-            ) from None
 
     def _read(self, block: Block) -> pl.DataFrame:
         assert self._file is not None

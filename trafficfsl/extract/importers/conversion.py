@@ -22,6 +22,7 @@ from trafficfsl.extract.importers.cleaning import cleaned
 from trafficfsl.extract.importers.source import DataSet
 from trafficfsl.features.frames import series_of
 from trafficfsl.features.series import series_views
+from trafficfsl.storage import putting_aside
 from trafficfsl.table import columns
 from trafficfsl.table.schema import SCHEMA, VIEW_COLUMNS
 from trafficfsl.table.settings import MAX_PACKETS, Settings
@@ -45,7 +46,8 @@ class _Spool:
     def add(self, frame: pl.DataFrame) -> None:
         filled = [column.name for column in frame if column.null_count() < len(frame)]
         self._blank = pl.concat([self._blank, frame.clear()], how="diagonal_relaxed")
-        self._lengths.append(self._file.write(frame.write_ipc(None).getbuffer()))
+        with putting_aside("the imported flows"):
+            self._lengths.append(self._file.write(frame.write_ipc(None).getbuffer()))
         self.filled_columns.update(filled)
         self.rows += len(frame)
 

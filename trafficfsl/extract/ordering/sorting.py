@@ -7,11 +7,11 @@ from typing import IO
 
 import numpy as np
 
-from trafficfsl.errors import TrafficError
 from trafficfsl.extract.ordering.merging import joined
 from trafficfsl.extract.ordering.pieces import Piece, interleaved
 from trafficfsl.extract.reading.frames import Chunk
 from trafficfsl.kernels import Array
+from trafficfsl.storage import putting_aside
 
 RUN_BYTES = 32 << 20
 PIECE_FRAMES = 512  # merging holds one piece of each run
@@ -19,13 +19,8 @@ PIECE_FRAMES = 512  # merging holds one piece of each run
 
 def by_time(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     with tempfile.SpooledTemporaryFile(RUN_BYTES) as file:
-        try:
+        with putting_aside("a sorted copy of a capture"):
             pieces = [piece for run in _runs(chunks) for piece in _put_aside(run, file)]
-        except OSError as error:
-            raise TrafficError(
-                f"Sorting a capture takes its own size in {tempfile.gettempdir()}: "
-                f"{error.strerror}. Set TMPDIR to a folder with more room."
-            ) from None
         yield from interleaved(pieces)
 
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from trafficfsl.extract.parts.rows import as_stored, capture_names, with_text
 from trafficfsl.extract.report import Report
 from trafficfsl.extract.resorting import with_sorting
 from trafficfsl.extract.task import Task
-from trafficfsl.storage import Location, discarded_on_failure
+from trafficfsl.storage import Location, writing
 from trafficfsl.table.writing import write_parquet
 
 
@@ -57,7 +58,7 @@ def _attempt(job: Job, on_read: Callable[[int], None], to_sort: frozenset[str]) 
         collections.deque(batches, maxlen=0)
         drafted.contents.extend(_contents(task, digester))
     else:
-        with discarded_on_failure(job.draft), job.draft.create() as file:
+        with writing(job.draft, os.path.dirname(job.draft.shown)) as file:
             write_parquet(file, task.labelling.schema, batches, metadata)
     return drafted._replace(report=task.report, owners=task.owners)
 
