@@ -89,9 +89,8 @@ FLOW = np.dtype(
         ("listed_in", "u1"),  # the head of its list
         ("search_stage", "u1"),  # a copy, so that few packets need the flow's search
         ("dns_client", "u1"),  # the side whose DNS name the flow has, plus 1
-        ("is_announced", "?"),  # listed in `ready`
         ("is_reported", "?"),  # written out ahead of its end
-        ("padding", "u1", 2),  # to three cache lines
+        ("padding", "u1", 3),  # to three cache lines
     ],
     align=True,
 )
@@ -143,14 +142,11 @@ COUNTERS = np.dtype(
         ("idle_timeout", "i8"),
         ("active_timeout", "i8"),
         ("max_open", "i8"),
-        ("announces_closed", "i8"),
-        ("announces_at_length", "i8"),
         ("hash_seed", "u8", 2 * KEY_WORDS + 1),
         # Counts of flows.
         ("open", "i8"),
         ("listed", "i8", FIRST_SLOT),
         ("finished", "i8"),
-        ("ready", "i8"),
         ("serial", "i8"),
         # The first slot and block that were never used, and the first that are free again.
         ("fresh_slot", "i8"),
@@ -182,7 +178,6 @@ class Tracker(NamedTuple):
     bench: Annotated[Array, WORKBENCH]
     remembered: Int64s  # the clients of TCP connections that went quiet
     finished: Int32s  # slots that wait to be written out and freed
-    ready: Int32s  # slots that a live reader may report before they finish
 
 
 def new_tracker(settings: Settings) -> Tracker:
@@ -201,7 +196,6 @@ def new_tracker(settings: Settings) -> Tracker:
         bench=np.zeros(1, WORKBENCH),
         remembered=aligned_zeros(1 << REMEMBERED_BITS, np.int64),
         finished=np.empty(slots, np.int32),
-        ready=np.empty(slots, np.int32),
     )
     counters = tracker.counters
     counters["series_packets"] = settings.packets

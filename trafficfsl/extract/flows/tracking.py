@@ -118,7 +118,6 @@ def _take(tracker: Tracker, packet: Record, payload: Bytes) -> None:
     if packet.fragment != Fragment.WHOLE:
         fragments.take_first(tracker, slot, packet, payload)
     table.make_newest(tracker, slot, _list_for(flow, packet))
-    _announce_if_ready(tracker, slot)
 
 
 @kernel
@@ -141,17 +140,6 @@ def _list_for(flow: Record, packet: Record) -> int:
         return CLOSED
     is_half_open = flow.listed_in == TENTATIVE and packet.tcp_flags & SYN != 0
     return TENTATIVE if flow.listed_in == NONE or is_half_open else ESTABLISHED
-
-
-@kernel
-def _announce_if_ready(tracker: Tracker, slot: int) -> None:
-    counters = tracker.counters[0]
-    flow = tracker.flows[slot]
-    is_full = 0 < counters.announces_at_length <= flow.series_length
-    if (is_full or (counters.announces_closed and tcp.is_closed(flow))) and not flow.is_announced:
-        flow.is_announced = True
-        tracker.ready[counters.ready] = slot
-        counters.ready += 1
 
 
 @kernel
