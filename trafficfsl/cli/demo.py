@@ -49,6 +49,17 @@ def command(method: str, save: Path | None) -> None:
     say(f"{untaught['Named wrong']} of {untaught['Flows']} flows of the other two got a name.")
     title = "The timeline of a mixed capture, in which three machines run all ten:"
     table(["Client", "Program", "From", "To", ""], _timeline_rows(outcome.timeline), title)
+    if alert := outcome.alert:
+        fields = [
+            ("@timestamp", alert["@timestamp"]),
+            ("message", alert["message"]),
+            ("source.mac", alert["source"]["mac"]),
+            ("related.ip", " ".join(alert["related"]["ip"])),
+            ("network.community_id", " ".join(alert["network"]["community_id"])),
+            ("trafficfsl.p_value", f"{alert['trafficfsl']['p_value']:.1g}"),
+            ("event.id", alert["event"]["id"]),
+        ]
+        table(["Field", "Value"], fields, "An alert that `trafficfsl watch` raises on it:")
 
 
 def _timeline_rows(activities: "pl.DataFrame") -> Iterator[list[str]]:

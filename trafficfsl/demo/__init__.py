@@ -2,12 +2,13 @@
 
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from trafficfsl.api.fitting import fit
 from trafficfsl.api.flows import extract_flows
+from trafficfsl.api.watching import watch
 from trafficfsl.demo.mixing import Device, Replay, mixed_capture
 from trafficfsl.errors import TrafficError
 from trafficfsl.storage import whole_or_nothing
@@ -16,6 +17,7 @@ SAMPLE = Path(__file__).parents[1] / "sample"
 FITTED = ("git", "https", "rsync", "ssh")
 ENROLLED_LATER = ("http2", "mqtt", "quic", "sftp")
 NEVER_TAUGHT = ("postgresql", "redis")
+WATCHED_FOR = "sftp"
 SHOTS = 5
 TEACHING_CAPTURES = 2  # of each program's four; the others are the test
 
@@ -58,6 +60,7 @@ class Outcome(NamedTuple):
     flows: int
     scores: pl.DataFrame
     timeline: pl.DataFrame
+    alert: dict[str, Any] | None  # the first that a sensor raises for `WATCHED_FOR`
 
 
 def run_demo(method: str) -> Outcome:
@@ -86,7 +89,12 @@ def run_demo(method: str) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         mixed = Path(folder, "morning.pcap")
         mixed.write_bytes(mixed_capture(MORNING))
-        return Outcome(len(flows), scores, model.predict(mixed, by="activity"))
+        alerts = (
+            event
+            for event in list(watch(model, folder, once=True))
+            if event["event"]["kind"] == "alert" and event["rule"]["name"] == WATCHED_FOR
+        )
+        return Outcome(len(flows), scores, model.predict(mixed, by="activity"), next(alerts, None))
 
 
 def save_captures(folder: Path) -> None:

@@ -107,6 +107,7 @@ class RevisingMeter(_LiveMeter):
     def run(
         self, steps: Iterable[Decoded | Mark]
     ) -> Iterator[Revisions | OpenFlows | Minute | Checkpoint]:
+        has_ended = False  # so that no flow is left to keep
         for step in steps:
             if isinstance(step, Decoded):
                 yield from self._last_reports(self.feed(step))
@@ -116,12 +117,14 @@ class RevisingMeter(_LiveMeter):
                 )
                 yield from self._last_reports(ending)
                 yield from self._news(step)
+                has_ended = step.is_last
             elif isinstance(step, Minute):
                 flows_before, evicted = self._counted.tolist()
                 self._counted[:] = self._counters["serial"], 0
                 yield step._replace(flows=int(self._counted[0]) - flows_before, evicted=evicted)
             else:
-                step.stages["meter"] = Snapshot.of(self._tables(only_used=True))
+                if not has_ended:
+                    step.stages["meter"] = Snapshot.of(self._tables(only_used=True))
                 yield step
 
     def _tables(self, only_used: bool = False) -> list[Array]:

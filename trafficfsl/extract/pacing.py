@@ -78,7 +78,7 @@ class Tick(NamedTuple):
 
 class Minute(NamedTuple):
     start: int
-    end: int  # the time of its last frame
+    told_at: int  # the capture's time when it was over
     frames_before: int
     frames: dict[str, int]  # by outcome
     flows: int = 0  # that began; the meter counts these
@@ -141,7 +141,7 @@ class Pacer:
                     yield self._checkpoint(feed)
         if not (keeps_state and feed.is_interrupted):
             yield from self._decoded(window.release(window.latest_rank))
-            if (minute := self._minute()).frames:
+            if (minute := self._minute(self._clock.time)).frames:
                 yield minute
             yield self._tick(is_last=True)
         if keeps_state:
@@ -183,18 +183,17 @@ class Pacer:
         clock = self._clock
         start = time // MINUTE * MINUTE
         if clock.minute is not None and clock.minute != start:
-            yield self._minute()
+            yield self._minute(time)
             ends_hour = start // HOUR != clock.minute // HOUR
             if ends_hour or clock.frames_since_tick >= BACKLOG_TICK_FRAMES:
                 yield self._tick(ends_hour=ends_hour)
         clock.minute = start
 
-    def _minute(self) -> Minute:
+    def _minute(self, now: int) -> Minute:
         clock = self._clock
         counts = self._tallies["frames"].sum(axis=0)
-        start = clock.minute or 0
         frames = frames_by_outcome(counts - clock.counted)
-        minute = Minute(start, max(clock.time, start), int(np.sum(clock.counted)), frames)
+        minute = Minute(clock.minute or 0, now, int(np.sum(clock.counted)), frames)
         clock.counted = counts
         return minute
 

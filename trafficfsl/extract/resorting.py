@@ -9,7 +9,7 @@ import itertools
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -68,7 +68,7 @@ def _put_aside(item: object, file: IO[bytes]) -> None:
         ) from None
 
 
-def _taken_back(file: IO[bytes]) -> Iterator[Item]:  # type: ignore[type-var]
+def _taken_back(file: IO[bytes]) -> Iterator[Any]:
     with file:
         end = file.tell()
         file.seek(0)

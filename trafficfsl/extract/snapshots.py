@@ -1,5 +1,6 @@
 """Copies of the kernels' tables, from which another process goes on where this one was."""
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,12 +14,14 @@ from trafficfsl.kernels import Array
 class Snapshot(NamedTuple):
     tables: list[bytes]
     texts: dict[int, str]  # that the tables refer to by number
+    seconds: float  # that it took
 
     @classmethod
     def of(cls, tables: Sequence[Array]) -> "Snapshot":
+        started = time.thread_time()
         # Most of a table is zeros, which LZ4 passes over faster than they could be copied.
         packed = [lz4.frame.compress(table.view(np.uint8)) for table in tables]
-        return cls(packed, dict(interning.TEXTS))
+        return cls(packed, dict(interning.TEXTS), time.thread_time() - started)
 
     def restore(self, tables: Sequence[Array]) -> None:
         """Fill the beginning of each table."""

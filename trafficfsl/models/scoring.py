@@ -12,12 +12,15 @@ from trafficfsl.models.contract import Learner, checked_scores
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.reader import has_payload
-from trafficfsl.models.groups.coverage import LEAST_MATCH
+from trafficfsl.models.groups.activities import LEAST_CREDIT
+from trafficfsl.models.groups.coverage import FULL_MATCH, LEAST_MATCH
 from trafficfsl.models.openset.p_values import Judgement
 from trafficfsl.models.state import ModelState
+from trafficfsl.models.tokens.index import STEPS
 from trafficfsl.models.tokens.messages import WeightedTokens
 
 MOST_SIFTED = 2048  # indexed flows; among more, a search of them all costs more than it saves
+WEAKEST_MATCH = LEAST_MATCH + (FULL_MATCH - LEAST_MATCH) * (LEAST_CREDIT - 1) / STEPS  # of a run's
 # What models that read a frame alike can share.
 Readings = dict[object, tuple[Flows, list[WeightedTokens]]]
 
@@ -55,7 +58,7 @@ def judge_matching(
         all_flows = reader.read(frame)
         readings[key] = all_flows, classifier.tokens(all_flows)
     all_flows, tokens = readings[key]
-    present = classifier.index.best_matches(tokens) > LEAST_MATCH
+    present = classifier.index.best_matches(tokens) > WEAKEST_MATCH
     flows = all_flows.take(present)
     return JudgedFrame(state, present, flows, state.judge(flows))
 

@@ -5,9 +5,10 @@ import hashlib
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from trafficfsl.errors import TrafficError, UsageError
 from trafficfsl.models.data.requirements import conflicts_between
@@ -15,9 +16,13 @@ from trafficfsl.models.model import Model, load_model
 from trafficfsl.models.state import ModelState
 from trafficfsl.storage import PathLike, locate, shown
 from trafficfsl.table.settings import Settings
+from trafficfsl.threads import usable_cores
 
 log = logging.getLogger(__name__)
 CHECKSUM_DIGITS = 16
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 reload_models = threading.Event()  # once set, every file is read again, changed or not
 
@@ -38,26 +43,31 @@ def open_detectors(models: Sequence[Model | PathLike]) -> list[Detector]:
     if len({*paths}) < len(paths):
         raise UsageError(f"The model {max(paths, key=paths.count)} is given twice.")
     file_names = list(map(os.path.basename, paths))
-    detectors = []
-    for number, model in enumerate(models, 1):
+
+    def opened(numbered: tuple[int, Model | PathLike]) -> Detector:
+        number, model = numbered
         if isinstance(model, Model):
-            detectors.append(Detector(f"model {number}", model.state))
-        else:
-            name = os.path.basename(shown(model))
-            detectors.append(_opened(name if file_names.count(name) == 1 else shown(model), model))
-    return detectors
+            return Detector(f"model {number}", model.state)
+        name = os.path.basename(shown(model))
+        return _opened(name if file_names.count(name) == 1 else shown(model), model)
+
+    return for_each(opened, list(enumerate(models, 1)))
+
+
+def for_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Use all cores, but do the first alone: it may leave something for the others to share."""
+    results = list(map(work, items[:1]))
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return [*results, *pool.map(work, items[1:])]
 
 
 def shared_settings(detectors: Sequence[Detector]) -> Settings:
     """Return the settings by which one meter serves them all."""
     options = [each.state.settings.extraction_options() for each in detectors]
-    settings = Settings(
-        **max(options, key=len)
-        | {
-            "packets": max(each["packets"] for each in options),
-            "tunnel_ports": [port for each in options for port in each["tunnel_ports"]],
-        }
-    )
+    chosen = max(options, key=len)  # a model of an import does not say all
+    chosen["packets"] = max(each["packets"] for each in options)
+    chosen["tunnel_ports"] = [port for each in options for port in each["tunnel_ports"]]
+    settings = Settings(**chosen)
     for detector in detectors:
         _check_suits(detector, settings)
     return settings

@@ -87,11 +87,11 @@ def host_event(row: Row, detector: Detector | None) -> Event:
         "changed": f"{row['host']} no longer looks like {was}" + (f", but {now}" if now else ""),
     }
     span = (_microseconds_of(row["first_seen"]), _microseconds_of(row["last_seen"]))
-    facts = {"new": (), "named": (now, row.get("times_named")), "changed": (was, row.get("time"))}
+    is_new = row["event"] == "new"
     return _event(
         f"host-{row['event']}",
-        identifier(row["machine"], *facts[row["event"]]),
-        row.get("time", span[0]) if row["event"] != "new" else span[0],
+        identifier(row["machine"], *(() if is_new else (was, now, row["changes"]))),
+        span[0] if is_new else row["time"],
         span,
         message[row["event"]],
         rule=detector and _rule(was or now, detector),
@@ -101,6 +101,7 @@ def host_event(row: Row, detector: Detector | None) -> Event:
         trafficfsl={
             **(_verdict(row, detector) if detector else {}),
             **{name: row[name] for name in ("name", "vendor", "is_random_mac")},
+            "flow_count": row["flows"],
             "prediction": now,
             "previous": was,
         },
@@ -120,7 +121,7 @@ def stats_event(minute: Minute, failed_files: int) -> Event:
         trafficfsl={
             "packets": packets,
             "flow_count": minute.flows,
-            "lag_seconds": round(time.time() - minute.end / 1e9, 3),
+            "lag_seconds": round(time.time() - minute.told_at / 1e9, 3),
             "dropped": {
                 "packets": sum(skipped.values()),
                 "reasons": skipped,
@@ -159,7 +160,7 @@ def _verdict(row: Row, detector: Detector) -> Row:
     """Only a p-value that rests on the user's background says much of their network."""
     source = "background" if detector.state.coverage.background_flows else "shipped"
     return {
-        "p_value": row.get("p_value"),
+        "p_value": row.get("p_value", detector.state.false_alarms * 10 ** (row["novelty"] or 0)),
         "p_value_source": source,
         "coverage": row.get("coverage"),
     }
@@ -171,8 +172,13 @@ def _source(address: str | None, mac: str | None) -> Row:
 
 
 def _present(fields: Row) -> Row:
-    kept = {name: _present(v) if isinstance(v, dict) else v for name, v in fields.items()}
-    return {name: value for name, value in kept.items() if value is not None and value != {}}
+    kept = {}
+    for name, value in fields.items():
+        if type(value) is dict:
+            value = _present(value) or None
+        if value is not None:
+            kept[name] = value
+    return kept
 
 
 def _distinct(values: Iterable[str | None]) -> list[str]:
@@ -184,7 +190,7 @@ def _microseconds_of(moment: datetime.datetime) -> int:
 
 
 def _text_at(microseconds: int) -> str:
-    return _text_of(EPOCH + datetime.timedelta(microseconds=microseconds))
+    return _text_of(EPOCH + datetime.timedelta(0, 0, microseconds))
 
 
 def _text_of(moment: datetime.datetime) -> str:

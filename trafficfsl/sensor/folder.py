@@ -207,4 +207,4 @@ def _is_there(source: CaptureFile) -> bool:
 
 def _identity_of(chunk: Chunk) -> str:
     stamp, at, length = chunk.frames[["time", "at", "captured_bytes"]][0].tolist()
-    return f"{stamp}-{hashlib.sha256(chunk.data[at : at + length]).hexdigest()[:16]}"
+    return f"{stamp}-{hashlib.sha256(chunk.data[at : at + length].data).hexdigest()[:16]}"

@@ -2,16 +2,19 @@
 
 import collections
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import polars as pl
 
+from trafficfsl.models.groups.coverage import MERGED, Unit
 from trafficfsl.models.groups.hosts import CONTACT, SUMMED, contact_totals, host_rows
+from trafficfsl.models.groups.notes import with_machines
 from trafficfsl.models.state import ModelState
+from trafficfsl.models.tokens.index import STEPS
+from trafficfsl.sensor.timeline import Row, revised_among
 from trafficfsl.table.expressions import MICROSECONDS
 from trafficfsl.table.totals import Totals
 
-Row = dict[str, Any]
 WINDOW_HOURS = 12
 LEAST_FLOWS = 20  # in the window; fewer say nothing against a machine's class
 SETTLING = 5 * MICROSECONDS  # for a new machine's first flows to show its addresses and name
@@ -28,8 +31,8 @@ class Window:
     def add(self, rows: pl.DataFrame, totals: Totals) -> None:
         """`totals` are empty, and used if this hour has none yet."""
         if len(rows):
-            self.hours[-1] = self.hours[-1] or totals
-            self.hours[-1].add(rows)
+            totals = self.hours[-1] = self.hours[-1] or totals
+            totals.add(rows)
 
     def turn(self) -> None:
         self.hours.append(None)
@@ -75,12 +78,11 @@ class Inventory:
     def __init__(self) -> None:
         self.window = Window()  # of the notes on finished flows
         self.open_notes = pl.DataFrame()
-        self.classes: dict[int, str] = {}  # by machine
-        self.times_named = collections.Counter[int]()  # which keeps their events apart
+        self.names: dict[int, _Name] = {}  # by machine
         self.is_stale = False
 
     def __bool__(self) -> bool:
-        return bool(len(self.open_notes) or self.classes or any(self.window.hours))
+        return bool(len(self.open_notes) or self.names or any(self.window.hours))
 
     def revise(self, flows: pl.DataFrame, notes: pl.DataFrame) -> None:
         """Take all the `notes` that there now are on these flows."""
@@ -88,7 +90,8 @@ class Inventory:
         self.window.add(notes.filter("is_last"), contact_totals())
         still_open = notes.filter(~pl.col("is_last")).select("serial", *CONTACT, *SUMMED)
         if len(self.open_notes):
-            kept = self.open_notes.filter(~pl.col("serial").is_in(flows["serial"].implode()))
+            revised = revised_among(self.open_notes, flows)
+            kept = self.open_notes.filter(~pl.col("serial").is_in(revised.implode()))
             still_open = pl.concat([kept, still_open])
         self.open_notes = still_open
 
@@ -108,24 +111,30 @@ class Inventory:
                 self.window.add(renumbered(totals.whole()), contact_totals())
         if len(self.open_notes):
             self.open_notes = renumbered(self.open_notes)
-        self.classes = {machine: name for machine, name in self.classes.items() if name in after}
+        for name in self.names.values():
+            if name.text not in after:
+                name.text = None
+                name.has_stood = False
 
     def turn(self, remembered: pl.Series) -> None:
         """Begin a new hour, and forget the machines that are not `remembered`."""
         self.window.turn()
-        machines = pl.Series(list(self.times_named), dtype=pl.UInt64)
+        machines = pl.Series(list(self.names), dtype=pl.UInt64)
         for machine in machines.filter(~machines.is_in(remembered.implode())):
-            del self.times_named[machine]
-            self.classes.pop(machine, None)
+            del self.names[machine]
 
-    def verdicts(
-        self, state: ModelState, traffic: pl.DataFrame, owners: pl.DataFrame, hosts: pl.DataFrame
-    ) -> pl.DataFrame:
-        """`traffic` has the `flows` of each `PAIR` in the window, matching or not."""
+    def verdicts(self, state: ModelState, site: "Site") -> pl.DataFrame:
+        """Return the rows of the machines that have a name or may get one."""
         self.is_stale = False
         notes = [*self.window.frames(), *filter(len, [self.open_notes])]
         matched = pl.concat([each.select(*CONTACT, *SUMMED) for each in notes] or [_NO_NOTES])
+        named = pl.Series([key for key, name in self.names.items() if name.text], dtype=pl.UInt64)
+        machines = pl.concat([named, _candidates(matched, state, site)]).implode()
+        hosts = site.hosts.filter(pl.col("machine").is_in(machines))
+        if hosts.is_empty():
+            return hosts
         counts = matched.group_by(PAIR).agg(matched=pl.sum("flows"))
+        traffic = site.traffic.filter(pl.col("machine").is_in(machines))
         unmatched = traffic.join(counts, PAIR, "left").select(
             *PAIR,
             nearest=pl.lit(0, pl.Int32),
@@ -135,27 +144,70 @@ class Inventory:
             confidence=pl.lit(0.0),
         )
         contacts = pl.concat([matched, unmatched.filter(pl.col("flows") > 0)])
-        return host_rows(contacts, owners, hosts, state.coverage, state.naming)
+        return host_rows(contacts, site.owners, hosts, state.coverage, state.naming)
 
     def news(self, verdicts: pl.DataFrame, ends_hour: bool) -> Iterator[Row]:
-        is_of_note = pl.col("prediction").is_not_null() | pl.col("machine").is_in(
-            pl.Series(list(self.classes), dtype=pl.UInt64).implode()
-        )
-        for row in verdicts.filter(is_of_note).to_dicts():
-            before = self.classes.get(row["machine"])
-            if before is None:
-                self.classes[row["machine"]] = row["prediction"]
-                self.times_named[row["machine"]] += 1
-                yield row | {"event": "named", "times_named": self.times_named[row["machine"]]}
-            elif ends_hour and row["prediction"] != before:
-                if (row["judged_flows"] or 0) < LEAST_FLOWS:
-                    continue
-                del self.classes[row["machine"]]
-                if row["prediction"]:
-                    self.classes[row["machine"]] = row["prediction"]
-                yield row | {"event": "changed", "previous": before}
+        """Only a class that has stood at the end of an hour can be said to change."""
+        for row in verdicts.to_dicts():
+            if row["prediction"] is None and row["machine"] not in self.names:
+                continue
+            name = self.names.setdefault(row["machine"], _Name())
+            previous = name.text
+            is_different = row["prediction"] != previous
+            if previous and not ends_hour:
+                continue
+            if name.has_stood and is_different and (row["judged_flows"] or 0) < LEAST_FLOWS:
+                continue
+            if is_different and (name.has_stood or row["prediction"]):
+                name.changes += 1
+                event = {"event": "changed", "previous": previous} if name.has_stood else _NAMED
+                yield row | event | {"changes": name.changes}
+            name.text = row["prediction"]
+            name.has_stood = ends_hour and name.text is not None
 
 
+class Site:
+    """What the verdicts of all models share."""
+
+    def __init__(self, owners: pl.DataFrame, hosts: pl.DataFrame, traffic: Window) -> None:
+        self.owners = owners
+        self.hosts = hosts
+        counted = pl.concat(traffic.frames() or [_NO_NOTES.select(*PAIR, "flows")])
+        self.traffic = with_machines(counted.group_by(PAIR).agg(pl.sum("flows")), owners)
+        totals = self.traffic.group_by("machine").agg(total=pl.sum("flows"))
+        self.endpoints = owners.select("endpoint", "machine").join(totals, "machine", "left")
+
+
+def _candidates(matched: pl.DataFrame, state: ModelState, site: Site) -> pl.Series:
+    """Return the machines that would be named if every matching flow at either end were theirs."""
+    if matched.is_empty():
+        return site.hosts["machine"].clear()
+    sides = [
+        matched.select("nearest", "credit", "landmarks", endpoint=end, own=pl.col("flows") * is_own)
+        for end, is_own in zip(PAIR, (1, 0))
+    ]
+    merged = (
+        pl.concat(sides)
+        .join(site.endpoints, on="endpoint")
+        .group_by("machine", "nearest")
+        .agg(MERGED[0], pl.sum("credit", "own"), pl.first("total"))
+    )
+    credit = pl.col("credit") / STEPS
+    unmatched = (pl.col("total").fill_null(0) - pl.sum("own").over("machine")).clip(lower_bound=0)
+    highest = (credit / (credit + unmatched) * state.coverage.of(merged)).sqrt()
+    merged = merged.with_columns(coverage=highest)
+    merged = merged.with_columns(p_value=state.coverage.p_value(Unit.HOST))
+    return merged.filter(state.naming.is_named)["machine"]
+
+
+@dataclass
+class _Name:
+    text: str | None = None
+    has_stood: bool = False
+    changes: int = 0  # which keeps the ids of its events apart
+
+
+_NAMED = {"event": "named"}
 _NO_NOTES = pl.DataFrame(
     schema={
         **dict.fromkeys(PAIR, pl.UInt64),

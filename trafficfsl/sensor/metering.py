@@ -59,7 +59,8 @@ class Metering:
 
     def restore(self, stages: dict[str, Any]) -> None:
         self._pacer.restore(stages["pacer"])
-        self._meter.restore(stages["meter"])
+        if "meter" in stages:
+            self._meter.restore(stages["meter"])
 
     def run(
         self, feed: Feed, keeps_state: bool

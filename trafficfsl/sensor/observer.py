@@ -1,7 +1,7 @@
 """Judges flows as they stand with each model, and finds the news at each tick."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -12,10 +12,10 @@ from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.groups.notes import facts_of
 from trafficfsl.models.predicting import needs_whole_flows
 from trafficfsl.models.predicting.batches import notes_on
-from trafficfsl.models.scoring import Readings, judge_matching
+from trafficfsl.models.scoring import JudgedFrame, Readings, judge_matching
 from trafficfsl.network import Network, endpoints_of
-from trafficfsl.sensor.detectors import Detector
-from trafficfsl.sensor.inventory import PAIR, WINDOW_HOURS, Inventory, Register, Window
+from trafficfsl.sensor.detectors import Detector, for_each
+from trafficfsl.sensor.inventory import PAIR, WINDOW_HOURS, Inventory, Register, Site, Window
 from trafficfsl.sensor.timeline import Row, Timeline
 from trafficfsl.table.expressions import MICROSECONDS
 from trafficfsl.table.parquet import BATCH_ROWS
@@ -78,7 +78,7 @@ class Observer:
                 found.classes = state.classes
                 if len(flows := found.timeline.flows):
                     facts = _facts_of(flows, endpoints_of(flows))
-                    found.timeline.revise(state, flows, _notes(detector, flows, facts, {}))
+                    found.timeline.revise(state, flows, _notes(judge_matching(state, flows), facts))
 
     def add(self, flows: pl.DataFrame) -> None:
         """Take a frame from `Metering`."""
@@ -92,22 +92,26 @@ class Observer:
         memory = self.memory
         tick = open_flows.tick
         now = tick.settled_time // 1000
-        active = [(each, memory.by_model[each.name].timeline) for each in self._detectors]
-        active = [(detector, timeline) for detector, timeline in active if timeline]
+        active = [each for each in self._detectors if memory.by_model[each.name].timeline]
         known = memory.owners["endpoint"].implode()
-        if not tick.is_live or not all(own.clients.is_in(known).all() for _, own in active):
+        clients = (memory.by_model[each.name].timeline.clients for each in active)
+        if not tick.is_live or not all(own.is_in(known).all() for own in clients):
             memory.owners = memory.network.owners()
-        for detector, timeline in active:
-            yield from ((detector, row) for row in timeline.starts(detector.state, memory.owners))
-        if tick.is_live and abs(now - self._closed_at) < MICROSECONDS and not tick.silence:
-            return
-        self._closed_at = now
-        growing = self._earliest_growing(pl.Series(open_flows.growing))
-        open_serials = pl.Series(open_flows.serials)
-        for detector, timeline in active:
-            until = None if tick.is_last else now
-            rows = timeline.ends(detector.state, memory.owners, until, open_serials, growing)
-            yield from ((detector, row) for row in rows)
+        growing = None
+        if not tick.is_live or abs(now - self._closed_at) >= MICROSECONDS:
+            self._closed_at = now
+            growing = self._earliest_growing(pl.Series(open_flows.growing))
+
+        def news(detector: Detector) -> list[Row]:
+            timeline = memory.by_model[detector.name].timeline
+            rows = list(timeline.starts(detector.state, memory.owners))
+            if growing is not None:
+                until = None if tick.is_last else now
+                serials = pl.Series(open_flows.serials)
+                rows += timeline.ends(detector.state, memory.owners, until, serials, growing)
+            return rows
+
+        return _paired(active, news)
 
     def host_news(self, tick: Tick) -> Iterator[tuple[Detector | None, Row]]:
         """Call `activity_news` first."""
@@ -134,20 +138,26 @@ class Observer:
         now = (tick.time + tick.silence) // 1000
         newcomers = memory.register.newcomers(hosts, memory.owners, now, tick.is_live)
         hosts = hosts.filter(pl.col("machine").is_in(memory.register.keys.implode()))
-        news = []
-        frames = memory.traffic.frames()
-        traffic = pl.concat(frames).group_by(PAIR).agg(pl.sum("flows")) if frames else None
-        for detector in self._detectors if traffic is not None else ():
-            inventory = memory.by_model[detector.name].inventory
-            if inventory.is_stale or (inventory and tick.ends_hour):
-                verdicts = inventory.verdicts(detector.state, traffic, memory.owners, hosts)
-                rows = inventory.news(verdicts, tick.ends_hour)
-                news += [(detector, row | {"time": tick.time // 1000}) for row in rows]
+        news = list(self._verdict_news(hosts, tick))
         named = {row["machine"]: (detector, row) for detector, row in reversed(news)}
         for row in hosts.filter(pl.col("machine").is_in(newcomers.implode())).to_dicts():
             detector, row = named.get(row["machine"], (None, row))
             yield detector, row | {"event": "new"}
         yield from news
+
+    def _verdict_news(self, hosts: pl.DataFrame, tick: Tick) -> Iterator[tuple[Detector, Row]]:
+        memory = self.memory
+        site = Site(memory.owners, hosts, memory.traffic)
+        ends_hour = tick.ends_hour or tick.is_last
+
+        def news(detector: Detector) -> list[Row]:
+            inventory = memory.by_model[detector.name].inventory
+            if not (inventory.is_stale or (inventory and ends_hour)):
+                return []
+            rows = inventory.news(inventory.verdicts(detector.state, site), ends_hour)
+            return [row | {"time": tick.time // 1000} for row in rows]
+
+        return _paired(self._detectors, news)
 
     def _judge_waiting(self) -> None:
         memory = self.memory
@@ -177,7 +187,8 @@ class Observer:
         for are_whole, is_due in ((False, is_changed), (True, flows["is_over"])):
             detectors = [d for d in self._detectors if needs_whole_flows(d.state) == are_whole]
             if detectors and is_due.any():
-                self._judge(detectors, flows.filter(is_due), facts.filter(is_due), finished)
+                due = facts.filter(is_due).with_columns(row=pl.int_range(pl.len()))
+                self._judge(detectors, flows.filter(is_due), due, finished)
 
     def _judge(
         self,
@@ -187,13 +198,17 @@ class Observer:
         finished: pl.Series,
     ) -> None:
         readings: Readings = {}
-        for detector in detectors:
+
+        def judge(detector: Detector) -> None:
             found = self.memory.by_model[detector.name]
-            notes = _notes(detector, flows, facts, readings)
-            if len(notes) or found.timeline or len(found.inventory.open_notes):
+            judged = judge_matching(detector.state, flows, readings)
+            if judged.present.any() or found.timeline or len(found.inventory.open_notes):
+                notes = _notes(judged, facts)
                 found.timeline.revise(detector.state, flows, notes)
                 found.timeline.forget(finished)
                 found.inventory.revise(flows, notes)
+
+        for_each(judge, detectors)
 
     def _earliest_growing(self, serials: pl.Series) -> pl.DataFrame:
         memory = self.memory
@@ -208,9 +223,13 @@ def _facts_of(flows: pl.DataFrame, endpoints: pl.DataFrame) -> pl.DataFrame:
     return facts_of(flows, endpoints).hstack(flows.select("serial", "is_last"))
 
 
-def _notes(
-    detector: Detector, flows: pl.DataFrame, facts: pl.DataFrame, readings: Readings
-) -> pl.DataFrame:
+def _notes(judged: JudgedFrame, facts: pl.DataFrame) -> pl.DataFrame:
     """Return a note on each flow that matches a class at all."""
-    notes = notes_on(judge_matching(detector.state, flows, readings), facts)
-    return notes.filter(pl.col("credit") > 0)
+    return notes_on(judged, facts).filter(pl.col("credit") > 0)
+
+
+def _paired(
+    detectors: Sequence[Detector], news: Callable[[Detector], list[Row]]
+) -> Iterator[tuple[Detector, Row]]:
+    found = zip(detectors, for_each(news, detectors))
+    return ((detector, row) for detector, rows in found for row in rows)

@@ -49,14 +49,14 @@ class Timeline:
         return bool(len(self._notes) or self._told or len(self._spent))
 
     def revise(self, state: ModelState, flows: pl.DataFrame, notes: pl.DataFrame) -> None:
-        """Take all the `notes` that there now are on these flows."""
+        """Take all the `notes` that there now are on these flows. A note's `row` is among them."""
         notes = matching(notes).filter(~_is_among(self._spent))
         notes = notes.with_columns(
             state.naming.nearest.alias("class"), told=pl.lit(None, pl.String)
         )
-        behind = flows.filter(_is_among(notes["serial"]))
+        behind = flows[notes["row"]]
         if len(self._notes):
-            is_revised = _is_among(flows["serial"])
+            is_revised = _is_among(revised_among(self._notes, flows))
             told = self._notes.select("serial", "class", "told")
             notes = notes.drop("told").join(
                 told, ["serial", "class"], "left", maintain_order="left"
@@ -71,7 +71,8 @@ class Timeline:
         self._is_stale = True
 
     def forget(self, finished: pl.Series) -> None:
-        self._spent = self._spent.filter(~self._spent.is_in(finished.implode()))
+        if len(self._spent):
+            self._spent = self._spent.filter(~self._spent.is_in(finished.implode()))
 
     @property
     def clients(self) -> pl.Series:
@@ -156,6 +157,11 @@ class Timeline:
 
 
 _ROUNDED = pl.element().round(6)
+
+
+def revised_among(notes: pl.DataFrame, flows: pl.DataFrame) -> pl.Series:
+    """Return the serials that both have. This way round, the many flows need no hash table."""
+    return flows.select("serial").filter(_is_among(notes["serial"])).to_series()
 
 
 def _is_among(serials: pl.Series) -> pl.Expr:

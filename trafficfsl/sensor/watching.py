@@ -71,9 +71,7 @@ class Sensor:
                     self._failures_told += failures
                     self._stats.append(events.stats_event(step, failures))
                 elif isinstance(step, Checkpoint):
-                    started = time.monotonic()
-                    self._save(step, metering.layout)
-                    schedule.note_saved(time.monotonic() - started)
+                    schedule.note_saved(self._save(step, metering.layout))
                 else:
                     self._observer.add(step)
                 schedule.is_urgent |= not feed.is_waiting
@@ -120,13 +118,17 @@ class Sensor:
                 finally:  # a loop that breaks has had the event too
                     self._log.write([event])
 
-    def _save(self, checkpoint: Checkpoint, layout: str) -> None:
+    def _save(self, checkpoint: Checkpoint, layout: str) -> float:
+        """Return the seconds that the checkpoint has cost."""
         assert self._state and self._log
+        meter = checkpoint.stages.get("meter")
+        started = time.monotonic() - (meter.seconds if meter else 0)
         stages = checkpoint.stages | {"observer": self._observer.memory, "stats": self._stats}
         mark = self._log.mark()
         self._state.save(Saved(checkpoint.progress, mark, stages), layout)
         if not self._output:
             self._log.path.unlink()
+        return time.monotonic() - started
 
     def _renew_models(self) -> None:
         is_forced = reload_models.is_set()

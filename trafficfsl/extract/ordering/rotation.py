@@ -78,7 +78,7 @@ def rotations(
         for number in sorted(heads, key=heads.__getitem__):
             capture, head = captures[number], heads[number]
             is_known = capture.name in known_ends
-            seam = _seam(group[-1], before, capture, head, pause) if before else None
+            seam: int | None = _seam(group[-1], before, capture, head, pause) if before else None
             if seam is None or room <= 0 or (is_known and has_known):
                 group = groups[number]
                 room = MOST_ROTATION_BYTES
@@ -142,7 +142,7 @@ def _heads_in(frames: Array, is_whole: bool) -> dict[int, Head]:
     pauses[pauses > LONGEST_PAUSE] = 0
     columns = (times[starts], times[starts + counts - 1], np.maximum.reduceat(pauses, starts))
     rows = zip(*(column.tolist() for column in columns))
-    return {number: Head(*row, is_whole) for number, row in zip(numbers.tolist(), rows)}
+    return dict(zip(numbers.tolist(), (Head._make((*row, is_whole)) for row in rows)))
 
 
 def with_seams_closed(
