@@ -37,13 +37,16 @@ def command(
       trafficfsl watch threats.safetensors --input /var/captures --state state -o events.jsonl
       tcpdump -U -w - | trafficfsl watch threats.safetensors --input -
     """
+    hang_ups = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
     with options.interrupt_ends_pipe(True):
+        for number in hang_ups:
+            signal.signal(number, signal.SIG_IGN)  # the models have yet to be read anyway
         from trafficfsl.sensor.detectors import reload_models
         from trafficfsl.sensor.events import as_line
         from trafficfsl.sensor.watching import Sensor
 
-        if hasattr(signal, "SIGHUP"):
-            signal.signal(signal.SIGHUP, lambda number, frame: reload_models.set())
+        for number in hang_ups:
+            signal.signal(number, lambda number, frame: reload_models.set())
         sensor = Sensor(models, source, state, output, once, local)
         for event in sensor:
             if not output:

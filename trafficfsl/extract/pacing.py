@@ -103,7 +103,6 @@ class Pacer:
         self._decoder = Decoder(settings, tallies)
         self._held: list[Chunk] = []  # by the window, before a restart
         self._clock = _Clock()
-        self._silence = 0
 
     def restore(self, state: tuple[Snapshot, list[Chunk], "_Clock", Array]) -> None:
         snapshot, self._held, self._clock, self._tallies[:] = state
@@ -126,7 +125,7 @@ class Pacer:
                     break
                 except queue.Empty:
                     if is_live := feed.is_waiting:
-                        self._silence += min(monotonic_ns() - waiting_since, LONGEST_WAIT)
+                        self._clock.silence += min(monotonic_ns() - waiting_since, LONGEST_WAIT)
                         rank_at_tick = window.latest_rank
                 else:
                     yield from self._decoded(window.push(chunk))
@@ -162,22 +161,22 @@ class Pacer:
                 # A stamp that is in doubt is no sign of life.
                 is_in_doubt = times[start] != frames["time"][start]
                 passed = abs(int(times[start]) - clock.time)
-                self._silence = max(self._silence - passed, 0) if is_in_doubt else 0
-                yield from self._turn_minute(int(times[start]) + self._silence)
+                clock.silence = max(clock.silence - passed, 0) if is_in_doubt else 0
+                yield from self._turn_minute(int(times[start]) + clock.silence)
                 yield from self._decoder.decode_all([Chunk(data, frames[start:end])])
                 clock.time = int(times[end - 1])
                 clock.last_stamp = int(frames["time"][end - 1])
                 clock.frames_since_tick += end - start
-                self._silence *= clock.time != clock.last_stamp
+                clock.silence *= clock.time != clock.last_stamp
 
     def _live_tick(self) -> Iterator[Mark]:
         if self._clock.minute is not None:
-            yield from self._turn_minute(self._clock.time + self._silence)
+            yield from self._turn_minute(self._clock.time + self._clock.silence)
         yield self._tick(is_live=True)
 
     def _tick(self, **kind: bool) -> Tick:
         self._clock.frames_since_tick = 0
-        return Tick(self._clock.time, self._clock.last_stamp, self._silence, **kind)
+        return Tick(self._clock.time, self._clock.last_stamp, self._clock.silence, **kind)
 
     def _turn_minute(self, time: int) -> Iterator[Mark]:
         clock = self._clock
@@ -202,6 +201,7 @@ class Pacer:
 class _Clock:
     time: int = 0
     last_stamp: int = 0  # of the frames that have been decoded
+    silence: int = 0
     minute: int | None = None  # the start of the one that is being counted
     counted: Any = 0  # the frames of earlier minutes, by outcome
     frames_since_tick: int = 0

@@ -114,7 +114,7 @@ def stats_event(minute: Minute, failed_files: int) -> Event:
     end = (minute.start + MINUTE) // 1000
     return _event(
         "stats",
-        identifier(minute.start, minute.frames_before),
+        identifier(minute.start, minute.frames_before, packets),
         end,
         (minute.start // 1000, end),
         f"{packets:,} packets, {minute.flows:,} new flows",
