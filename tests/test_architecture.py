@@ -26,7 +26,7 @@ LAYERS = {
     ],
     "trafficfsl.models": [
         {"model"},
-        {"files"},
+        {"files", "feedback", "merging"},
         {"predicting"},
         {"unlabelled"},
         {"scoring", "enrolment"},

@@ -110,6 +110,10 @@ def inspect_model(state: ModelState) -> Inspection:
         facts["Note"] = remark
     if adapted:
         facts["Adapted"] = f"{adapted:,} model-labelled flows"
+    if len(support.refuted):
+        counts = zip(*np.unique(support.refuted.labels, return_counts=True))
+        listed = list_some(f"{count:,} against {state.classes[label]}" for label, count in counts)
+        facts["Refuting flows"] = f"{listed}, from wrong alerts"
     if isinstance(state.learner, Describes):
         facts |= state.learner.facts(state.head)
     return Inspection(facts, [_by_class(state), _enrolments(support)])
@@ -121,7 +125,10 @@ def _described_background(support: SupportSet) -> str:
     parts = [f"{users_own:,} flows"] if users_own else []
     if retired:
         parts.append(f"{retired:,} flows of {len(support.retired):,} replaced base classes")
-    return ", and ".join(parts) or "none"
+    described = ", and ".join(parts) or "none"
+    if superseded := np.count_nonzero(support.background.is_superseded):
+        described += f"; {superseded:,} are set aside, as they look like a class enrolled later"
+    return described
 
 
 def _by_class(state: ModelState) -> Listing:
@@ -139,8 +146,10 @@ def _by_class(state: ModelState) -> Listing:
 
 
 def _enrolments(support: SupportSet) -> Listing:
+    header = ["Batch", "By", "Flows", "Background flows", "Classes", "Refuting flows"]
     rows = [
-        (each.number, each.origin, each.flows, each.background_flows, list_some(each.classes))
-        for each in support.listed_enrolments()
+        (number, origin, flows, background, list_some(classes), refuting)
+        for number, origin, classes, flows, background, refuting in support.listed_enrolments()
     ]
-    return Listing("Enrolments", ["Batch", "By", "Flows", "Background flows", "Classes"], rows)
+    width = len(header) if len(support.refuted) else -1
+    return Listing("Enrolments", header[:width], [row[:width] for row in rows])

@@ -101,8 +101,7 @@ def stored_flows(
 
 
 def _is_repeat(stored: StoredFlows) -> Array:
-    frame = pl.DataFrame({"identity": stored.identities, "label": stored.labels})
-    return frame.select(~pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
+    return ~stored.keys.is_first_distinct().to_numpy()
 
 
 def _is_enrolled(support: SupportSet, classes: list[str], labels: Array, new: Identities) -> Array:

@@ -61,8 +61,10 @@ def calibrate(classifier: Classifier, support: SupportSet, false_alarms: float) 
         expectation=Expectation(false_alarms, None, len(is_right), _whole_captures(known)),
     )
     if support.is_users_background.any():
-        calibration = _with_background(calibration, classifier, support)
-    return _with_recall(calibration, known)
+        # Refuting flows have no say here, or feedback on one class would move every p-value.
+        plain = dataclasses.replace(classifier, refuted=None) if classifier.refuted else classifier
+        calibration = _with_background(calibration, plain, support)
+    return with_recall(calibration, known)
 
 
 def _whole_captures(known: HeldOut) -> int:
@@ -104,7 +106,7 @@ def _with_background(
     )
 
 
-def _with_recall(calibration: Calibration, known: HeldOut) -> Calibration:
+def with_recall(calibration: Calibration, known: HeldOut) -> Calibration:
     counts = calibration.scorer.counts
     p_values = flow_p_values(
         calibration.scorer.scores(known.measures), calibration.background_scores

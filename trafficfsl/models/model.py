@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trafficfsl.errors import UsageError
 from trafficfsl.kernels import Array
-from trafficfsl.models import enrolment, files, predicting
+from trafficfsl.models import enrolment, feedback, files, merging, predicting
+from trafficfsl.models.data.events import Events
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.data.support import Enrolment
@@ -90,6 +92,24 @@ class Model:
 
         source = Source(flows, **self.extraction_options)
         return Model(adapting.adapt(self.state, source, all_known, where).state)
+
+    def feedback(
+        self, events: Events, wrong: str | Iterable[str] = (), right: str | Iterable[str] = ()
+    ) -> "Model":
+        """Return a model that has learned from alerts, each named by its `event.id`.
+
+        `events` is the file that `watch` wrote, or the dicts that it yielded. The flows of the
+        `wrong` alerts never raise their class again, and those of the `right` ones are enrolled.
+        Each of the two is an enrolment, which `forget(batch=...)` undoes.
+        """
+        return Model(feedback.with_feedback(self.state, events, wrong, right))
+
+    def merge(self, other: "Model", *more: "Model") -> "Model":
+        """Return a model in which the others' flows, background and feedback are enrolled too."""
+        models = (self, other, *more)
+        if not all(isinstance(model, Model) for model in models):
+            raise UsageError("merge takes models. Open a file with trafficfsl.load_model.")
+        return Model(merging.merged([model.state for model in models]))
 
     def forget(self, labels: str | Iterable[str] = (), *, batch: int | None = None) -> "Model":
         """Return a model without these classes, or without the enrolment of that number."""

@@ -140,9 +140,7 @@ def with_newer_labels_winning(
     Also return the `lookalikes` that stay, since the user gave them as background later.
     """
     found = lookalikes(learner, support)
-    members = support.members
-    latest = np.zeros(len(support.classes), np.int32)
-    np.maximum.at(latest, members.labels, members.enrolments * ~support.is_adapted)
+    latest = support.latest_enrolments
     rows = found["row"].to_numpy()
     is_older = support.background.enrolments[rows] < latest[found["nearest"].to_numpy()]
     is_superseded = np.zeros(len(support.background), bool)

@@ -52,7 +52,7 @@ class FlowReader:
         """Refuse flows that do not match, and return the settings that all of them allow."""
         allowed = self.settings
         for table in settings_in(frame):
-            if conflicts := self._conflicts(table):
+            if conflicts := self.conflicts(table):
                 raise TrafficError(
                     f"These flows do not match the model: they have {'; '.join(conflicts)}. Give "
                     "the model the captures themselves, or fit one on flows like these."
@@ -70,7 +70,7 @@ class FlowReader:
         no_views = {STORED_VIEWS} if table.view_scope != "flow" else set()
         return self.reads & {*table.unknown, *no_views}
 
-    def _conflicts(self, table: Settings) -> list[str]:
+    def conflicts(self, table: Settings) -> list[str]:
         conflicts = conflicts_between(table, self.settings)
         if table.packets < min(self.settings.packets, SHORTEST_SERIES):
             conflicts.append(f"packets {table.packets}, not {self.settings.packets}")

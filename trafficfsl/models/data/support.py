@@ -33,7 +33,8 @@ class Enrolment(NamedTuple):
     origin: str
     classes: list[str]
     flows: int
-    background_flows: int  # with those that refute one class
+    background_flows: int
+    refuting_flows: int  # of wrong alerts, and the openings of those flows
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,11 @@ class StoredFlows:
     def columns(self) -> dict[str, Array]:
         """All but the flows themselves."""
         return {name: values for name, values in vars(self).items() if name != "flows"}
+
+    @property
+    def keys(self) -> pl.Series:
+        """Alike only for the same flow under the same label."""
+        return pl.DataFrame({"identity": self.identities, "label": self.labels}).to_struct()
 
     def take(self, rows: Array) -> "StoredFlows":
         columns = {name: values[rows] for name, values in self.columns.items()}
@@ -155,6 +161,13 @@ class SupportSet:
         return max(self.enrolments, default=0) + 1
 
     @property
+    def latest_enrolments(self) -> Array:
+        """For each class, the last enrolment in which a user gave flows of it."""
+        latest = np.zeros(len(self.classes), np.int32)
+        np.maximum.at(latest, self.members.labels, self.members.enrolments * ~self.is_adapted)
+        return latest
+
+    @property
     def is_adapted(self) -> Array:
         """The mask of the members that the model labelled itself."""
         return self.came_by_adapting(self.members)
@@ -172,12 +185,11 @@ class SupportSet:
 
     def listed_enrolments(self) -> list[Enrolment]:
         listed = []
-        negatives = np.append(self.background.enrolments, self.refuted.enrolments)
         for number, origin in sorted(self.enrolments.items()):
             labels = self.members.labels[self.members.enrolments == number]
             classes = [self.classes[label] for label in np.unique(labels)]
-            background = int(np.count_nonzero(negatives == number))
-            listed.append(Enrolment(number, origin.value, classes, len(labels), background))
+            counts = (int(np.count_nonzero(part.enrolments == number)) for part in self.parts)
+            listed.append(Enrolment(number, origin.value, classes, *counts))
         return listed
 
     def adding(self, classes: list[str], members: StoredFlows, origin: Origin) -> "SupportSet":
@@ -252,9 +264,7 @@ class SupportSet:
         labels = _numbers_in(classes, map(names.get, self.classes))
         members = self.members.relabelled(labels)
         refuted = self.refuted.relabelled(labels)
-        return dataclasses.replace(
-            self, classes=classes, members=members, refuted=refuted
-        )._tidied()
+        return dataclasses.replace(self, classes=classes, members=members, refuted=refuted).tidied()
 
     def with_flows(self, changed: Callable[[Flows], Flows]) -> "SupportSet":
         """Return the same support set, with every flow as another reader would have it."""
@@ -275,9 +285,9 @@ class SupportSet:
         """Return the changed set. Any enrolment that is new in it has that origin."""
         changed = dataclasses.replace(self, **changes)  # type: ignore[arg-type]
         origins = dict.fromkeys(changed._used_enrolments(), origin) | self.enrolments
-        return dataclasses.replace(changed, enrolments=origins)._tidied()
+        return dataclasses.replace(changed, enrolments=origins).tidied()
 
-    def _tidied(self) -> "SupportSet":
+    def tidied(self) -> "SupportSet":
         """Drop a retired class that is enrolled again, and what has no flows left."""
         enrolled = {name.casefold() for name in self.classes}
         counts = np.bincount(self.background.labels, minlength=1 + len(self.retired))
