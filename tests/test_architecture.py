@@ -21,7 +21,7 @@ LAYERS = {
         {"extract"},
         {"features"},
         {"table", "kernels", "cluster"},
-        {"storage", "threads", "progress", "text", "forking", "domains"},
+        {"arguments", "storage", "threads", "progress", "text", "forking", "domains"},
         {"errors"},
     ],
     "trafficfsl.models": [

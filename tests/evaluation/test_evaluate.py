@@ -162,12 +162,14 @@ def test_the_limit_on_flows_does_not_change_which_classes_are_tested(application
         trafficfsl.evaluate(table, "input-nn", max_flows=10, **QUICK)
 
 
-@pytest.mark.parametrize("protocol", [[], ["--closed-set"]], ids=["few-shot", "closed"])
+@pytest.mark.parametrize(
+    "protocol", [["--shots", 2, "--episodes", 6], ["--closed-set"]], ids=["few-shot", "closed"]
+)
 def test_the_episodes_file_lets_anyone_score_them_again(applications, tmp_path, protocol):
     flows = applications.sample(fraction=0.5, shuffle=True, seed=0).with_row_index("mine")
     flows.write_parquet(table := tmp_path / "flows.parquet")
     output = tmp_path / "episodes.parquet"
-    options = ["--shots", 2, "--episodes", 6, "--where", "mine >= 100", "--max-flows", 45]
+    options = ["--where", "mine >= 100", "--max-flows", 45]
     methods = ["--method", "input-nn", "random-forest"]
     shown = run(
         "evaluate", table, *methods, *options, *protocol, "--episodes-out", output, "--json"

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import polars as pl
 
 from trafficfsl.api.derived_tables import check_derived_output
 from trafficfsl.api.exported_results import check_export_folder, export_result
+from trafficfsl.arguments import checked
 from trafficfsl.errors import TrafficError, TrafficWarning, UsageError, suggest
 from trafficfsl.evaluation import record
 from trafficfsl.evaluation.closed_set import evaluate_closed_set
@@ -33,7 +34,7 @@ from trafficfsl.models.model import Model, load_model
 from trafficfsl.models.options import Options
 from trafficfsl.sources import Source, extraction_like_tables
 from trafficfsl.storage import PathLike, shown
-from trafficfsl.table.filtering import matching
+from trafficfsl.table.filtering import Condition, is_given, matching, meets
 from trafficfsl.table.settings import Settings
 from trafficfsl.table.writing import write_table
 
@@ -41,18 +42,20 @@ WITH_OPTIONS = re.compile(r"[\w.-]+(:[\w-]+=[^:]*)+")
 ROUNDING = 1e-9  # below it, a repeated number is the same
 
 
+@checked
 def evaluate(
     flows: Any = None,
     methods: Any = None,
     *,
     test: Any = None,
     background: Any = None,
-    where: str | None = None,
+    where: Condition | None = None,
     labels: PathLike | None = None,
     repeat: PathLike | None = None,
     episodes_out: PathLike | None = None,
     report: PathLike | None = None,
     export: PathLike | None = None,
+    details: bool = False,
     **options: Any,
 ) -> Evaluation:
     """Compare methods on the same flows: in few-shot episodes, or trained on all classes.
@@ -70,7 +73,7 @@ def evaluate(
         episodes_file = check_derived_output(episodes_out, (".parquet",), "query_rows")
     page_file = None if report is None else check_report_output(report)
     folder = None if export is None else check_export_folder(export)
-    details = bool(options.pop("details", False) or page_file or folder)
+    details = bool(details or page_file or folder)
     given = {"flows": flows, "methods": methods, "test": test, "background": background}
     given |= {"where": where, "labels": labels, **options}
     given = {name: value for name, value in given.items() if value is not None}
@@ -88,6 +91,7 @@ def evaluate(
     return result
 
 
+@checked
 def _evaluated(
     details: bool,
     expected: Mapping[str, Any] | None = None,
@@ -97,13 +101,17 @@ def _evaluated(
     methods: Any = registry.DEFAULT_METHOD,
     test: Any = (),
     background: Any = None,
-    where: str | None = None,
+    where: Condition | None = None,
+    test_where: Condition | Sequence[Condition] = (),
     labels: PathLike | None = None,
     **options: Any,
 ) -> Evaluation:
     """The inputs must have the checksums of the `expected` ones."""
     tests = _named_tests(test)
-    stated = {"details": details, "has_background": background is not None}
+    conditions = _named_conditions(test_where)
+    stated: dict[str, Any] = {"details": details, "has_background": background is not None}
+    stated["test_where"] = tuple(conditions)
+    chosen = {"where": [where], "test_where": [*conditions.values()]}
     protocol, given = Protocol.taken_from(options | stated, has_tests=bool(tests))
     common = registry.common_options(given)
     if common.max_flows < protocol.flows_needed and protocol.episodic:
@@ -144,13 +152,22 @@ def _evaluated(
             "methods": [
                 [name, shown(m) if registry.is_name_or_path(m) else None] for name, m in listed
             ],
-            "arguments": {"where": where, "labels": labels and shown(labels), **options},
+            "arguments": {
+                "where": where,
+                "test_where": [*conditions],
+                "labels": labels and shown(labels),
+                **options,
+            },
+            # Which are recorded only as text, since reading one back could run any code.
+            "expressions": [
+                name for name in chosen if any(isinstance(one, pl.Expr) for one in chosen[name])
+            ],
             "options": {n: vars(e) for n, e in entrants.items() if isinstance(e, Options)},
         }
     )
     reader = _Reader(_columns_for(entrants, protocol), protocol.group)
     study = study_of(
-        reader.frames(own, where, protocol.test_where) if own else None,
+        reader.frames(own, where, conditions) if own else None,
         {name: reader.frames(source, where) for name, source in others.items()},
         reader.frames(unknown, is_background=True) if unknown else None,
         entrants,
@@ -187,13 +204,14 @@ def _repeated(path: PathLike, details: bool, given: dict[str, Any]) -> Evaluatio
         name: paths[name] for name in ("flows", "background") if paths[name]
     }
     arguments |= {"test": {entry["name"]: entry["paths"] for entry in inputs["test"]}}
-    if extra := given.keys() - {*inputs, "methods", "device"}:
+    expressions = recorded.get("expressions", [])
+    if extra := given.keys() - {*inputs, *expressions, "methods", "device"}:
         raise UsageError(f"A record states its own options. Leave out {', '.join(sorted(extra))}.")
     if "test" in given:
         given["test"] = dict(zip(arguments["test"], _named_tests(given["test"]).values()))
     names, methods = zip(*recorded["methods"])
     arguments["methods"] = dict(zip(names, methods)) if any(names) else methods
-    for name, items in (paths | {"methods": methods}).items():
+    for name, items in (paths | {"methods": methods} | dict.fromkeys(expressions, (None,))).items():
         if None in items and name not in given:
             raise UsageError(f"That run got its {name} as Python objects. Give them again.")
     result = _evaluated(details, inputs, **recorded["arguments"] | arguments | given)
@@ -236,6 +254,14 @@ def _named_tests(test: Any) -> dict[str, Any]:
         shown(inputs) if isinstance(inputs, str | os.PathLike) else f"test {number}": inputs
         for number, inputs in enumerate(as_list(test), start=1)
     }
+
+
+def _named_conditions(given: Condition | Sequence[Condition]) -> dict[str, Condition]:
+    named: dict[str, Condition] = {}
+    for one in [given] if isinstance(given, Condition) else given:
+        # Two expressions may print alike, since a long list is cut short.
+        named[one if isinstance(one, str) else _unused(str(one), named)] = one
+    return named
 
 
 def _columns_for(entrants: Entrants, protocol: Protocol) -> set[str]:
@@ -328,20 +354,18 @@ class _Reader:
     def frames(
         self,
         source: Source,
-        where: str | None = None,
-        test_where: Collection[str] = (),
+        where: Condition | None = None,
+        test_where: Mapping[str, Condition] | None = None,
         is_background: bool = False,
     ) -> Iterator[pl.DataFrame]:
-        reads_all = where or test_where or self.group
+        reads_all = is_given(where) or test_where or self.group
         for frame in source.read(None if reads_all else self.columns).telling():
             rows = pl.int_range(self.rows_read, self.rows_read + len(frame), eager=True)
             self.rows_read += len(frame)
             frame = matching(frame.with_columns(rows.alias(INPUT_ROW)), where)
             added = [
-                frame[INPUT_ROW]
-                .is_in(matching(frame, condition)[INPUT_ROW].implode())
-                .alias(IN_TEST + condition)
-                for condition in test_where
+                meets(frame, condition).alias(IN_TEST + name)
+                for name, condition in (test_where or {}).items()
             ]
             if self.group in frame.columns:
                 added.append(_as_text(frame[self.group]).alias(GROUP))

@@ -7,12 +7,14 @@ import polars as pl
 
 from trafficfsl.api.derived_tables import check_derived_output
 from trafficfsl.api.prediction_files import write_predictions
+from trafficfsl.arguments import checked
 from trafficfsl.errors import TrafficError, UsageError, suggest
 from trafficfsl.extract.inputs import as_list
 from trafficfsl.features.catalogue import FEATURE_NAMES
 from trafficfsl.kernels import Array
 from trafficfsl.sources import Source, extraction_like_tables
 from trafficfsl.storage import PathLike
+from trafficfsl.table.filtering import Condition
 from trafficfsl.table.schema import SCHEMA, VIEW_COLUMNS, VIEW_WIDTH
 
 FEATURE_COLUMNS = [name for view in VIEW_COLUMNS for name in FEATURE_NAMES[view]]
@@ -20,13 +22,15 @@ FEATURE_COLUMNS = [name for view in VIEW_COLUMNS for name in FEATURE_NAMES[view]
 USUAL_COLUMNS = ("capture", "label")
 
 
-def feature_frame(flows: Any, *, where: str | None = None) -> pl.DataFrame:
+@checked
+def feature_frame(flows: Any, *, where: Condition | None = None) -> pl.DataFrame:
     """Return 128 named float32 columns, with one row for each flow, in order."""
     return pl.concat(_feature_frames(flows, (), (), where))
 
 
+@checked
 def export_features(
-    flows: Any, output: PathLike, *, columns: Sequence[str] = (), where: str | None = None
+    flows: Any, output: PathLike, *, columns: Sequence[str] = (), where: Condition | None = None
 ) -> int:
     """Write `capture`, `label`, the flows' own `columns` and the features as CSV or Parquet.
 
@@ -46,7 +50,7 @@ def export_features(
 
 
 def _feature_frames(
-    flows: Any, usual: Sequence[str], asked: Sequence[str], where: str | None
+    flows: Any, usual: Sequence[str], asked: Sequence[str], where: Condition | None
 ) -> Iterator[pl.DataFrame]:
     if clashing := [name for name in asked if name in FEATURE_COLUMNS or name in VIEW_COLUMNS]:
         raise UsageError(f"{clashing[0]!r} is among the features already. Leave it out.")

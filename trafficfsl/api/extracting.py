@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from trafficfsl.arguments import checked
 from trafficfsl.extract.inputs import as_list
 from trafficfsl.extract.output import check_output_name, write_output
 from trafficfsl.extract.plan import plan_extraction
 from trafficfsl.storage import PathLike
 
 
+@checked
 def extract_table(
     inputs: Any,
     output: PathLike,

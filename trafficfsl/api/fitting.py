@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from trafficfsl.arguments import checked
 from trafficfsl.extract.inputs import as_list
 from trafficfsl.models import enrolment
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
@@ -16,20 +17,22 @@ from trafficfsl.models.model import Model
 from trafficfsl.models.options import DEFAULT_FALSE_ALARMS, checked_false_alarms
 from trafficfsl.sources import TrainingInputs, settings_like_tables
 from trafficfsl.storage import PathLike
+from trafficfsl.table.filtering import Condition, is_given
 from trafficfsl.table.schema import VIEW_COLUMNS
 from trafficfsl.table.settings import Settings
 
 
+@checked
 def fit(
     flows: Any,
     method: Any = DEFAULT_METHOD,
     *,
-    where: str | None = None,
+    where: Condition | None = None,
     label: str | None = None,
     labels: PathLike | None = None,
     background: Any = None,
-    background_where: str | None = None,
-    background_except: str | None = None,
+    background_where: Condition | None = None,
+    background_except: Condition | None = None,
     false_alarms: float = DEFAULT_FALSE_ALARMS,
     **options: Any,
 ) -> Model:
@@ -46,7 +49,9 @@ def fit(
     false_alarms = checked_false_alarms(false_alarms)
     settings = settings_like_tables(flows)
     columns = {*new_learner(method, chosen, Settings()).requirements().columns, *IDENTITY_COLUMNS}
-    is_one_whole_input = len(as_list(flows)) == 1 and not (where or background_where)
+    is_one_whole_input = len(as_list(flows)) == 1 and not any(
+        map(is_given, (where, background_where))
+    )
     if is_one_whole_input and settings.view_scope != "flow":
         columns -= {*VIEW_COLUMNS}  # no model reads those of a series, and they are half a table
     inputs = TrainingInputs(

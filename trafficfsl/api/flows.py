@@ -1,20 +1,26 @@
 """Extracts and reads flows."""
 
+import dataclasses
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
+from trafficfsl.arguments import checked
 from trafficfsl.errors import TrafficError, UsageError, suggest
 from trafficfsl.extract.inputs import as_list, is_frame
 from trafficfsl.extract.output import check_something_read
-from trafficfsl.extract.plan import plan_extraction
-from trafficfsl.sources import Source
+from trafficfsl.extract.plan import check_option_name, plan_extraction
+from trafficfsl.sources import Source, settings_like_tables
+from trafficfsl.sources.parts import Captures
 from trafficfsl.storage import PathLike, locate, shown
+from trafficfsl.table.filtering import Condition
 from trafficfsl.table.reading import table_files, to_frame
 
 
+@checked
 def extract_flows(
     inputs: Any, *more: PathLike, keep_going: bool = False, **options: Any
 ) -> pl.DataFrame:
@@ -31,21 +37,42 @@ def extract_flows(
     return to_frame(pa.Table.from_batches(batches, plan.schema))
 
 
+@checked
 def iter_flows(
     inputs: Any, *, keep_going: bool = False, **options: Any
 ) -> Iterator[pa.RecordBatch]:
     """Yield the flows of captures or flow tables as Arrow record batches, in bounded memory."""
-    for frame in Source(inputs, **options).read().telling(keep_going):
+    inputs = as_list(inputs)
+    source = Source(inputs, **options)
+    _refuse_for_tables(source, inputs, options)
+    for frame in source.read().telling(keep_going):
         yield from frame.to_arrow(compat_level=pl.CompatLevel.oldest()).to_batches()
 
 
+def _refuse_for_tables(source: Source, inputs: list[Any], options: dict[str, Any]) -> None:
+    """A table is extracted already, so an option of extraction must be what it was made with."""
+    are_captures = [isinstance(part, Captures) for part in source.parts]
+    if options.get("label") is not None and not all(are_captures):
+        raise UsageError("label applies to captures. Label a flow table with a rules file.")
+    if any(are_captures):
+        return
+    made = dataclasses.asdict(settings_like_tables(inputs))
+    for name, value in options.items():
+        check_option_name(name)
+        if name != "labels" and value is not None and value != made.get(name):
+            raise UsageError(f"{name} applies to captures, and these flows are extracted already.")
+
+
+@checked
 def read_flows(
-    tables: Any, columns: Sequence[str] | None = None, where: str | None = None
+    tables: Any, columns: Sequence[str] | None = None, where: Condition | None = None
 ) -> pl.DataFrame:
     """Read flow tables, each a Parquet file or a folder of parts. `where` is an SQL condition."""
     columns = as_list(columns) if columns else None
     tables = as_list(tables)
     for table in tables:
+        if not (is_frame(table) or isinstance(table, str | os.PathLike)):
+            raise UsageError(f"Expected a frame or a path, not {type(table).__name__}.")
         if not is_frame(table) and not table_files(table):
             problem = "is no flow table" if locate(table).exists() else "does not exist"
             raise TrafficError(f"{shown(table)} {problem}. Make one with `trafficfsl extract`.")

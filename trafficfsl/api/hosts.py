@@ -1,30 +1,31 @@
 """Lists a site's machines, with or without a model."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
+import trafficfsl
 from trafficfsl import network
 from trafficfsl.api import group_files, prediction_files
+from trafficfsl.arguments import checked
 from trafficfsl.errors import TrafficError, UsageError
 from trafficfsl.evaluation.reports import check_report_output
 from trafficfsl.sources import Source
 from trafficfsl.storage import PathLike
-
-if TYPE_CHECKING:
-    from trafficfsl.models.model import Model
+from trafficfsl.table.filtering import Condition
 
 OWN_COLUMNS = {"host", "addresses"}  # which show that a file is an earlier output
 CONDITIONS = ("mac", "address", "vlan", "tunnel_id")
 
 
+@checked
 def hosts(
     flows: Any,
-    model: "Model | None" = None,
+    model: "trafficfsl.Model | None" = None,
     *,
-    local: str | Sequence[str] | None = None,
-    where: str | None = None,
+    local: str | Sequence[Any] | None = None,
+    where: Condition | None = None,
     output: PathLike | None = None,
     rules: PathLike | None = None,
     report: PathLike | None = None,
@@ -71,7 +72,7 @@ def hosts(
 
 
 def _network_of(
-    source: Source, local: str | Sequence[str] | None, where: str | None, keep_going: bool
+    source: Source, local: str | Sequence[Any] | None, where: Condition | None, keep_going: bool
 ) -> network.Network:
     site = network.Network(local or ())
     for frame in source.read(network.COLUMNS, where).telling(keep_going):

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from trafficfsl.arguments import checked
 from trafficfsl.errors import TrafficError, UsageError, suggest
 from trafficfsl.extract.importers.conversion import imported_batches
 from trafficfsl.extract.importers.source import DataSet
@@ -27,6 +28,7 @@ FORMATS_FOR_OPTION = {
 }
 
 
+@checked
 def import_flows(source: Any, format: str = "sequences", **options: Any) -> pl.DataFrame:
     """Return the flow table of a file, a folder, or a Polars, pandas or Arrow table.
 
@@ -36,6 +38,7 @@ def import_flows(source: Any, format: str = "sequences", **options: Any) -> pl.D
     return to_frame(pa.Table.from_batches(list(_batches(source, format, **options))))
 
 
+@checked
 def import_table(source: Any, output: PathLike, format: str = "sequences", **options: Any) -> int:
     """Write what `import_flows` would return, in bounded memory. Return the number of flows."""
     if not shown(output).lower().endswith(".parquet"):
@@ -60,6 +63,7 @@ def _is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+@checked
 def _batches(
     source: Any,
     format: str,

@@ -2,22 +2,25 @@
 
 import os
 
+from trafficfsl.arguments import checked
 from trafficfsl.errors import UsageError
 from trafficfsl.evaluation import inspection
 from trafficfsl.evaluation.reports import check_report_output
 from trafficfsl.models.files import is_model_file, load_state
 from trafficfsl.sources import Source
 from trafficfsl.storage import PathLike, shown
+from trafficfsl.table.filtering import Condition, is_given
 from trafficfsl.table.reading import frame_counts, table_files
 
 
+@checked
 def inspect(
-    subject: PathLike, *, where: str | None = None, report: PathLike | None = None
+    subject: PathLike, *, where: Condition | None = None, report: PathLike | None = None
 ) -> inspection.Inspection:
     """Describe a flow table, captures or a model file. `report` names an HTML page to write too."""
     target = check_report_output(report) if report else None
     state = load_state(subject) if is_model_file(subject) else None
-    if state and where:
+    if state and is_given(where):
         raise UsageError("A model has no flows to choose from. Leave out --where.")
     if state:
         found = inspection.inspect_model(state)

@@ -4,14 +4,17 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from trafficfsl.arguments import checked
 from trafficfsl.evaluation.reports import check_report_output
 from trafficfsl.models.model import Model
 from trafficfsl.models.predicting import Findings, Request, predictions_of
 from trafficfsl.sensor.predictions import TOLD_UNITS, told_predictions
 from trafficfsl.sources import Frames, Source
 from trafficfsl.storage import Location, PathLike
+from trafficfsl.table.filtering import Condition
 
 
+@checked
 def iter_predictions(
     model: Model,
     inputs: Any,
@@ -20,9 +23,9 @@ def iter_predictions(
     explain: bool = False,
     context: bool = False,
     false_alarms: float | None = None,
-    local: str | Sequence[str] | None = None,
+    local: str | Sequence[Any] | None = None,
     report: PathLike | None = None,
-    where: str | None = None,
+    where: Condition | None = None,
     scheduler: str | None = None,
     live: bool = True,
     keep_going: bool = False,

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from trafficfsl.api import group_files
+from trafficfsl.arguments import checked
+from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.reports import check_report_output
+from trafficfsl.extract.inputs import is_frame
 from trafficfsl.models.model import Model
 from trafficfsl.models.unlabelled import adapting, describing
 from trafficfsl.models.unlabelled.discovering import with_groups
@@ -13,6 +16,7 @@ from trafficfsl.models.unlabelled.drift import DriftWatch
 from trafficfsl.models.unlabelled.survey import survey_columns
 from trafficfsl.sources import Source, extraction_like_tables
 from trafficfsl.storage import PathLike
+from trafficfsl.table.filtering import Condition
 
 
 class Adaptation(NamedTuple):
@@ -20,11 +24,12 @@ class Adaptation(NamedTuple):
     classes: pl.DataFrame  # as from `drift`, with the number of flows `learned` from the traffic
 
 
+@checked
 def discover(
     flows: Any,
     model: Model | None = None,
     *,
-    where: str | None = None,
+    where: Condition | None = None,
     output: PathLike | None = None,
     rules: PathLike | None = None,
     report: PathLike | None = None,
@@ -60,13 +65,17 @@ def discover(
     return grouped
 
 
+@checked
 def describe_groups(grouped: Any) -> pl.DataFrame:
     """Return a row for each group in a frame from `discover`: what its rules file holds."""
+    if not is_frame(grouped):
+        raise UsageError(f"Expected the frame of `discover`, not {type(grouped).__name__}.")
     return describing.describe_groups(pl.DataFrame(grouped))
 
 
+@checked
 def adapt(
-    model: Model, flows: Any, all_known: bool = False, *, where: str | None = None
+    model: Model, flows: Any, all_known: bool = False, *, where: Condition | None = None
 ) -> Adaptation:
     """Return the model of `Model.adapt`, and what was found of each class."""
     source = Source(flows, **model.extraction_options)
@@ -74,7 +83,8 @@ def adapt(
     return Adaptation(Model(adapted.state), adapted.classes)
 
 
-def drift(model: Model, flows: Any, *, where: str | None = None) -> pl.DataFrame:
+@checked
+def drift(model: Model, flows: Any, *, where: Condition | None = None) -> pl.DataFrame:
     """Return for each class whether its traffic is "as enrolled", "changed" or "not seen"."""
     watch = DriftWatch(model.state)
     source = Source(flows, **model.extraction_options)

@@ -4,11 +4,13 @@ import os
 from collections.abc import Generator, Sequence
 from typing import Any
 
+from trafficfsl.arguments import checked
 from trafficfsl.models.model import Model
 from trafficfsl.sensor.watching import Sensor
 from trafficfsl.storage import PathLike
 
 
+@checked
 def watch(
     models: Model | PathLike | Sequence[Model | PathLike],
     source: PathLike,
@@ -16,7 +18,7 @@ def watch(
     once: bool = False,
     *,
     output: PathLike | None = None,
-    local: str | Sequence[str] = (),
+    local: str | Sequence[Any] | None = None,
 ) -> Generator[dict[str, Any], None, None]:
     """Follow a folder of captures, or a pipe, and yield the events as `trafficfsl watch` does.
 
@@ -25,4 +27,4 @@ def watch(
     are there. `output` is a file to which the events are added too.
     """
     listed = [models] if isinstance(models, Model | str | os.PathLike) else list(models)
-    return iter(Sensor(listed, source, state, output, once, local))
+    return iter(Sensor(listed, source, state, output, once, local or ()))

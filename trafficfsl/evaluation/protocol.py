@@ -3,10 +3,12 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
 
+from trafficfsl.arguments import check_fields
 from trafficfsl.errors import UsageError
 from trafficfsl.models.options import check_count, checked_false_alarms
 
@@ -29,8 +31,8 @@ class Protocol:
     episodes: int = EPISODES
     split: str = "capture"
     group: str | None = None  # the column whose values stay on one side, in place of `capture`
-    test_where: tuple[str, ...] = ()
-    train_until: str | None = None  # in a split by time; None for the middle flow
+    test_where: tuple[str, ...] = ()  # the conditions, as text
+    train_until: str | date | float | None = None  # in a split by time; None for the middle flow
     period: str | None = None  # of the later traffic, as Polars writes durations
     class_split: str = "popularity"
     class_splits: int = 1  # more than one are drawn at random
@@ -56,6 +58,9 @@ class Protocol:
         own["episodic"] = not own.get("closed_set") and (asks_for_episodes or not is_shifted)
         if own.get("split") == "time" and (has_tests or own.get("test_where")):
             raise UsageError("Choose either a split by time or flows to test.")
+        if own.get("closed_set"):
+            for name in own.keys() & {*EPISODE_OPTIONS, *CLASS_OPTIONS}:
+                raise UsageError(f"A closed set tests all classes at once. Leave out {name}.")
         if own.get("open_set"):
             own.setdefault("episodes", OPEN_SET_EPISODES)
         return cls(**own), {name: value for name, value in given.items() if name not in names}
@@ -71,12 +76,11 @@ class Protocol:
         return self.group or ("flow" if self.split == "flow" else "capture")
 
     def __post_init__(self) -> None:
-        conditions = [self.test_where] if isinstance(self.test_where, str) else self.test_where
-        object.__setattr__(self, "test_where", tuple(dict.fromkeys(conditions)))
         shots = sorted({*_whole_numbers("shots", self.shots)})
         object.__setattr__(self, "shots", tuple(shots))
         object.__setattr__(self, "class_counts", _whole_numbers("class_counts", self.class_counts))
         object.__setattr__(self, "test_classes", tuple(map(str, _listed(self.test_classes))))
+        check_fields(self)
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise UsageError(

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import pyarrow as pa
 
 from trafficfsl import progress
+from trafficfsl.arguments import checked
 from trafficfsl.cluster import map_on_cluster
 from trafficfsl.errors import UsageError, suggest
 from trafficfsl.extract.inputs import is_scapy_packet
@@ -227,6 +228,7 @@ def _work_on(work: Callable[..., Item], task: Task, *shared: Any) -> tuple[Item,
     return with_sorting(attempt)
 
 
+@checked
 def plan_extraction(
     inputs: Iterable[Any],
     label: str | None = None,
@@ -236,9 +238,8 @@ def plan_extraction(
     **settings: Any,
 ) -> Plan:
     """Plan the extraction of paths, URIs and pipes, or of Scapy packets."""
-    known = [*EXTRACTION_OPTIONS, "label", "labels", "join", "jobs"]
-    for name in settings.keys() - known:
-        raise UsageError(f"There is no option {name!r}. {suggest(name, known)}")
+    for name in settings:
+        check_option_name(name)
     chosen = Settings(**settings)
     labelling = Labelling.choose(label, labels)
     given = list(inputs)
@@ -249,6 +250,12 @@ def plan_extraction(
             raise UsageError(f"Expected either paths or Scapy packets, not {type(item).__name__}.")
     sources, passed_over = find_sources(given)
     return Plan(tuple(sources), chosen, labelling, join, jobs, passed_over)
+
+
+def check_option_name(name: str) -> None:
+    known = [*EXTRACTION_OPTIONS, "label", "labels", "join", "jobs"]
+    if name not in known:
+        raise UsageError(f"There is no option {name!r}. {suggest(name, known)}")
 
 
 def table_metadata(report: Report) -> dict[str, Any]:

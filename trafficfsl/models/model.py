@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from trafficfsl.errors import UsageError
+from trafficfsl.arguments import checked
 from trafficfsl.kernels import Array
 from trafficfsl.models import enrolment, feedback, files, merging, predicting
 from trafficfsl.models.data.events import Events
@@ -18,6 +18,7 @@ from trafficfsl.models.expectation import Expectation
 from trafficfsl.models.state import ModelState
 from trafficfsl.sources import Source, TrainingInputs
 from trafficfsl.storage import PathLike
+from trafficfsl.table.filtering import Condition
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -58,6 +59,7 @@ class Model:
         """The batches in which its flows came, oldest first."""
         return self.state.support.listed_enrolments()
 
+    @checked
     def enroll(
         self,
         flows: Any = None,
@@ -65,10 +67,10 @@ class Model:
         label: str | None = None,
         *,
         labels: PathLike | None = None,
-        where: str | None = None,
+        where: Condition | None = None,
         background: Any = None,
-        background_where: str | None = None,
-        background_except: str | None = None,
+        background_where: Condition | None = None,
+        background_except: Condition | None = None,
     ) -> "Model":
         """Return a model that also knows the labelled `flows`; with `replace`, only those.
 
@@ -83,7 +85,10 @@ class Model:
         given = inputs.read(self.extraction_options, columns, options.max_flows, options.seed)
         return Model(enrolment.enroll(self.state, given, replace))
 
-    def adapt(self, flows: Any, all_known: bool = False, *, where: str | None = None) -> "Model":
+    @checked
+    def adapt(
+        self, flows: Any, all_known: bool = False, *, where: Condition | None = None
+    ) -> "Model":
         """Return a model that has learned from unlabelled `flows`, where it can show a gain.
 
         With `all_known`, you vouch that nearly all of them are of its classes.
@@ -93,6 +98,7 @@ class Model:
         source = Source(flows, **self.extraction_options)
         return Model(adapting.adapt(self.state, source, all_known, where).state)
 
+    @checked
     def feedback(
         self, events: Events, wrong: str | Iterable[str] = (), right: str | Iterable[str] = ()
     ) -> "Model":
@@ -104,22 +110,25 @@ class Model:
         """
         return Model(feedback.with_feedback(self.state, events, wrong, right))
 
+    @checked
     def merge(self, other: "Model", *more: "Model") -> "Model":
         """Return a model in which the others' flows, background and feedback are enrolled too."""
-        models = (self, other, *more)
-        if not all(isinstance(model, Model) for model in models):
-            raise UsageError("merge takes models. Open a file with trafficfsl.load_model.")
-        return Model(merging.merged([model.state for model in models]))
+        return Model(merging.merged([model.state for model in (self, other, *more)]))
 
-    def forget(self, labels: str | Iterable[str] = (), *, batch: int | None = None) -> "Model":
+    @checked
+    def forget(
+        self, labels: str | Iterable[str | int] = (), *, batch: int | None = None
+    ) -> "Model":
         """Return a model without these classes, or without the enrolment of that number."""
-        listed = [labels] if isinstance(labels, str) else list(labels)
+        listed = [labels] if isinstance(labels, str) else [*map(str, labels)]
         return Model(enrolment.forget(self.state, listed, batch))
 
-    def rename(self, names: Mapping[str, str]) -> "Model":
+    @checked
+    def rename(self, names: Mapping[Any, str | int]) -> "Model":
         """Return a model with new names for these classes. Those that get one name are merged."""
-        return Model(enrolment.rename(self.state, names))
+        return Model(enrolment.rename(self.state, {old: str(new) for old, new in names.items()}))
 
+    @checked
     def predict(
         self,
         flows: Any,
@@ -128,8 +137,8 @@ class Model:
         *,
         context: bool = False,
         false_alarms: float | None = None,
-        local: str | Sequence[str] | None = None,
-        where: str | None = None,
+        local: str | Sequence[Any] | None = None,
+        where: Condition | None = None,
     ) -> pl.DataFrame:
         """Return one row a flow, in order, or one for each capture, host, activity or client."""
         request = predicting.Request(
@@ -139,6 +148,7 @@ class Model:
         predictions = predicting.predictions_of(self.state, source, request).telling()
         return pl.concat(predictions, how="diagonal_relaxed")
 
+    @checked
     def embed(self, flows: Any) -> Array:
         """Return a float32 vector for each flow; zeros for one with no payload."""
         source = Source(flows, **self.extraction_options)
@@ -149,15 +159,18 @@ class Model:
             parts.append(vectors * has_payload(frame)[:, None])
         return np.concatenate(parts).astype(np.float32, copy=False)
 
+    @checked
     def save(self, path: PathLike) -> None:
         files.save_state(self.state, path)
 
     @staticmethod
+    @checked
     def check_output(path: PathLike) -> None:
         """Raise now, before any long work, if `save` would refuse this path."""
         files.check_model_output(path)
 
 
+@checked
 def load_model(path: PathLike, device: str = "auto") -> Model:
     """Open a model that `Model.save` or the command line wrote."""
     return Model(files.load_state(path, device))

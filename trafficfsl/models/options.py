@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from trafficfsl.arguments import check_fields
 from trafficfsl.errors import UsageError, suggest
 
 DEVICES = ("auto", "cpu", "cuda")
@@ -21,6 +22,7 @@ class Options:
     max_flows: int = 20_000  # of one class; more are sampled
 
     def __post_init__(self) -> None:
+        check_fields(self)
         for name, value in vars(self).items():
             if isinstance(value, numbers.Integral) and not isinstance(value, int):  # NumPy's
                 object.__setattr__(self, name, int(value))

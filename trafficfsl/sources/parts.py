@@ -19,7 +19,7 @@ from trafficfsl.extract.report import Report
 from trafficfsl.sources.frames import Item, Reading
 from trafficfsl.storage import Location
 from trafficfsl.table.columns import no_rows
-from trafficfsl.table.filtering import matching
+from trafficfsl.table.filtering import Condition, matching
 from trafficfsl.table.parquet import BATCH_ROWS, open_parquet
 from trafficfsl.table.reading import frames_of, to_frame
 
@@ -29,7 +29,7 @@ Work = Callable[..., Item]  # of a batch of flows, and of what all batches share
 @dataclass(frozen=True)
 class Selection:
     columns: Container[str] | None = None  # those of them that there are; None for all
-    where: str | None = None
+    where: Condition | None = None
     early: Promptness | None = None  # when a pipe's flows are reported before they end
 
     def of(self, frame: pl.DataFrame) -> pl.DataFrame:

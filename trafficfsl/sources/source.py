@@ -7,6 +7,7 @@ import os
 from collections.abc import Container
 from typing import Any
 
+from trafficfsl.arguments import checked
 from trafficfsl.errors import UsageError
 from trafficfsl.extract.inputs import as_list, is_frame
 from trafficfsl.extract.labels import Labelling
@@ -20,12 +21,14 @@ from trafficfsl.sources.frames import Frames, Item, Reading, Stream
 from trafficfsl.sources.in_memory import as_frame
 from trafficfsl.sources.parts import Captures, InMemory, Part, Selection, Table, Work
 from trafficfsl.storage import PathLike, shown
+from trafficfsl.table.filtering import Condition
 from trafficfsl.table.reading import table_files
 
 
 class Source:
     """Frames, flow tables and captures, in the order given, and read only on demand."""
 
+    @checked
     def __init__(
         self,
         inputs: Any,
@@ -69,7 +72,7 @@ class Source:
     def read(
         self,
         columns: Container[str] | None = None,
-        where: str | None = None,
+        where: Condition | None = None,
         early: Promptness | None = None,
     ) -> Frames:
         """Yield the flows in batches. With `early`, pipes are read as `PromptMeter` does."""
@@ -80,7 +83,7 @@ class Source:
         work: Work[Item],
         *shared: Any,
         columns: Container[str] | None = None,
-        where: str | None = None,
+        where: Condition | None = None,
         early: Promptness | None = None,
         scheduler: str | None = None,
     ) -> Stream[Item]:

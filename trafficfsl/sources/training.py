@@ -17,13 +17,12 @@ from trafficfsl.sources.parts import InMemory, Selection
 from trafficfsl.sources.source import Source
 from trafficfsl.storage import PathLike
 from trafficfsl.table.expressions import column_or_null
-from trafficfsl.table.filtering import matching
+from trafficfsl.table.filtering import Condition, is_given, matching, meets
 from trafficfsl.table.reading import frames_of, settings_in, table_files
 from trafficfsl.table.sampling import sample_classes
 from trafficfsl.table.settings import Settings
 
 MOST_BACKGROUND_FLOWS = 1_000_000
-ROW = "\0row"
 
 
 class TrainingFlows(NamedTuple):
@@ -36,12 +35,12 @@ class TrainingInputs:
     """All that `fit` and `enroll` are told of where their flows are."""
 
     inputs: Any
-    where: str | None = None
+    where: Condition | None = None
     label: str | None = None
     labels: PathLike | None = None
     background: Any = None
-    background_where: str | None = None  # of `inputs`, whatever `where` says of those flows
-    background_except: str | None = None
+    background_where: Condition | None = None  # of `inputs`, whatever `where` says of those flows
+    background_except: Condition | None = None
 
     def read(
         self, extraction: dict[str, Any], columns: Collection[str], most_a_class: int, seed: int
@@ -49,8 +48,11 @@ class TrainingInputs:
         """Without `inputs`, the conditions are on the background."""
         labelled = None
         backgrounds: list[pl.DataFrame] = []
-        if self.background_except and self.background is None and not self.background_where:
+        splits_inputs = is_given(self.background_where)
+        if is_given(self.background_except) and self.background is None and not splits_inputs:
             raise UsageError("--background-except needs a background to leave flows out of.")
+        if self.inputs is None and (self.label is not None or self.labels is not None):
+            raise UsageError("A background has no labels. Name the flows to label as well.")
         # Both are planned first, so that a slip in either is told before the long work.
         others = None if self.background is None else Source(self.background, **extraction)
         if self.inputs is not None:
@@ -58,37 +60,44 @@ class TrainingInputs:
             batches = self._batches(source, columns, backgrounds)
             labelled = _gathered(source, batches, most_a_class, seed)
             _check_own_labels(labelled, self.labels)
-            if self.background_where and not labelled["label"].count():
+            if splits_inputs and not labelled["label"].count():
                 labelled = None
         if others is None and not backgrounds:
             return TrainingFlows(labelled, None)
         conditions = (self.where, self.background_where) if self.inputs is None else ()
-        selection = self._of_background(columns, *conditions)
-        given = others.read(selection.columns, selection.where).telling() if others else ()
+        reads_all = any(map(is_given, (*conditions, self.background_except)))
+        wanted = None if reads_all else _background_columns(columns)
+        frames = others.read(wanted).telling() if others else ()
+        given = (self._of_background(frame, columns, *conditions) for frame in frames)
         return TrainingFlows(labelled, _gathered_background(chain(backgrounds, given), seed))
 
-    def _of_background(self, columns: Collection[str], *conditions: str | None) -> Selection:
-        """A background is grouped as watched traffic is, and so needs more columns."""
-        wanted = [f"({condition}\n)" for condition in conditions if condition]
-        if self.background_except:
-            wanted.append(f"NOT COALESCE(({self.background_except}\n), FALSE)")
-        return Selection({*columns, *network.COLUMNS, "packets_up"}, " AND ".join(wanted) or None)
+    def _of_background(
+        self, frame: pl.DataFrame, columns: Collection[str], *conditions: Condition | None
+    ) -> pl.DataFrame:
+        for condition in conditions:
+            frame = matching(frame, condition)
+        if is_given(self.background_except):
+            frame = frame.filter(~meets(frame, self.background_except))
+        return Selection(_background_columns(columns)).of(frame)
 
     def _batches(
         self, source: Source, columns: Collection[str], backgrounds: list[pl.DataFrame]
     ) -> Iterator[pl.DataFrame]:
         """Yield the flows to enrol, and add those of `background_where` to `backgrounds`."""
-        if not self.background_where:
+        if not is_given(self.background_where):
             yield from (_named(f, self.label) for f in source.read(columns, self.where).telling())
             return
-        for frame in source.read().telling():
-            numbered = frame.with_columns(column_or_null(frame, "label", pl.String)).with_row_index(
-                ROW
-            )
-            background = matching(numbered, self.background_where, frame.columns)
-            rest = numbered.filter(~pl.col(ROW).is_in(background[ROW].implode())).drop(ROW)
-            backgrounds.append(self._of_background(columns).of(background))
+        for batch in source.read().telling():
+            frame = batch.with_columns(column_or_null(batch, "label", pl.String))
+            is_background = meets(frame, self.background_where)
+            backgrounds.append(self._of_background(frame.filter(is_background), columns))
+            rest = frame.filter(~is_background)
             yield _named(Selection(columns, self.where).of(rest), self.label)
+
+
+def _background_columns(columns: Collection[str]) -> set[str]:
+    """A background is grouped as watched traffic is, and so needs more columns."""
+    return {*columns, *network.COLUMNS, "packets_up"}
 
 
 def _gathered_background(frames: Iterable[pl.DataFrame], seed: int) -> pl.DataFrame:

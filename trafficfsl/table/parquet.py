@@ -80,7 +80,7 @@ def batches_in(
 def _damage_named(location: Location) -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:
+    except (BrokenPipeError, TrafficError):
         raise
     except (pa.ArrowException, OSError, UnicodeError, binascii.Error) as error:
         raise TrafficError(f"{location} is damaged, or no Parquet file: {error}") from None

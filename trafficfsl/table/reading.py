@@ -13,7 +13,7 @@ from trafficfsl.forking import check_not_forked
 from trafficfsl.storage import PARQUET, Location, kind_of, locate
 from trafficfsl.table.checking import check_series
 from trafficfsl.table.columns import no_rows
-from trafficfsl.table.filtering import columns_in, matching
+from trafficfsl.table.filtering import Condition, columns_in, matching
 from trafficfsl.table.migration import migrated
 from trafficfsl.table.parquet import batches_in, open_parquet, stored_metadata
 from trafficfsl.table.schema import FRAME_COUNTS_KEY
@@ -43,7 +43,7 @@ def _is_part(name: str) -> bool:
 
 
 def frames_of(
-    files: Iterable[Location], columns: Container[str] | None = None, where: str | None = None
+    files: Iterable[Location], columns: Container[str] | None = None, where: Condition | None = None
 ) -> Iterator[pl.DataFrame]:
     """Yield the rows a batch at a time, with those of `columns` that there are."""
     for location in files:

@@ -3,10 +3,11 @@
 import dataclasses
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from trafficfsl.arguments import check_fields
 from trafficfsl.errors import TrafficError, UsageError, suggest
 
 FORMAT_VERSION = 3
@@ -47,6 +48,8 @@ class Settings:
     tunnel_ports: tuple[str, ...] = field(default=(), compare=False)  # each NAME=PORT
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "tunnel_ports", tuple(_spell_tunnel_ports(self.tunnel_ports)))
+        check_fields(self)
         if self.packets not in range(1, MAX_PACKETS + 1):
             raise UsageError(f"packets must be from 1 to {MAX_PACKETS}, not {self.packets!r}.")
         object.__setattr__(self, "packets", int(self.packets))
@@ -66,7 +69,7 @@ class Settings:
     def tunnels_by_port(self) -> dict[int, str]:
         """Return the tunnel that the user says is on each UDP port."""
         tunnels: dict[int, str] = {}
-        for text in _spell_tunnel_ports(self.tunnel_ports):
+        for text in self.tunnel_ports:
             name, port = _parse_tunnel_port(text)
             if tunnels.setdefault(port, name) != name:
                 raise UsageError(f"Port {port} cannot carry both {tunnels[port]} and {name}.")
@@ -119,7 +122,7 @@ def _spell_tunnel_ports(given: Any) -> Iterator[str]:
     """Take NAME=PORT, several of those, pairs, or a mapping from names to one port or several."""
     if isinstance(given, Mapping):
         given = given.items()
-    elif isinstance(given, str | int):
+    elif isinstance(given, str) or not isinstance(given, Iterable | None):
         given = [given]
     for item in given or ():
         if isinstance(item, tuple | list) and len(item) == 2:

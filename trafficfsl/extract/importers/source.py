@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from trafficfsl.arguments import check_fields
 from trafficfsl.errors import TrafficError, UsageError, suggest
 from trafficfsl.storage import Location
 from trafficfsl.table.checking import Rows
@@ -23,6 +24,7 @@ class DataSet:
     payload_sizes: bool = False
 
     def __post_init__(self) -> None:
+        check_fields(self)
         if self.gap_unit not in (None, *SECONDS_PER_UNIT):
             units = ", ".join(SECONDS_PER_UNIT)
             raise UsageError(f"gap_unit must be one of {units}, not {self.gap_unit!r}.")

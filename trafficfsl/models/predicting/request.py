@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from trafficfsl.errors import UsageError
 from trafficfsl.models.options import checked_false_alarms
 from trafficfsl.network.addresses import networks_of
+from trafficfsl.table.filtering import Condition
 
 UNITS = ("capture", "client", "host", "activity")
 
@@ -17,7 +18,7 @@ class Request:
     context: bool = False
     false_alarms: float | None = None  # None for the model's own
     local: str | Sequence[str] | None = None  # the site's networks; None to find them
-    where: str | None = None
+    where: Condition | None = None
     scheduler: str | None = None
     live: bool = False  # on a pipe, announce what is found instead of waiting for its end
 

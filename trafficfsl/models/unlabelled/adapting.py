@@ -24,6 +24,7 @@ from trafficfsl.models.unlabelled.drift import drift_in
 from trafficfsl.models.unlabelled.survey import Survey, survey_columns, survey_of
 from trafficfsl.models.unlabelled.timeline import StreamSample
 from trafficfsl.sources import Source
+from trafficfsl.table.filtering import Condition
 
 MOST_SURVEYED = 100_000
 LEAST_CONFIDENCE = 0.5  # of a label, where all traffic is known
@@ -36,7 +37,7 @@ class Adapted(NamedTuple):
     classes: pl.DataFrame  # `drift_in` the traffic, and the number of flows `learned` from it
 
 
-def adapt(state: ModelState, source: Source, all_known: bool, where: str | None) -> Adapted:
+def adapt(state: ModelState, source: Source, all_known: bool, where: Condition | None) -> Adapted:
     sample = StreamSample(MOST_SURVEYED)
     for frame in source.read(survey_columns(state), where).telling():
         sample.add(frame)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trafficfsl.arguments import checked
 from trafficfsl.errors import UsageError, suggest
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import Flows
@@ -102,6 +103,7 @@ class FeatureEncoder(OutsideEncoder):
         return augmentations.corrupt_features(inputs)
 
 
+@checked
 def with_encoder(
     module: Any, method: str = "baseline-nn", *, reads: str = "series", packets: int = 32
 ) -> UnlistedMethod:
