@@ -198,8 +198,9 @@ def test_gaps_must_fit_the_duration_in_their_stated_unit():
     assert import_flows(flows, gap_unit="ms")["gaps"].to_list() == [[0, 0.25, 0.5]]
     with pytest.raises(TrafficError, match=r"add up to 750 s, but the duration is 0\.75 s"):
         import_flows(flows)
-    with pytest.warns(TrafficWarning, match="State their unit"):
+    with pytest.raises(TrafficError, match="State their unit"):
         import_flows(flows.drop("duration"))
+    assert import_flows(flows.drop("duration"), gap_unit="s")["gaps"].to_list() == [[0, 250, 500]]
 
 
 @pytest.mark.parametrize(

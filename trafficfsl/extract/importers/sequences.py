@@ -1,12 +1,11 @@
 """Reads any table of packet sizes and directions."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
-from trafficfsl.errors import TrafficError, TrafficWarning
+from trafficfsl.errors import TrafficError
 from trafficfsl.extract.importers.cells import converted, with_numbered_columns_joined, with_values
 from trafficfsl.extract.importers.cleaning import sums_by_flow, with_number_lists, without_first
 from trafficfsl.extract.importers.source import SECONDS_PER_UNIT, DataSet, Piece
@@ -34,7 +33,7 @@ def read(data_set: DataSet) -> Iterator[Piece]:
         if "gaps" in piece.frame.columns:
             piece = _with_a_first_gap(piece)
             if data_set.gap_unit is None and not has_flows:
-                _doubt_the_unit(piece)
+                _check_are_seconds(piece)
             piece = _with_seconds(piece, data_set.gap_unit or "s")
         has_flows = True
         is_in_a_folder = "/" in (piece.file or "")
@@ -76,16 +75,14 @@ def _with_a_first_gap(piece: Piece) -> Piece:
     return piece.holding(frame.with_columns(gaps=completed))
 
 
-def _doubt_the_unit(piece: Piece) -> None:
+def _check_are_seconds(piece: Piece) -> None:
     gaps = lists_in(piece.frame, "gaps", piece.rows).values
     are_whole = (np.floor(gaps) == gaps).all()
     is_checked = "duration" in piece.frame.columns
     if are_whole and gaps.max(initial=0) >= LONG_GAP_SECONDS and not is_checked:
-        warnings.warn(
-            f"The gaps are whole numbers up to {gaps.max():g}, and were read as seconds. "
-            "State their unit with --gap-unit.",
-            TrafficWarning,
-            stacklevel=2,
+        raise TrafficError(
+            f"{piece.rows.source} has gaps that are whole numbers up to {gaps.max():g}, which "
+            "seconds seldom are. State their unit with --gap-unit s, ms, us or ns."
         )
 
 
