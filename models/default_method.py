@@ -1,130 +1,229 @@
-"""The default method's figures: beside its rivals, part by part, and in use.
+"""The default method's figures: beside its rivals, after a move, and part by part.
 
 python models/default_method.py android40.parquet sites500.parquet iscx17.parquet iot.parquet \
-    streams5.parquet pages25.parquet tunnelled79.parquet
+    pages25.parquet tunnelled79.parquet streams5.parquet malware4.parquet \
+    another_machine.parquet another_city.parquet another_phone.parquet
 """
 
+import contextlib
 import functools
 from typing import NamedTuple
+from unittest import mock
 
-import ablations
-import measures
 import numpy as np
 import polars as pl
-from recipe import Experiment, by_popularity, of_classes, print_table, scores, trained_model
-from trafficfsl.models.training import trained
+import token_weights
+from recipe import (
+    Experiment,
+    by_popularity,
+    of_classes,
+    place_in_class,
+    print_table,
+    scores,
+    trained_model,
+)
+from sklearn.metrics import f1_score
 
 import trafficfsl
-from trafficfsl.models.data.labelled import examples_of
-from trafficfsl.models.data.requirements import common_settings
-from trafficfsl.models.methods.registry import new_learner, options_for
+from trafficfsl.evaluation.trainer import Trainer
+from trafficfsl.models.methods.fingerprint import Fingerprint, kernel_weights, space, weights
+from trafficfsl.models.methods.fingerprint.kernel_weights import choose_shares
 
-TABLES = ["android", "sites", "iscx", "iot", "streams", "pages", "tunnelled"]
-PARTS = ["comparison", "closed", "ablation", "use"]
+MOVES = ["machine", "city", "phone"]
+PARTS = ["comparison", "closed", "moves", "ablation"]
 RIVALS = ["bag-of-sizes", "statistics-forest"]
-COLUMNS = ["`fingerprint`", "on the base apps", *(f"`{name}`" for name in RIVALS)]
-LEAST_ISCX_FLOWS = 100
-LEAST_ISCX_PACKETS = 3
 MOST_FOREST_EPISODES = 100  # it takes twenty times as long as the others
 IOT_SPLITS = 3
-ABLATED_SHARE = 0.15  # of the episodes
-PADDED_EPISODES = 20
-MOST_PADDING = 64  # bytes
-FULL_SEGMENT = 1400
+ABLATED_SHARE = 0.3  # of the episodes
+NEXT_TO_NOTHING = 1e-9  # a share must be above 0
+FULL_SEGMENT = 1300
+LARGEST_PACKET = 65535
+RECUT_DRAWS = 20
+LABEL = pl.col("label")
 
 
 class Task(NamedTuple):
+    table: str
     flows: pl.DataFrame
     ways: int
     shots: int
     queries: int = 20
     episodes: int = 400
 
+    def macro_f1(self, method, most_episodes=np.inf):
+        (found,) = scores(
+            self.flows,
+            method,
+            test_classes=self.flows["label"].unique().to_list(),
+            ways=self.ways,
+            shots=self.shots,
+            queries=self.queries,
+            episodes=round(min(self.episodes, most_episodes)),
+        )
+        return found["macro_f1"]
+
+
+def with_weights(instead):
+    """Let the method ship other token weights."""
+    patches = contextlib.ExitStack()
+    for module in (space, weights):
+        patches.enter_context(mock.patch.object(module, "shipped_weights", lambda: instead))
+    return patches
+
+
+def without_group(group):
+    def choose_among_others(grams, labels, captures, prior):
+        prior = np.where(np.arange(len(prior)) == group, NEXT_TO_NOTHING, prior)
+        return choose_shares(grams, labels, captures, prior / prior.sum())
+
+    return mock.patch.object(kernel_weights, "choose_shares", choose_among_others)
+
+
+def with_raw_sizes():
+    return mock.patch.object(space, "with_standard_overhead", lambda flows: flows)
+
+
+VARIANTS = {
+    "Everything": contextlib.nullcontext,
+    **{
+        f"No {group.name.lower().replace('_', ' ')}": functools.partial(without_group, group)
+        for group in space.Group
+        if group != space.Group.NAMES
+    },
+    "The prior kernel weights": lambda: mock.patch.object(
+        kernel_weights, "choose_shares", lambda *given: given[-1]
+    ),
+    "Equal token weights": lambda: with_weights(weights.equal_weights()),
+}
+
 
 class Study:
     def __init__(self, given):
         self.given = given
-        self.android = trafficfsl.read_flows(given.android)
-        self.base, self.validation, self.test = (
-            of_classes(self.android, names) for names in by_popularity(self.android)
-        )
+        names = [*token_weights.TABLES, *MOVES]
+        self.tables = {name: trafficfsl.read_flows(getattr(given, name)) for name in names}
+
+    def classes(self, table):
+        """Return the flows of the base, validation and test classes."""
+        flows = self.tables[table]
+        return [of_classes(flows, names) for names in by_popularity(flows)]
 
     @functools.cached_property
-    def model(self):
-        """Trained on the base apps, with hardly anything enrolled."""
-        learner = new_learner(
-            "fingerprint", options_for("fingerprint", {}), common_settings(self.base)
-        )
-        base = trained("fingerprint", learner, *examples_of(self.base, learner.reader))
-        return trained_model(base, self.base)
+    def bases(self):
+        """Trained on the base classes, with hardly anything enrolled."""
+        models = {}
+        for table in ("android", "sites"):
+            flows = self.classes(table)[0]
+            trainer = Trainer(flows, LABEL.is_not_null())
+            base = trainer.trained("fingerprint", Fingerprint.options_type())
+            models[table] = trained_model(base, flows)
+        return models
+
+    @functools.cached_property
+    def weights_without(self):
+        """Return a function that fits the token weights on all tables but one."""
+        sources = token_weights.sources_of(self.tables)
+
+        @functools.cache
+        def fitted(table):
+            terms = token_weights.fitted_terms([one for one in sources if one.table != table])
+            return weights.changed(weights.equal_weights(), weights.zero_terms() | terms)
+
+        return fitted
 
     @functools.cached_property
     def tasks(self):
-        given = self.given
-        sites = trafficfsl.read_flows(given.sites)
-        _, _, test_sites = by_popularity(sites)
-        is_long = pl.col("sizes").list.len() >= LEAST_ISCX_PACKETS
-        iscx = trafficfsl.read_flows(given.iscx).filter(~pl.col("chatter"), is_long)
+        tables = self.tables
+        pages = token_weights.every_second_class(tables["pages"], 1)
+        tunnelled = token_weights.every_second_class(tables["tunnelled"], 1)
+        _, validation, test = self.classes("android")
+        sites = self.classes("sites")[2]
         return {
-            "streams": Task(trafficfsl.read_flows(given.streams), 5, 5, episodes=100),
-            "pages": Task(_odd_classes(given.pages), 10, 5, episodes=40),
-            "tunnelled sites": Task(_odd_classes(given.tunnelled), 20, 2, queries=2, episodes=60),
-            "sites": Task(of_classes(sites, test_sites), 5, 1),
-            "ISCX": Task(
-                iscx.filter(pl.len().over("label") >= LEAST_ISCX_FLOWS), 5, 5, episodes=1000
-            ),
-            "validation apps": Task(self.validation, 5, 5),
-            "test apps": Task(self.test, 5, 5),
+            "streams": Task("streams", tables["streams"], 5, 5, episodes=100),
+            "pages": Task("pages", pages, 10, 5, episodes=40),
+            "tunnelled sites": Task("tunnelled", tunnelled, 20, 2, queries=2, episodes=60),
+            "padded": Task("tunnelled", token_weights.padded(tunnelled), 20, 2, 2, episodes=60),
+            "sites": Task("sites", sites, 5, 1),
+            "ISCX": Task("iscx", token_weights.cleaned_iscx(tables["iscx"]), 5, 5, episodes=1000),
+            "malware": Task("malware", tables["malware"], 4, 5, episodes=200),
+            "validation apps": Task("android", validation, 5, 5),
+            "test apps": Task("android", test, 5, 5),
+            "test apps, one shot": Task("android", test, 5, 1),
         }
 
     def compared(self, name):
         task = self.tasks[name]
-        for_forest = task._replace(episodes=min(task.episodes, MOST_FOREST_EPISODES))
+        with with_weights(self.weights_without(task.table)):
+            unseen = task.macro_f1("fingerprint")
         return [
-            *macro_f1s(task, ["fingerprint", self.model, "bag-of-sizes"]),
-            *macro_f1s(for_forest, ["statistics-forest"]),
+            task.macro_f1("fingerprint"),
+            unseen,
+            task.macro_f1(self.bases.get(task.table, self.bases["android"])),
+            task.macro_f1("bag-of-sizes"),
+            task.macro_f1("statistics-forest", MOST_FOREST_EPISODES),
         ]
 
     def ablated(self, variant):
-        """The test apps stay out of it. Only apps gain from the base, so only they are on it."""
-        found = []
-        for name, task in self.tasks.items():
-            if name == "test apps":
-                continue
-            method = self.model if name == "validation apps" else "fingerprint"
-            shorter = task._replace(episodes=round(task.episodes * ABLATED_SHARE))
-            with ablations.VARIANTS[variant]():
-                found += macro_f1s(shorter, [method])
-        return found
-
-    def ablated_where_sizes_fail(self, variant):
-        task = self.tasks["tunnelled sites"]
-        padded = task._replace(flows=_padded(task.flows), episodes=PADDED_EPISODES)
-        with ablations.VARIANTS[variant]():
+        """The test apps stay out of it."""
+        tasks = [task for name, task in self.tasks.items() if not name.startswith("test")]
+        with VARIANTS[variant]():
+            found = [task.macro_f1("fingerprint", task.episodes * ABLATED_SHARE) for task in tasks]
             (devices,) = scores(self.given.iot, "fingerprint", closed_set=True, epochs=0)
-            return [*macro_f1s(padded, ["fingerprint"]), devices["macro_f1"]]
+        return [*found, devices["macro_f1"]]
+
+    def moved(self, name):
+        """Enrol the first captures of each class in one place, and test on the rest of both."""
+        flows = self.tables[name].filter(pl.col("sizes").list.len() > 0)
+        number = pl.col("capture").rank("dense").over("label", "place")
+        is_enrolled = (pl.col("place") == "here") & (number <= (2 if name == "phone" else 5))
+        unmoved = flows.filter(~is_enrolled, place="here")
+        moved = flows.filter(number <= 10, place="there")
+        return after_a_move(flows.filter(is_enrolled), unmoved, moved)
+
+    def recut(self, segment, joined_from):
+        flows = self.classes("android")[1]
+        found = []
+        for seed in range(RECUT_DRAWS):
+            is_asked = pl.col("capture").hash(seed) % 2 == 0
+            enrolled = flows.filter(~is_asked).filter(place_in_class(seed) < 5)
+            asked = flows.filter(is_asked).filter(place_in_class(seed) < 40)
+            found.append(after_a_move(enrolled, asked, resegmented(asked, segment, joined_from)))
+        return np.mean(found, axis=0).tolist()
 
 
-def _odd_classes(path):
-    """The defaults were chosen on the other half."""
-    flows = trafficfsl.read_flows(path)
-    return of_classes(flows, sorted(flows["label"].unique())[1::2])
+def after_a_move(enrolled, unmoved, moved):
+    def macro_f1(model, flows):
+        return float(f1_score(flows["label"], model.predict(flows)["nearest"], average="macro"))
+
+    with with_raw_sizes():
+        raw = macro_f1(trafficfsl.fit(enrolled), moved)
+    model = trafficfsl.fit(enrolled)
+    rivals = [macro_f1(trafficfsl.fit(enrolled, method=method), moved) for method in RIVALS]
+    return [macro_f1(model, unmoved), macro_f1(model, moved), raw, *rivals]
 
 
-def _padded(flows):
-    random = np.random.default_rng(0)
-    sizes = [
-        np.where(row < FULL_SEGMENT, row + random.integers(MOST_PADDING, size=len(row)), row)
-        for row in flows["sizes"].to_numpy()
+def recut(packets, segment, joined_from):
+    """Join each packet of at least `joined_from` bytes to the next, and cut again at `segment`."""
+    messages = []
+    goes_on = False
+    for size, direction, gap in zip(*packets):
+        if goes_on and direction == messages[-1][1]:
+            messages[-1][0] += size
+        else:
+            messages.append([size, direction, gap])
+        goes_on = size >= joined_from
+    cut = [
+        (min(segment, size - at), direction, 0.0 if at else gap)
+        for size, direction, gap in messages
+        for at in range(0, size, segment)
     ]
-    return flows.with_columns(pl.Series("sizes", sizes).cast(flows.schema["sizes"]))
+    return [list(values) for values in zip(*cut)]
 
 
-def macro_f1s(task, methods):
-    protocol = task._asdict()
-    flows = protocol.pop("flows")
-    found = scores(flows, methods, test_classes=flows["label"].unique().to_list(), **protocol)
-    return [row["macro_f1"] for row in found]
+def resegmented(flows, segment, joined_from):
+    series = flows.select("sizes", "directions", "gaps")
+    changed = [recut(packets, segment, joined_from) for packets in series.iter_rows()]
+    return flows.with_columns(pl.DataFrame(changed, series.schema, orient="row"))
 
 
 def closed_set(path, method, splits):
@@ -134,58 +233,48 @@ def closed_set(path, method, splits):
 
 def print_comparison(experiment, study):
     rows = [
-        [name, task.ways, task.shots, *experiment.cell(name, study.compared, name)]
+        [name, task.ways, task.shots, task.episodes, *experiment.cell(name, study.compared, name)]
         for name, task in study.tasks.items()
     ]
-    print_table("Macro-F1 on unseen classes", ["Data", "Ways", "Shots", *COLUMNS], rows)
+    columns = ["`fingerprint`", "weights from other data", "on a base", *RIVALS]
+    print_table("Few shots", ["Data", "Ways", "Shots", "Episodes", *columns], rows)
 
 
-def print_closed_sets(experiment, given):
+def print_closed(experiment, study):
     rows = []
     for path, splits, methods in (
-        (given.iot, IOT_SPLITS, ["fingerprint", *RIVALS, "random-forest"]),
-        (given.android, 1, ["fingerprint", "bag-of-sizes"]),
+        (study.given.iot, IOT_SPLITS, ["fingerprint", *RIVALS, "random-forest"]),
+        (study.given.android, 1, ["fingerprint", "bag-of-sizes"]),
     ):
         for method in methods:
-            found = experiment.cell(
-                f"closed {path.stem} {method}", closed_set, path, method, splits
-            )
+            found = experiment.cell(f"{path.stem} {method}", closed_set, path, method, splits)
             rows.append([path.stem, f"`{method}`", *found])
     print_table("Closed sets", ["Data", "Method", "Macro-F1 by flow", "Accuracy by capture"], rows)
 
 
-def print_ablations(experiment, study):
-    rows = [
-        [
-            variant,
-            *experiment.cell(f"ablation {variant}", study.ablated, variant),
-            *experiment.cell(f"further {variant}", study.ablated_where_sizes_fail, variant),
-        ]
-        for variant in ablations.VARIANTS
-    ]
-    names = [name for name in study.tasks if name != "test apps"]
-    print_table("Ablations", ["Variant", *names, "padded", "devices"], rows)
-
-
-def print_use(experiment, study):
-    for title, compute in {
-        "Other networks": lambda: measures.other_networks(study.model, study.validation),
+def print_moves(experiment, study):
+    rows = [[f"another {name}", *experiment.cell(name, study.moved, name)] for name in MOVES]
+    for name, cutting in {
+        "segments of 536": (536, FULL_SEGMENT),
+        "whole bursts merged": (LARGEST_PACKET, 0),
     }.items():
-        print_table(title, ["Measure", "Value"], experiment.cell(title, compute).items())
+        rows.append([name, *experiment.cell(name, study.recut, *cutting)])
+    print_table("Moves", ["Move", "Unmoved", "`fingerprint`", "with raw sizes", *RIVALS], rows)
+
+
+def print_ablation(experiment, study):
+    rows = [[variant, *experiment.cell(variant, study.ablated, variant)] for variant in VARIANTS]
+    names = [name for name in study.tasks if not name.startswith("test")]
+    print_table("Ablations", ["Variant", *names, "devices"], rows)
 
 
 def main():
-    experiment = Experiment(__doc__, TABLES, PARTS)
-    given = experiment.given
-    study = Study(given)
-    if "comparison" in given.only:
-        print_comparison(experiment, study)
-    if "closed" in given.only:
-        print_closed_sets(experiment, given)
-    if "ablation" in given.only:
-        print_ablations(experiment, study)
-    if "use" in given.only:
-        print_use(experiment, study)
+    experiment = Experiment(__doc__, [*token_weights.TABLES, *MOVES], PARTS)
+    study = Study(experiment.given)
+    printers = (print_comparison, print_closed, print_moves, print_ablation)
+    for part, print_part in zip(PARTS, printers):
+        if part in experiment.given.only:
+            print_part(experiment, study)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from trafficfsl.models.enrolling import enrolled_in
 
 import trafficfsl
-from trafficfsl.models.data.labelled import examples_of
+from trafficfsl.evaluation.trainer import enrolled
 from trafficfsl.models.state import Base
 from trafficfsl.storage import whole_or_nothing
 
@@ -101,7 +100,7 @@ def scores(*arguments: Any, **options: Any) -> list[dict[str, Any]]:
 def trained_model(base: Base, flows: pl.DataFrame) -> trafficfsl.Model:
     """Wrap a trained method for `evaluate`, whose episodes fit their own heads."""
     few = flows.unique("label", keep="first", maintain_order=True).head(2)
-    return trafficfsl.Model(enrolled_in(base, *examples_of(few, base.learner.reader)))
+    return trafficfsl.Model(enrolled(base, few))
 
 
 def by_popularity(flows: pl.DataFrame) -> tuple[list[str], list[str], list[str]]:

@@ -96,6 +96,12 @@ _TRAINING = (
         help="fingerprint: also use server names, DNS names and JA4, which it keeps as hashes.",
     ),
     click.option(
+        "--ignore-hello",
+        is_flag=True,
+        default=None,
+        help="fingerprint: ignore the ClientHello's size, which holds the server name's length.",
+    ),
+    click.option(
         "--series-only",
         is_flag=True,
         default=None,

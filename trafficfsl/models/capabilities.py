@@ -34,6 +34,12 @@ class FitsAlike(Protocol):
 
 
 @runtime_checkable
+class Standardises(Protocol):
+    def standardised(self, flows: Flows) -> Flows:
+        """Return the flows as the method reads them, which is how they are to be matched too."""
+
+
+@runtime_checkable
 class Explains(Protocol):
     def explainer(
         self, head: Tensors, enrolled: Examples

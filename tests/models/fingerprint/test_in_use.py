@@ -9,7 +9,7 @@ import trafficfsl
 from tests.support import synthetic
 from trafficfsl.demo import SAMPLE
 from trafficfsl.evaluation.metrics import calibration_error
-from trafficfsl.models.methods.fingerprint import choosing
+from trafficfsl.models.methods.fingerprint import kernel_weights
 
 IS_RIGHT = pl.col("nearest") == pl.col("label")
 HELD_OUT = pl.col("capture").str.ends_with("/0")
@@ -101,7 +101,9 @@ def test_only_a_model_of_flows_that_outrun_their_series_waits_for_their_ends(
 ):
     captures = [SAMPLE / name / f"{name}-1.pcap.gz" for name in ("https", "redis")]
     flows = trafficfsl.extract_flows(captures, labels="filename", packets=packets)
-    with mock.patch.object(choosing, "LEAST_SHARE", 0):  # so that it reads the statistics
+    with mock.patch.object(
+        kernel_weights, "LEAST_STATISTICS", 0
+    ):  # so that it reads the statistics
         state = trafficfsl.fit(flows, **options).state
     assert state.learner.reads_whole_flows(state.head) == waits
 
@@ -123,7 +125,6 @@ def test_background_lowers_the_scores_of_what_resembles_it(applications):
     others = applications.filter(pl.col("label") >= "app10")
     plain = trafficfsl.fit(own)
     later = plain.enroll(background=others.filter(~HELD_OUT))
-    assert len(later.state.head["rarity"]) > 1
 
     def top_score(model):
         learner = model.state.learner
@@ -134,7 +135,7 @@ def test_background_lowers_the_scores_of_what_resembles_it(applications):
 
 
 def test_inspect_says_what_a_model_relies_on(model_path):
-    assert re.search(r"opening exchanges \d+%", trafficfsl.inspect(model_path).facts["Relies on"])
+    assert re.search(r"sizes sent \d+%", trafficfsl.inspect(model_path).facts["Relies on"])
 
 
 def test_pooling_in_pieces_equals_pooling_at_once(model, sample, monkeypatch):
@@ -169,3 +170,43 @@ def test_many_classes_are_all_learned():
     flows = synthetic.applications(classes=80, flows=36, servers=2)
     model = trafficfsl.fit(flows.filter(~HELD_OUT), epochs=0)
     assert model.predict(flows.filter(HELD_OUT)).select(IS_RIGHT.mean()).item() > 0.95
+
+
+def with_chacha20(flows):
+    """Give each flow a TLS 1.2 handshake, and return it with AES-GCM and with ChaCha20."""
+
+    def opened(sizes):
+        return flows.with_columns(
+            sizes=pl.concat_list(pl.lit(200), pl.lit(900), sizes).cast(flows.schema["sizes"]),
+            directions=pl.concat_list(1, -1, 1, "directions").cast(flows.schema["directions"]),
+            gaps=pl.concat_list(0, 0.01, 0.01, "gaps").cast(flows.schema["gaps"]),
+            protocol=pl.lit(6, flows.schema["protocol"]),
+        )
+
+    records = pl.concat_list(93, pl.col("sizes").list.eval(pl.element().clip(40, 1100)))
+    return opened(records), opened(records.list.eval(pl.element() - 8))
+
+
+def test_another_cipher_changes_no_answer_and_explanations_keep_its_sizes(applications):
+    aes_gcm, chacha20 = with_chacha20(applications.filter(pl.col("label") < "app05"))
+    model = trafficfsl.fit(few(aes_gcm, 5), series_only=True)
+    before, after = (model.predict(f.filter(HELD_OUT), explain=True) for f in (aes_gcm, chacha20))
+    assert after.select(IS_RIGHT.mean()).item() > 0.7
+    assert after.select("nearest", "confidence").equals(before.select("nearest", "confidence"))
+    signed = chacha20.filter(HELD_OUT).select(pl.col("sizes") * pl.col("directions")).to_series()
+    assert after["deciding_sizes"].list.set_intersection(signed).list.len().mean() > 2
+
+
+def test_a_model_that_ignores_the_hello_answers_alike_when_it_is_padded(applications):
+    flows, _ = with_chacha20(applications.filter(pl.col("label") < "app05"))
+    length = pl.col("label").rank("dense") * 9 + 200
+    flows = flows.with_columns(
+        sizes=pl.concat_list(length, pl.col("sizes").list.slice(1)).cast(flows.schema["sizes"])
+    )
+    padded = flows.with_columns(
+        sizes=pl.concat_list(517, pl.col("sizes").list.slice(1)).cast(flows.schema["sizes"])
+    )
+    for ignore_hello in (True, False):
+        model = trafficfsl.fit(few(flows, 5), ignore_hello=ignore_hello)
+        plain, hidden = (model.predict(f.filter(HELD_OUT))["confidence"] for f in (flows, padded))
+        assert plain.equals(hidden) == ignore_hello

@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize
 
 from trafficfsl.models.methods.fingerprint import solver, weight_table
-from trafficfsl.models.methods.fingerprint.neighbours import NeighbourIndex
+from trafficfsl.models.methods.fingerprint.explaining import NeighbourIndex
 from trafficfsl.models.methods.fingerprint.vectors import Vectors
 from trafficfsl.models.methods.fingerprint.weight_table import WeightTable, scores_of
 
@@ -40,7 +40,7 @@ def test_the_solver_converges_with_weights_background_and_a_flow_under_two_label
     labels = np.concatenate([np.arange(60) % 20, np.arange(1, 21) % 20, [solver.NO_CLASS] * 10])
     ridges = 0.1 / np.random.default_rng(1).choice([1, 0.3, 0.1], len(labels))
     vectors = sparse(dense)
-    found = scores_of(vectors, [solver.solve(solver.Rows(vectors.take, labels, ridges), 20)], 20)
+    found = scores_of(vectors, solver.solve(solver.Rows(vectors.take, labels, ridges), 20), 20)
     for label in range(20):
         expected = exact_scores(dense, labels == label, ridges)
         np.testing.assert_allclose(found[:, label], expected, atol=0.03)
@@ -52,10 +52,10 @@ def test_weights_for_recurring_tokens_alone_rank_as_all_do(monkeypatch):
     vectors = sparse(dense / np.linalg.norm(dense, axis=1, keepdims=True))
     rows = solver.Rows(vectors.take, labels[:400], np.full(400, 0.1))
     unseen = vectors.take(np.arange(400, 600))
-    with_all = scores_of(unseen, [solver.solve(rows, 20)], 20)
-    monkeypatch.setattr(solver, "FEW_FLOWS", 0)
+    with_all = scores_of(unseen, solver.solve(rows, 20), 20)
+    monkeypatch.setattr(solver, "SAMPLED_FLOWS", 1)
     monkeypatch.setattr(solver, "SMALL_CLASS", 0)
-    with_few = scores_of(unseen, [solver.solve(rows, 20)], 20)
+    with_few = scores_of(unseen, solver.solve(rows, 20), 20)
     assert not np.array_equal(with_few, with_all)
     assert np.mean(with_few.argmax(axis=1) == with_all.argmax(axis=1)) > 0.97
 
@@ -72,12 +72,12 @@ def random_table(classes):
 @pytest.mark.parametrize("classes", [1, 16, 17, 400])
 def test_a_table_scores_and_explains_as_a_matrix_of_its_weights_would(classes):
     table, matrix = random_table(classes)
-    WeightTable.check(table.tensors("t"), "t", classes)
+    WeightTable.check(table.tensors(), classes)
     dense = random_rows(30)
     vectors = sparse(dense)
-    np.testing.assert_allclose(scores_of(vectors, [table], classes), dense @ matrix, atol=1e-3)
+    np.testing.assert_allclose(scores_of(vectors, table, classes), dense @ matrix, atol=1e-3)
     labels = np.arange(30) % classes
-    gains = weight_table.gains_of(vectors, [table], labels)
+    gains = weight_table.gains_of(vectors, table, labels)
     expected = (dense * matrix[:, labels].T)[dense > 0]
     np.testing.assert_allclose(gains, expected, atol=1e-3)
 
@@ -95,10 +95,10 @@ def test_a_table_scores_and_explains_as_a_matrix_of_its_weights_would(classes):
     ],
 )
 def test_a_table_that_points_out_of_bounds_is_refused(name, at, value):
-    tensors = random_table(400)[0].tensors("t")
-    tensors[f"t_{name}"][at] = value
+    tensors = random_table(400)[0].tensors()
+    tensors[f"weight_{name}"][at] = value
     with pytest.raises(ValueError, match="out of range"):
-        WeightTable.check(tensors, "t", 400)
+        WeightTable.check(tensors, 400)
 
 
 def test_the_neighbours_are_those_of_the_same_label_with_the_highest_cosines():

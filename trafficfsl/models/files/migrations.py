@@ -11,7 +11,7 @@ from trafficfsl.models.data.identities import identities_of
 from trafficfsl.models.data.support import NOBODY, Origin
 from trafficfsl.models.files.checking import check_series
 from trafficfsl.models.files.container import StoredModel
-from trafficfsl.models.methods.fingerprint.base import upgraded_weights
+from trafficfsl.models.methods.fingerprint.weights import upgraded_weights
 from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
 from trafficfsl.table.settings import MAX_PACKETS
 
@@ -44,7 +44,6 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
     }
     if description["method"] == "fingerprint":  # it had another head, and kept no views
         del new_groups["head"]
-        new_groups["encoder"] = upgraded_weights(groups["encoder"]) if groups.get("encoder") else {}
         description = description | {"settings": description["settings"] | {"view_scope": "series"}}
     added = {"retired": [], "enrolments": {"1": Origin.FIT}, "false_alarms": DEFAULT_FALSE_ALARMS}
     return _networks_of_format_1(StoredModel(description | added, new_groups))
@@ -69,6 +68,8 @@ def _from_format_2(stored: StoredModel) -> StoredModel:
         groups["head"] = {
             key: array for key, array in old["head"].items() if not key.startswith(of_index)
         }
+    elif groups.get("encoder"):
+        groups["encoder"] = upgraded_weights(groups["encoder"])
     for name in ("enrolled", "background"):
         count = len(groups[name]["labels"])
         places = dict.fromkeys(("clients", "servers", "starts", "ends"), np.full(count, NOBODY))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.capabilities import FitsAlike
+from trafficfsl.models.capabilities import FitsAlike, Standardises
 from trafficfsl.models.contract import Learner, checked_scores
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
@@ -106,6 +106,8 @@ class Classifier:
     def _standardised(self, flows: Flows) -> Flows:
         if self.packets_matched < MAX_PACKETS:
             flows = flows.take(slice(None), self.packets_matched)
+        if isinstance(self.learner, Standardises):
+            return self.learner.standardised(flows)
         return with_standard_overhead(flows)
 
     def _as_matched(self, examples: Examples) -> Examples:

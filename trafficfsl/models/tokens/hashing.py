@@ -12,7 +12,7 @@ from trafficfsl.features.summary import UDP
 from trafficfsl.kernels import Array, Int32s, Int64s, kernel, unsigned, widen
 
 MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
-SEEN_SLOTS = 4096  # more than twice the tokens that a flow has in one aspect
+SEEN_SLOTS = 16384  # more than twice the tokens that a flow can have
 FULL_SEGMENT = 1200
 SMALLEST_FULL_SEGMENT = 500
 NEVER_FULL = 1 << 32
@@ -26,7 +26,8 @@ FINEST_STEP_OF = (np.log2(np.arange(8192) + 1) * FINEST_STEPS).astype(np.int16)
 TOKEN = np.dtype(
     [
         ("key", "u4"),
-        ("cell", "i4"),  # where its weight is, in its aspect's table
+        ("cell", "i4"),  # where its weight is
+        ("repeats", "i4"),  # how often its flow has it again
         ("size", "i4"),  # the signed size that it stands for in an explanation, or 0
     ]
 )

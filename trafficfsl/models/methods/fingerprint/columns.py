@@ -13,8 +13,7 @@ import numpy as np
 from trafficfsl.kernels import Array, Int32s, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.kernels.memory import prefetch
 from trafficfsl.models.data.flows import joined_offsets
-from trafficfsl.models.methods.fingerprint.slicing import FLOWS_AT_ONCE, in_threads
-from trafficfsl.models.methods.fingerprint.vectors import Keys, Vectors
+from trafficfsl.models.methods.fingerprint.vectors import FLOWS_AT_ONCE, Keys, Vectors, in_threads
 
 VALUE_BITS = 8
 STEPS_A_DOUBLING = 24
@@ -32,6 +31,12 @@ Slots = Annotated[Array, SLOT]
 class Vocabulary(NamedTuple):
     keys: Array
     uses: Array
+
+    def including(self, other: "Vocabulary") -> "Vocabulary":
+        """Return this one, whose keys rise, followed by the keys that only the other has."""
+        places = np.searchsorted(self.keys, other.keys)
+        is_new = np.searchsorted(self.keys, other.keys, "right") == places
+        return Vocabulary(*(np.append(own, more[is_new]) for own, more in zip(self, other)))
 
 
 class Matrix(NamedTuple):
@@ -93,20 +98,6 @@ class Columns:
         matrix = Matrix(np.zeros_like(vectors.offsets), np.empty(len(steps) + 1, ITEM))
         _pack(vectors.offsets, self.of(vectors.keys), (steps + 0.5).astype(np.int32), matrix)
         return matrix._replace(items=matrix.items[: matrix.offsets[-1]].copy())
-
-
-def gram_of(vectors: Vectors) -> Array:
-    """Return the dot product of each pair of a few hundred vectors."""
-    count = len(vectors.offsets) - 1
-    rows = vectors.rows
-    keys, uses = np.unique(vectors.keys, return_counts=True)
-    shared = Columns([Vocabulary(keys[uses > 1], uses[uses > 1])])
-    dense = np.zeros((count, shared.count + 1), np.float32)
-    dense[rows, shared.of(vectors.keys)] = vectors.values
-    dense[:, -1] = 0  # where the tokens that have no column went
-    gram = dense @ dense.T
-    np.fill_diagonal(gram, np.bincount(rows, np.square(vectors.values), count))
-    return np.asarray(gram)
 
 
 def _in_parts(rows: Array) -> list[Array]:

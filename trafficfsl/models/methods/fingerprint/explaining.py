@@ -8,10 +8,16 @@ from trafficfsl.kernels import Array, Floats, Int32s, Int64s, entry, kernel, uns
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, offsets_of
 from trafficfsl.models.methods.fingerprint.head import Head
-from trafficfsl.models.methods.fingerprint.neighbours import NEIGHBOURS, NeighbourIndex
-from trafficfsl.models.methods.fingerprint.slicing import in_threads, slices_of
-from trafficfsl.models.methods.fingerprint.vectors import Vectors, weigh_with_sizes
-from trafficfsl.models.methods.fingerprint.weight_table import gains_of
+from trafficfsl.models.methods.fingerprint.tokens import tokenise
+from trafficfsl.models.methods.fingerprint.vectors import Vectors, in_threads, slices_of, weigh
+from trafficfsl.models.methods.fingerprint.weight_table import (
+    LARGEST_WEIGHT,
+    gains_of,
+    scores_of,
+    table_of,
+    weights_of,
+)
+from trafficfsl.models.tokens.platform import with_standard_overhead
 
 SIZES = 5
 SEARCHED_A_CLASS = 2000
@@ -19,11 +25,41 @@ SEARCHED_IN_ALL = 40_000
 LEAST_SEARCHED_A_CLASS = 100
 SEARCHED_A_GROUP = 500  # small classes share an index, since each search has a fixed cost
 TALLY_SLOTS = 4096  # more than the sizes that a flow can have
+NEIGHBOURS = 3
+# A larger class keeps only its vectors' stronger tokens: the common ones cost most and tell least.
+MOST_KEPT_WHOLE = 256
+LEAST_STRENGTH = 1.0  # of a squared value, over its vector's mean
+EXCLUDED = -1.0  # below any cosine
 
 
 class Explanations(NamedTuple):
     nearest_rows: Array  # (flows, 3) of the enrolled flows, the nearest first; then -1
     deciding_sizes: Array  # (flows, 5), signed, the weightiest first; then 0
+
+
+class NeighbourIndex:
+    """A table of weights in which each vector stands for a class, so that a score is a cosine."""
+
+    def __init__(self, vectors: Vectors, labels: Array) -> None:
+        self._labels = labels
+        rows = vectors.rows
+        strengths = np.square(vectors.values) * np.diff(vectors.offsets)[rows]
+        is_whole = np.bincount(labels)[labels] <= MOST_KEPT_WHOLE
+        weights = weights_of(vectors.keys, rows, (vectors.values * LARGEST_WEIGHT).round())
+        kept = weights[is_whole[rows] | (strengths >= LEAST_STRENGTH)]
+        self._table = table_of([kept], len(labels))
+
+    def nearest(self, vectors: Vectors, labels: Array) -> Array:
+        """Return (vectors, NEIGHBOURS) of each one's own label, the nearest first; then -1."""
+        scores = scores_of(vectors, self._table, len(self._labels))
+        np.copyto(scores, EXCLUDED, where=labels[:, None] != self._labels)
+        rows = np.arange(len(scores))
+        nearest = np.empty((len(scores), NEIGHBOURS), np.int32)
+        for rank in range(NEIGHBOURS):
+            best = scores.argmax(axis=1)
+            nearest[:, rank] = np.where(scores[rows, best] == EXCLUDED, -1, best)
+            scores[rows, best] = EXCLUDED
+        return nearest
 
 
 class Group(NamedTuple):
@@ -62,9 +98,10 @@ class Explainer:
         )
 
         def explain(rows: Array) -> None:
-            vectors, sizes = weigh_with_sizes(self._head.space.parts(flows.take(rows)))
+            part = flows.take(rows)
+            vectors = self._head.space.vectors(part)
             found.nearest_rows[rows] = self._nearest_rows(vectors, chosen[rows])
-            found.deciding_sizes[rows] = _deciding_sizes(self._head, vectors, sizes, chosen[rows])
+            found.deciding_sizes[rows] = _deciding_sizes(self._head, part, chosen[rows])
 
         by_class = np.argsort(chosen)  # so that a slice needs few indexes
         in_threads(explain, [by_class[rows] for rows in slices_of(len(flows))])
@@ -92,9 +129,11 @@ def _evenly_spaced(rows: Array, most: int) -> Array:
     return np.asarray(rows[np.linspace(0, len(rows) - 1, min(most, len(rows)), dtype=int)])
 
 
-def _deciding_sizes(head: Head, vectors: Vectors, sizes: Array, labels: Array) -> Array:
+def _deciding_sizes(head: Head, flows: Flows, labels: Array) -> Array:
     """Return the signed sizes whose tokens add most to each flow's score for its class."""
-    gains = gains_of(vectors, head.tables, labels)
+    flows = head.space.without_hellos(flows)
+    tokens = tokenise(with_standard_overhead(flows), shown=flows.sizes)
+    gains = gains_of(weigh(tokens, head.space.weights), head.table, labels)
     tally = Tally(
         sizes=np.zeros(TALLY_SLOTS, np.int32),
         gains=np.zeros(TALLY_SLOTS, np.float32),
@@ -102,7 +141,7 @@ def _deciding_sizes(head: Head, vectors: Vectors, sizes: Array, labels: Array) -
         best_gains=np.empty(SIZES, np.float32),
     )
     best = np.zeros((len(labels), SIZES), np.int32)
-    _rank_sizes(vectors.offsets, sizes, gains, tally, best.reshape(-1))
+    _rank_sizes(tokens.offsets, tokens.items["size"].copy(), gains, tally, best.reshape(-1))
     return best
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficfsl.kernels import Array, Floats, Int32s, entry, unsigned
-from trafficfsl.models.tokens.hashing import Tokens, key_of, room_for_tokens
+from trafficfsl.models.methods.fingerprint.vectors import Keys, Vectors
+from trafficfsl.models.tokens.hashing import key_of
 
 KIND = 200  # of the keys
 MOST_GRIDS = 256
@@ -57,7 +58,7 @@ def draw_grids(features: Array, merit: Array, count: int, finest: float, seed: i
     """Lay grids over (flows, 128), giving each feature that varies axes in proportion to merit."""
     variance = features.var(axis=0, dtype=np.float64)
     chances = np.cumsum(merit * (variance > 1e-6))
-    if chances[-1] == 0:
+    if count == 0 or chances[-1] == 0:
         return no_grids()
     random = np.random.default_rng(seed)
     axes = count * AXES
@@ -69,16 +70,18 @@ def draw_grids(features: Array, merit: Array, count: int, finest: float, seed: i
     return Grids(chosen.astype(np.int32), scales.astype(np.float32), offsets.astype(np.float32))
 
 
-def boxes_of(features: Array, grids: Grids) -> Tokens:
-    tokens = room_for_tokens(len(features), len(features) * len(grids.features) // AXES)
-    _find_boxes(np.ascontiguousarray(features).reshape(-1), features.shape[1], grids, tokens)
-    return tokens
+def boxes_of(features: Array, grids: Grids) -> Vectors:
+    count = len(grids.features) // AXES
+    keys = np.empty(len(features) * count, np.uint32)
+    _find_boxes(np.ascontiguousarray(features).reshape(-1), features.shape[1], grids, keys)
+    values = np.full(len(keys), max(count, 1) ** -0.5, np.float32)
+    return Vectors(np.arange(len(features) + 1) * count, keys, values)
 
 
 @entry
-def _find_boxes(features: Floats, width: int, grids: Grids, out: Tokens) -> int:
+def _find_boxes(features: Floats, width: int, grids: Grids, keys: Keys) -> int:
     count = len(grids.features) // AXES
-    for flow in range(len(out.offsets) - 1):
+    for flow in range(len(features) // width):
         own = features[flow * width : (flow + 1) * width]
         for grid in range(count):
             box = 0
@@ -87,9 +90,5 @@ def _find_boxes(features: Floats, width: int, grids: Grids, out: Tokens) -> int:
                 place = own[unsigned(grids.features[at])] * grids.scales[at] + grids.offsets[at]
                 within_reach = max(min(place, FARTHEST_BOX), -FARTHEST_BOX)
                 box = (box << BOX_BITS) + int(within_reach + FARTHEST_BOX)
-            token = out.items[unsigned(flow * count + grid)]
-            token.key = key_of(KIND, grid, box)
-            token.cell = 0
-            token["size"] = 0
-        out.offsets[flow + 1] = (flow + 1) * count
+            keys[unsigned(flow * count + grid)] = key_of(KIND, grid, box)
     return 0

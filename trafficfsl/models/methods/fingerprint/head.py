@@ -1,4 +1,4 @@
-"""A head: its space and its weights, and how it is fitted."""
+"""A head: its space and its weights. It depends on the enrolled flows, not on their order."""
 
 from dataclasses import dataclass
 
@@ -6,21 +6,17 @@ import numpy as np
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.checking import checked
+from trafficfsl.models.data.digests import digests_of, mixed
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
-from trafficfsl.models.data.reader import FlowReader
-from trafficfsl.models.methods.fingerprint.aspects import Aspect
-from trafficfsl.models.methods.fingerprint.base import BaseWeights
-from trafficfsl.models.methods.fingerprint.choosing import choose_space
-from trafficfsl.models.methods.fingerprint.slicing import FLOWS_AT_ONCE
+from trafficfsl.models.methods.fingerprint.kernel_weights import choose_space, space_like
 from trafficfsl.models.methods.fingerprint.solver import NO_CLASS, Rows, solve
-from trafficfsl.models.methods.fingerprint.space import Space
-from trafficfsl.models.methods.fingerprint.vectors import Vectors
-from trafficfsl.models.methods.fingerprint.weight_table import (
-    WeightTable,
-    scores_of,
-)
+from trafficfsl.models.methods.fingerprint.space import Group, Space
+from trafficfsl.models.methods.fingerprint.vectors import FLOWS_AT_ONCE
+from trafficfsl.models.methods.fingerprint.weight_table import WeightTable, scores_of
 
+RIDGE = 0.05
+SCORE_UNIT = 0.15  # scores below this are noise; above it, their ratios count
 LEAST_ROW_WEIGHT = 1e-6
 # Scores of classes below LARGE_CLASS flows are lifted, so that larger ones do not drown them.
 LARGE_CLASS = 1000
@@ -30,80 +26,79 @@ LIFT = 0.33
 @dataclass(frozen=True)
 class Head:
     space: Space
-    reliance: Array
-    fitted: WeightTable
+    shares: Array  # by feature group, of what tells the enrolled flows apart
+    table: WeightTable
     class_factors: Array
 
     def tensors(self) -> Tensors:
-        return {
-            **self.space.tensors(),
-            **self.fitted.tensors("fitted"),
-            "reliance": self.reliance.astype(np.float32),
-            "class_factors": self.class_factors,
-        }
+        own = {"shares": self.shares.astype(np.float32), "class_factors": self.class_factors}
+        return self.space.tensors() | self.table.tensors() | own
 
     @staticmethod
-    def of(tensors: Tensors, reader: FlowReader, base: BaseWeights) -> "Head":
-        return Head(
-            space=Space.of(tensors, reader, base),
-            reliance=tensors["reliance"],
-            fitted=WeightTable.of(tensors, "fitted"),
-            class_factors=tensors["class_factors"],
-        )
+    def of(tensors: Tensors, plain: Space) -> "Head":
+        table = WeightTable.of(tensors)
+        return Head(plain.of(tensors), tensors["shares"], table, tensors["class_factors"])
 
     @staticmethod
-    def check(tensors: Tensors, reader: FlowReader, class_count: int) -> None:
-        Space.check(tensors, reader)
-        WeightTable.check(tensors, "fitted", class_count)
-        checked(tensors, "reliance", np.float32, (len(Aspect),), most=1)
+    def check(tensors: Tensors, plain: Space, class_count: int) -> None:
+        plain.check(tensors)
+        WeightTable.check(tensors, class_count)
+        checked(tensors, "shares", np.float32, (len(Group),), most=1)
         checked(tensors, "class_factors", np.float32, (class_count,), most=LARGE_CLASS)
 
-    @property
-    def tables(self) -> list[WeightTable]:
-        return [self.fitted]
-
-    def scores(self, vectors: Vectors) -> Array:
+    def scores(self, flows: Flows) -> Array:
         """Return (flows, classes): about 1 for a class's own flows, and 0 for flows unlike them."""
-        return np.asarray(
-            scores_of(vectors, self.tables, len(self.class_factors)) * self.class_factors
-        )
+        scores = scores_of(self.space.vectors(flows), self.table, len(self.class_factors))
+        return np.asarray(scores * self.class_factors)
 
 
-def fit_head(
-    examples: Examples,
-    reader: FlowReader,
-    base: BaseWeights,
-    seed: int,
-    settled: Array | None = None,
-) -> Head:
-    space, ridge, reliance = choose_space(examples, reader, base, seed, settled)
-    flows, labels, weights = _with_background(examples)
-    if len(flows) <= 8 * FLOWS_AT_ONCE:  # the solver asks twice, and these are cheap to keep
-        rows = Rows(space.vectors(flows).take, labels, ridge / weights)
+def fit_head(examples: Examples, plain: Space, seed: int, like: Head | None = None) -> Head:
+    """With `like`, keep that head's kernel weights."""
+    ranked = ranked_rows(examples)
+    if like is None:
+        space, shares = choose_space(plain, examples, ranked, seed)
     else:
-        rows = Rows(lambda asked: space.vectors(flows.take(asked)), labels, ridge / weights)
-    return Head(
-        space,
-        reliance,
-        fitted=solve(rows, examples.class_count),
-        class_factors=class_factors(examples),
-    )
-
-
-def class_factors(examples: Examples) -> Array:
+        space, shares = space_like(like.space, examples, ranked, seed), like.shares
+    table = solve(_rows_to_fit(examples, ranked, space), examples.class_count)
     sizes = np.bincount(examples.labels, examples.weights, examples.class_count)
     sizes = sizes.clip(1, LARGE_CLASS)
-    return np.asarray((sizes.max() / sizes) ** LIFT, np.float32)
+    return Head(space, shares, table, ((sizes.max() / sizes) ** LIFT).astype(np.float32))
 
 
-def _with_background(examples: Examples) -> tuple[Flows, Array, Array]:
-    """Return the flows, labels and weights of the rows to fit."""
-    groups = [examples]
-    labels = [group.labels for group in groups]
-    weights = [group.weights for group in groups]
+def ranked_rows(examples: Examples) -> list[Array]:
+    """Return each class's rows: the surest first, and from each of its captures in turn.
+
+    Content orders the rest, and the classes, so that the order of enrolment does not matter.
+    """
+    digests = _digests(examples.flows)
+    ranked = []
+    for rows in examples.rows_by_class():
+        rows = rows[np.lexsort((digests[rows], examples.captures[rows]))]
+        captures = examples.captures[rows]
+        turns = np.arange(len(rows)) - np.searchsorted(captures, captures)
+        ranked.append(rows[np.lexsort((digests[rows], turns, -examples.weights[rows]))])
+    return sorted(filter(len, ranked), key=lambda rows: digests[rows].sum())
+
+
+def _digests(flows: Flows) -> Array:
+    """Flows of one packet often differ only in their protocol, their names or their views."""
+    others = flows.protocols.astype(np.uint64) + flows.names.sum(axis=1, dtype=np.uint64)
+    others += flows.views.view(np.uint32).sum(axis=(1, 2), dtype=np.uint64)
+    return mixed(digests_of(flows), others)
+
+
+def _rows_to_fit(examples: Examples, ranked: list[Array], space: Space) -> Rows:
+    flows = examples.flows
+    order = np.concatenate(ranked)
+    labels = examples.labels[order]
+    weights = examples.weights[order]
     if (background := examples.background) is not None and len(background):
-        groups.append(background)
-        labels.append(np.full(len(background), NO_CLASS))
-        weights.append(background.weights)
-    flows = Flows.join([group.flows for group in groups]) if len(groups) > 1 else examples.flows
-    return flows, np.concatenate(labels), np.concatenate(weights).clip(min=LEAST_ROW_WEIGHT)
+        by_content = np.lexsort((background.weights, _digests(background.flows)))
+        flows = Flows.join([flows, background.flows])
+        order = np.append(order, len(examples) + by_content)
+        labels = np.append(labels, np.full(len(background), NO_CLASS))
+        weights = np.append(weights, background.weights[by_content])
+    ridges = RIDGE / weights.clip(min=LEAST_ROW_WEIGHT)
+    if len(flows) <= 16 * FLOWS_AT_ONCE:  # the solver asks twice, and these are cheap to keep
+        return Rows(space.vectors(flows.take(order)).take, labels, ridges)
+    return Rows(lambda asked: space.vectors(flows.take(order[asked])), labels, ridges)

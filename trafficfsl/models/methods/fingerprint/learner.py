@@ -1,6 +1,7 @@
 """The method as the contract wants it."""
 
 import contextlib
+import dataclasses
 import functools
 from dataclasses import dataclass
 from typing import Any
@@ -14,25 +15,31 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.requirements import STORED_VIEWS, InputRequirements
 from trafficfsl.models.data.scores import Scores
-from trafficfsl.models.methods.fingerprint import defaults
-from trafficfsl.models.methods.fingerprint.aspects import DESCRIPTIONS, Aspect
-from trafficfsl.models.methods.fingerprint.base import BaseWeights
-from trafficfsl.models.methods.fingerprint.choosing import plain_grams
-from trafficfsl.models.methods.fingerprint.counting import Census
 from trafficfsl.models.methods.fingerprint.explaining import Explainer
-from trafficfsl.models.methods.fingerprint.head import Head, fit_head
-from trafficfsl.models.methods.fingerprint.slicing import by_slice, in_threads, slices_of
-from trafficfsl.models.methods.fingerprint.space import series_features
-from trafficfsl.models.methods.fingerprint.vectors import Part, Vectors, weigh
+from trafficfsl.models.methods.fingerprint.head import SCORE_UNIT, Head, fit_head, ranked_rows
+from trafficfsl.models.methods.fingerprint.space import Group, Space
+from trafficfsl.models.methods.fingerprint.training import BaseTokens, learn_terms
+from trafficfsl.models.methods.fingerprint.vectors import Vectors, in_threads, slices_of
+from trafficfsl.models.methods.fingerprint.weights import (
+    BaseWeights,
+    changed,
+    idf_weights,
+)
 from trafficfsl.models.options import Options
-from trafficfsl.models.tokens.exchanges import tokenise
 from trafficfsl.table.settings import Settings
 
-LEAST_FLOWS_TO_COUNT = 200
-LEAST_FLOWS_TO_LEARN = 1000
-LEAST_CLASSES_TO_LEARN = 8
+# What it takes to be a base. With less, the shipped weights do as well.
+LEAST_BASE_FLOWS = 1000
+LEAST_BASE_CLASSES = 8
 LEAST_FLOWS_A_CLASS = 15
-TRAINING_FLOWS = 40_000  # for the weights, of which there are few; the head takes all
+# The weights are few, and are learned on a sample; the head takes all flows.
+TRAINING_PACKETS = 5_000_000
+PACKETS_A_FLOW = 30  # its early tokens cost as much as these
+EPOCHS = 10
+STEPS_AN_EPOCH = 20
+WAYS = 8
+SHOTS = (1, 3, 5, 5)
+QUERIES = 8
 EMBEDDING_WIDTH = 1024
 
 
@@ -40,6 +47,7 @@ EMBEDDING_WIDTH = 1024
 class FingerprintOptions(Options):
     read_names: bool = False
     series_only: bool = False  # never wait for the statistics of a whole flow
+    ignore_hello: bool = False  # whose size holds the length of the server's name
 
 
 class Fingerprint(Learner):
@@ -53,43 +61,43 @@ class Fingerprint(Learner):
             from trafficfsl.models.methods.neural.training import choose_device
 
             choose_device(options.device)
-        self.base = BaseWeights.untrained()
+        self.space = Space(self.reader, None, self.options.ignore_hello)  # before any enrolment
 
     def requirements(self) -> InputRequirements:
         wanted = {"times", "protocol"}
-        if not self.options.series_only:
+        if not (self.options.series_only or self.options.ignore_hello):  # the views hold the hello
             wanted.add(STORED_VIEWS)
         if self.options.read_names:
             wanted.add("names")
         return InputRequirements(wanted, optional=wanted, suits_richer_flows=True, least_classes=1)
 
     def train(self, examples: Examples, held_out: Array) -> Tensors:
-        if len(examples) < LEAST_FLOWS_TO_COUNT or examples.class_count < 2:
+        if len(examples) < LEAST_BASE_FLOWS:
             return {}
-        rows = np.flatnonzero(~held_out)
-        most = max(TRAINING_FLOWS // examples.class_count, 2 * LEAST_FLOWS_A_CLASS)
-        sampled = examples.sample_rows(most, np.random.default_rng(self.options.seed))
-        examples = examples.take(np.intersect1d(rows, sampled))
-        census = Census(tokenise(examples.flows), examples.labels, examples.class_count)
-        base = BaseWeights.untrained()._replace(commonness=census.table())
-        base = base.used_to(series_features(examples.flows, self.reader))
-        classes = np.flatnonzero(examples.counts >= LEAST_FLOWS_A_CLASS)
-        if len(examples) >= LEAST_FLOWS_TO_LEARN and len(classes) >= LEAST_CLASSES_TO_LEARN:
-            from trafficfsl.models.methods.fingerprint.training import learn  # imports torch
-
-            grams_of = functools.partial(plain_grams, examples.flows, self.reader)
-            with _one_blas_thread():
-                base = learn(base, census, examples, classes, grams_of, self.options)
-        return base._asdict()
+        examples = _training_sample(examples, held_out)
+        classes = np.count_nonzero(examples.counts >= LEAST_FLOWS_A_CLASS)
+        if classes < LEAST_BASE_CLASSES:
+            return {}
+        flows = self.standardised(examples.flows)
+        tokens = BaseTokens(dataclasses.replace(examples, flows=flows))
+        start = idf_weights(tokens.idf_bins())
+        random = np.random.default_rng(self.options.seed)
+        episodes = tokens.episodes(min(WAYS, int(classes) // 2), SHOTS, QUERIES, random)
+        epochs = self.options.epochs if isinstance(self.options.epochs, int) else EPOCHS
+        with _one_blas_thread():
+            weights = changed(start, learn_terms(start, episodes, epochs * STEPS_AN_EPOCH))
+        return BaseWeights.for_flows_like(self.space.series_features(flows), weights).tensors()
 
     def restore(self, weights: Tensors) -> None:
-        self.base = BaseWeights.of(weights)
+        self.space = dataclasses.replace(self.space, base=BaseWeights.of(weights), familiarity=1)
+
+    def standardised(self, flows: Flows) -> Flows:
+        """Return the flows as the method reads them: without what their TLS library added."""
+        return self.space.standardised(flows)
 
     def vectors(self, flows: Flows) -> Vectors:
-        """Return the flows' opening exchanges, as the base weighs them. No enrolment changes it."""
-        weights = self.base.token_weights(familiarity=1)
-        parts = by_slice(lambda part: weigh([Part(tokenise(part), weights, 1)]), flows)
-        return Vectors.join(parts)
+        """Return the flows' tokens, as the base weighs them. No enrolment changes it."""
+        return self.space.vectors(flows)
 
     def embed(self, flows: Flows) -> Array:
         """Fold the sparse vectors with random signs, which keeps their cosines on average."""
@@ -103,25 +111,25 @@ class Fingerprint(Learner):
         return folded
 
     def fit_head(self, examples: Examples) -> Tensors:
-        return self._fit(examples, settled=None)
+        return self._fit(examples, like=None)
 
     def fit_head_like(self, head: Tensors, examples: Examples) -> Tensors:
-        return self._fit(examples, settled=self._head(head).reliance)
+        return self._fit(examples, like=self._head(head))
 
-    def _fit(self, examples: Examples, settled: Array | None) -> Tensors:
+    def _fit(self, examples: Examples, like: Head | None) -> Tensors:
         with _one_blas_thread():
-            head = fit_head(examples, self.reader, self.base, self.options.seed, settled)
+            head = fit_head(examples, self.space, self.options.seed, like)
         return head.tensors()
 
     def check_head(self, head: Tensors, class_count: int) -> None:
-        Head.check(head, self.reader, class_count)
+        Head.check(head, self.space, class_count)
 
     def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
         own = self._head(head)
         logits = np.empty((len(flows), class_count), np.float32)
 
         def score_slice(rows: slice) -> Array:
-            scores = own.scores(weigh(own.space.parts(flows.take(rows))))
+            scores = own.scores(flows.take(rows))
             logits[rows] = _logits(scores)
             return np.asarray(scores.max(axis=1))
 
@@ -131,43 +139,55 @@ class Fingerprint(Learner):
         return Explainer(self._head(head), enrolled)
 
     def episode_logits(self, flows: Flows, support: Array, queries: Array, ways: int) -> Array:
-        """Fit each episode's head as ever, but spare it the evidence."""
         labels = np.arange(ways).repeat(support.shape[1] // ways)
         found = []
         with _one_blas_thread(), progress.stage("Episodes", len(support)) as advance:
             for enrolled, asked in zip(support, queries):
                 examples = Examples(flows.take(enrolled), labels, labels, ways)
-                head = fit_head(examples, self.reader, self.base, self.options.seed)
-                found.append(_logits(head.scores(head.space.vectors(flows.take(asked)))))
+                head = fit_head(examples, self.space, self.options.seed)
+                found.append(_logits(head.scores(flows.take(asked))))
                 advance(1)
         return np.stack(found)
 
     def facts(self, head: Tensors) -> dict[str, str]:
-        listed = [f"{name} {share:.0%}" for name, share in self.reliance(head).items()]
+        listed = [f"{name} {share:.0%}" for name, share in self.shares(head).items()]
         facts = {"Relies on": ", ".join(listed)}
         if self.reads_whole_flows(head):
             facts["Relies on"] += "; the statistics are of whole flows"
-        if self.base.is_trained:
+        if self.space.base:
             familiarity = self._head(head).space.familiarity
             facts["Base weights"] = f"count {familiarity:.0%}, by how like the base the flows are"
         return facts
 
-    def reliance(self, head: Tensors) -> dict[str, float]:
-        """Return what the head relies on, with shares that add up to 1, the largest first."""
-        shares = self._head(head).reliance
-        ranked = sorted((aspect for aspect in Aspect if shares[aspect]), key=lambda a: -shares[a])
-        return {DESCRIPTIONS[aspect]: float(shares[aspect]) for aspect in ranked}
+    def shares(self, head: Tensors) -> dict[str, float]:
+        """Return the feature groups' shares, which add up to 1, the largest first."""
+        shares = self._head(head).shares
+        ranked = sorted((group for group in Group if shares[group]), key=lambda g: -shares[g])
+        return {group.name.lower().replace("_", " "): float(shares[group]) for group in ranked}
 
     def reads_whole_flows(self, head: Tensors) -> bool:
         """Say whether a flow can be judged only at its end, and not once its series is full."""
         return self._head(head).space.whole_flows
 
     def _head(self, tensors: Tensors) -> Head:
-        return Head.of(tensors, self.reader, self.base)
+        return Head.of(tensors, self.space)
+
+
+def _training_sample(examples: Examples, held_out: Array) -> Examples:
+    """Return flows of each class, numbered and ordered by their content alone."""
+    affordable = int(
+        TRAINING_PACKETS / (len(examples.flows.sizes) / len(examples) + PACKETS_A_FLOW)
+    )
+    most = max(affordable // examples.class_count, 2 * LEAST_FLOWS_A_CLASS)
+    ranked = [rows[~held_out[rows]][:most] for rows in ranked_rows(examples)]
+    sample = examples.take(np.concatenate(ranked))
+    _, firsts, captures = np.unique(sample.captures, return_index=True, return_inverse=True)
+    labels = np.arange(len(ranked)).repeat([len(rows) for rows in ranked])
+    return Examples(sample.flows, labels, firsts[captures], len(ranked))
 
 
 def _logits(scores: Array) -> Array:
-    return np.asarray(np.arcsinh(scores / np.float32(defaults.SCORE_UNIT)))
+    return np.asarray(np.arcsinh(scores / np.float32(SCORE_UNIT)))
 
 
 @functools.cache

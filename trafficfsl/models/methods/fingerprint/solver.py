@@ -22,14 +22,16 @@ from trafficfsl.models.methods.fingerprint.columns import (
     Vocabulary,
     vocabulary_of,
 )
-from trafficfsl.models.methods.fingerprint.lanes import LANE_COUNT, Lanes, zero_lanes
-from trafficfsl.models.methods.fingerprint.slicing import in_threads
+from trafficfsl.models.methods.fingerprint.vectors import in_threads
 from trafficfsl.models.methods.fingerprint.weight_table import (
+    LANE_COUNT,
     LARGEST_WEIGHT,
     WEIGHT_STEPS,
+    Lanes,
     WeightTable,
     table_of,
     weights_of,
+    zero_lanes,
 )
 from trafficfsl.models.tokens.hashing import key_of
 
@@ -38,9 +40,9 @@ ITEMS_A_LINE = 16
 PLACE = np.dtype([("number", "i4")])  # a record, so that it can be prefetched
 NO_CLASS = -1  # the label of background
 
-# Up to this many flows, every token has a weight for every class. Past it, a block has weights
-# only for the tokens that recur in its own flows, or are in a small class.
-FEW_FLOWS = 2000
+# A block has weights for the tokens of a sample of all flows, for those that recur in the
+# background or in its own flows, and for those of its small classes.
+SAMPLED_FLOWS = 2000
 SMALL_CLASS = 200
 LEAST_WEIGHTS = 2_500_000
 WEIGHTS_A_FLOW = 20
@@ -81,8 +83,16 @@ class Scratch(NamedTuple):
 
 
 def solve(rows: Rows, class_count: int) -> WeightTable:
+    """The solution depends on the order of the rows, but not on the numbers of their classes."""
+    labels, firsts = np.unique(rows.labels[rows.labels != NO_CLASS], return_index=True)
+    labels = labels[np.argsort(firsts)]
+    lanes = np.full(class_count + 1, NO_CLASS)
+    lanes[labels] = np.arange(len(labels))
     # In two steps, so that the matrix is freed before the table is laid out.
-    return table_of(_weights_by_block(rows, class_count), class_count)
+    weights = _weights_by_block(rows._replace(labels=lanes[rows.labels]), len(labels))
+    for part in weights:
+        part["label"] = labels[part["label"]]
+    return table_of(weights, class_count)
 
 
 def _weights_by_block(rows: Rows, class_count: int) -> list[Array]:
@@ -116,13 +126,17 @@ def _weights_by_block(rows: Rows, class_count: int) -> list[Array]:
 def _vocabularies(rows: Rows, firsts: range) -> list[Vocabulary]:
     labels = rows.labels
     is_enrolled = labels != NO_CLASS
-    if np.count_nonzero(is_enrolled) <= FEW_FLOWS:
-        return [vocabulary_of(rows.vectors_of, np.arange(len(labels)), is_enrolled)] * len(firsts)
+    enrolled = np.flatnonzero(is_enrolled)
+    sampled = enrolled[:: -(-len(enrolled) // SAMPLED_FLOWS)]
+    shared = np.append(sampled, np.flatnonzero(~is_enrolled))
+    common = vocabulary_of(rows.vectors_of, shared, is_enrolled)
+    if len(sampled) == len(enrolled):
+        return [common] * len(firsts)
     is_small = np.bincount(labels[is_enrolled])[labels] <= SMALL_CLASS
 
     def of_block(first: int) -> Vocabulary:
         own = np.flatnonzero((labels >= first) & (labels < first + LANE_COUNT))
-        return vocabulary_of(rows.vectors_of, own, is_small)
+        return vocabulary_of(rows.vectors_of, own, is_small).including(common)
 
     return in_threads(of_block, firsts)
 

@@ -1,223 +1,207 @@
-"""Learns the exchanges' token weights, and then the aspects' shares, in episodes of base classes.
+"""Learns token weights in few-shot episodes, through kernel ridge regression in closed form
+(Bertinetto et al., ICLR 2019).
 
-An episode's classes are left out of the counts of commonness, just as a class that is enrolled
-later will have been. The head is ridge regression, in closed form (Bertinetto et al., ICLR 2019).
+An episode's classes are left out of the counts, just as a class that is enrolled later will be.
 """
 
-import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
 
+from trafficfsl import progress
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.episodes import ClassSampler, draw_episodes
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.flows import spans
-from trafficfsl.models.methods.fingerprint import defaults
-from trafficfsl.models.methods.fingerprint.aspects import Aspect
-from trafficfsl.models.methods.fingerprint.base import LEAST_WEIGHT, MOST_WEIGHT, BaseWeights
-from trafficfsl.models.methods.fingerprint.counting import Census
-from trafficfsl.models.methods.fingerprint.mixing import likeness_of
+from trafficfsl.models.data.flows import Tensors, spans
+from trafficfsl.models.methods.fingerprint.head import RIDGE, SCORE_UNIT
+from trafficfsl.models.methods.fingerprint.tokens import CELLS_A_KIND, Kind, tokenise
 from trafficfsl.models.methods.fingerprint.vectors import (
-    CELLS_A_KIND,
-    COMMONNESS_BINS,
-    RARITY_BINS,
-    SPREAD_BINS,
+    IDF_BINS,
+    REPEAT_BIN,
+    REPEAT_BINS,
+    TokenWeights,
 )
-from trafficfsl.models.methods.neural import training
-from trafficfsl.models.methods.neural.adam import Adam
-from trafficfsl.models.methods.neural.threads import one_thread
-from trafficfsl.models.options import Options
-from trafficfsl.models.tokens.exchanges import CELL_SHAPE
+from trafficfsl.models.methods.fingerprint.weights import (
+    AXES,
+    BUCKET_BITS,
+    TERMS,
+    changed,
+    zero_terms,
+)
 
-EPOCHS = 10
 EPISODES_A_GROUP = 25  # of classes, which is left out of the counts together
-GROUP_SHOTS = (1, 3, 5, 5)  # an epoch has a group for each
-WAYS = 8
-QUERIES = 8
-LEARNING_RATE = 0.02
-TABLE_PENALTY = 0.006  # pulls the weights towards the untrained ones, which serve any traffic
-STARTING_LOG_SHARPNESS = 1.4
-
-SHARE_GROUPS = 12
-SHARE_EPISODES_A_GROUP = 5
-SHARE_SHOTS = 5
-SHARE_STEPS = 40
-SHARE_RATE = 0.2
-SHARE_PENALTY = 0.001
-
-# Returns the likeness of some rows in each aspect, given which of them are the support.
-GramsOf = Callable[[Array, int], Array]
+EPISODES_A_STEP = 5
+LEARNING_RATE = 0.05  # at first; it falls evenly to 0
+# On the squared terms, which pulls the weights towards those that they start from. Shapes of flow
+# differ most, and few episodes may show one.
+PENALTY = 0.007
+SHAPE_PENALTY = 0.001
+MOMENTUM = 0.9
+SQUARES_MOMENTUM = 0.999
 
 
 class Episode(NamedTuple):
-    support: Array
-    queries: Array
+    """The tokens of the support and then of the queries, each a class after the other."""
+
     ways: int
-    commonness: Array  # of each numbered token, without the classes of the episode's group
+    shots: int
+    queries: int
+    rows: Array  # of each token
+    numbers: Array  # equal for equal tokens
+    places: dict[str, Array]  # in each table of weights
+    inverse_temperature: float = 3.0  # with a higher one, the weights fit only the base
 
-    @property
-    def rows(self) -> Array:
-        return np.concatenate([self.support, self.queries])
+    def weights(self, tables: TokenWeights) -> Array:
+        factors = [getattr(tables, name)[at] for name, at in self.places.items()]
+        return np.asarray(np.prod(factors, axis=0))
 
 
-class Episodes:
-    def __init__(self, census: Census, examples: Examples, classes: Array) -> None:
-        self._census = census
+class BaseTokens:
+    """The tokens of labelled flows, numbered, with the counts that each class adds."""
+
+    def __init__(self, examples: Examples) -> None:
         self._examples = examples
-        self._classes = classes
-        self._rows_by_class = examples.rows_by_class()
-        self._samplers: dict[tuple[int, int], ClassSampler] = {}
-        self.ways = min(WAYS, len(classes) // 2)
-        self.most_shots = int(examples.counts[classes].min()) - QUERIES
+        self._offsets, self._items = tokenise(examples.flows)
+        buckets = (self._items["key"] >> (32 - BUCKET_BITS)).astype(np.int32)
+        self._is_used = np.zeros(1 << BUCKET_BITS, bool)
+        self._is_used[buckets] = True
+        self._numbers = (np.cumsum(self._is_used, dtype=np.int32) - 1)[buckets]
 
-    def of_a_group(self, count: int, shots: int, random: np.random.Generator) -> Iterator[Episode]:
-        group = random.permutation(self._classes)[: max(len(self._classes) // 4, self.ways)]
-        commonness = self._census.commonness(without=group)
-        samplers = [self._sampler(label, min(shots, self.most_shots), random) for label in group]
-        drawn = draw_episodes(samplers, self.ways, count, random)
-        for support, queries in zip(drawn.support, drawn.queries):
-            yield Episode(support, queries, self.ways, commonness)
+        labels = examples.labels.astype(np.int64).repeat(np.diff(self._offsets))
+        pairs, counts = np.unique(labels << BUCKET_BITS | self._numbers, return_counts=True)
+        classes, numbers = np.divmod(pairs, 1 << BUCKET_BITS)
+        ends = np.searchsorted(classes, np.arange(1, examples.class_count))
+        self._numbers_by_class = np.split(numbers, ends)
+        self._counts_by_class = np.split(counts.astype(np.int32), ends)
+        self._flow_counts = np.bincount(numbers, counts).astype(np.int32)
 
-    def _sampler(self, label: int, shots: int, random: np.random.Generator) -> ClassSampler:
-        if (label, shots) not in self._samplers:
-            rows = self._rows_by_class[label]
-            captures = self._examples.captures[rows]
-            self._samplers[label, shots] = ClassSampler(rows, captures, shots, QUERIES, random)
-        return self._samplers[label, shots]
+    def idf_bins(self) -> Array:
+        """Return the IDF of every key, by its top bits."""
+        flows = len(self._examples)
+        table = _idf_bins(np.zeros(1), flows).repeat(1 << BUCKET_BITS)
+        table[self._is_used] = _idf_bins(self._flow_counts, flows)
+        return table
 
+    def episodes(
+        self, ways: int, shots: Sequence[int], queries: int, random: np.random.Generator
+    ) -> Iterator[Episode]:
+        """Yield episodes without end, in groups that take the `shots` in turn."""
+        examples = self._examples
+        rows = examples.rows_by_class()
+        classes = np.flatnonzero(examples.counts >= max(shots) + queries)
 
-def episode_loss(likeness: Tensor, ways: int, log_sharpness: Tensor) -> Tensor:
-    """`likeness` is (..., support and then queries, support), each a class after the other."""
-    enrolled = likeness.shape[-1]
-    targets = torch.eye(ways).repeat_interleave(enrolled // ways, dim=0)
-    ridged = likeness[..., :enrolled, :] + defaults.RIDGE * torch.eye(enrolled)
-    duals = torch.linalg.solve(ridged, targets.expand(*ridged.shape[:-1], ways))
-    scores = likeness[..., enrolled:, :] @ duals
-    logits = (scores / defaults.SCORE_UNIT).asinh() * log_sharpness.exp()
-    truth = torch.arange(ways).repeat_interleave(QUERIES).expand(logits.shape[:-1])
-    return functional.cross_entropy(logits.reshape(-1, ways), truth.reshape(-1))
+        @functools.cache
+        def sampler(label: int, count: int) -> ClassSampler:
+            return ClassSampler(rows[label], examples.captures[rows[label]], count, queries, random)
 
+        while True:
+            for count in shots:
+                group = random.permutation(classes)[: max(len(classes) // 4, ways)]
+                idf_bins = self._idf_bins_without(group)
+                samplers = [sampler(label, count) for label in group]
+                drawn = draw_episodes(samplers, ways, EPISODES_A_GROUP, random)
+                for chosen in np.hstack([drawn.support, drawn.queries]):
+                    yield Episode(ways, count, queries, *self._tokens_of(chosen, idf_bins))
 
-class Weighting(training.Objective):
-    """A token's log-weight is a sum of small tables."""
+    def _idf_bins_without(self, labels: Array) -> Array:
+        flow_counts = self._flow_counts.copy()
+        for label in labels:
+            flow_counts[self._numbers_by_class[label]] -= self._counts_by_class[label]
+        flows = len(self._examples) - self._examples.counts[labels].sum()
+        return _idf_bins(flow_counts, flows)
 
-    def __init__(self, census: Census, episodes: Episodes) -> None:
-        super().__init__()
-        self.census = census
-        self.episodes = episodes
-        kinds, positions, sizes, repeats = CELL_SHAPE
-        cell_shapes = [(kinds, positions, 1, 1), (kinds, 1, sizes, 1), (kinds, 1, 1, repeats)]
-        common_shapes = [
-            (kinds, RARITY_BINS, 1),
-            (kinds, 1, SPREAD_BINS),
-            (1, RARITY_BINS, SPREAD_BINS),
-        ]
-        self.cell_tables = nn.ParameterList(torch.zeros(shape) for shape in cell_shapes)
-        self.common_tables = nn.ParameterList(torch.zeros(shape) for shape in common_shapes)
-        self.by_kind = nn.Parameter(torch.zeros(kinds, 1, 1))
-        self.log_sharpness = nn.Parameter(torch.tensor(STARTING_LOG_SHARPNESS))
-        self.plain_by_cell = torch.from_numpy(defaults.by_cell())
-        self.plain_by_commonness = torch.from_numpy(defaults.by_commonness())
-
-    def tables(self) -> tuple[Tensor, Tensor]:
-        cell_change = torch.as_tensor(sum(self.cell_tables))
-        common_change = sum(self.common_tables) / 2 + self.by_kind
-        by_cell = self.plain_by_cell * cell_change.exp()
-        by_commonness = self.plain_by_commonness * common_change.exp()
-        return by_cell.flatten(), by_commonness.flatten()
-
-    def batches(self, rows: Array, random: np.random.Generator) -> Iterator[Episode]:
-        for shots in GROUP_SHOTS:
-            yield from self.episodes.of_a_group(EPISODES_A_GROUP, shots, random)
-
-    def likeness(self, episode: Episode) -> Tensor:
-        """Return the cosine of each of the episode's flows with each of its support."""
-        census = self.census
-        rows = episode.rows
-        enrolled = len(episode.support)
-        counts = census.offsets[rows + 1] - census.offsets[rows]
-        offsets, at = spans(census.offsets[rows], counts)
-        cells = census.cells[at]
-        numbers = census.numbers[at]
-        owners = np.arange(len(rows)).repeat(counts)
-        common = cells // CELLS_A_KIND * COMMONNESS_BINS + episode.commonness[numbers]
-        by_cell, by_commonness = self.tables()
-        weights = _pick(by_cell, cells) * _pick(by_commonness, common)
-        lengths = _sums(weights.square(), owners, len(rows)).sqrt()
-
-        # Only a token of the support, which another flow has too, can add to a cosine.
-        _, firsts, distinct, uses = np.unique(numbers, True, True, True)
-        is_column = (firsts < offsets[enrolled]) & (uses > 1)
-        width = int(is_column.sum())
-        shared = np.flatnonzero(is_column[distinct])
-        places = owners[shared] * width + (np.cumsum(is_column) - 1)[distinct[shared]]
-        vectors = _sums(_pick(weights, shared), places, len(rows) * width).view(len(rows), width)
-        cosines = vectors @ vectors[:enrolled].T / lengths[:, None] / lengths[:enrolled]
-        return cosines.masked_fill(torch.eye(len(rows), enrolled, dtype=torch.bool), 1)
-
-    def loss(self, batch: Episode) -> Tensor:
-        tables = (*self.cell_tables, *self.common_tables, self.by_kind)
-        penalty = TABLE_PENALTY * sum(table.square().sum() for table in tables)
-        return episode_loss(self.likeness(batch), batch.ways, self.log_sharpness) + penalty
+    def _tokens_of(self, chosen: Array, idf_bins: Array) -> tuple[Array, Array, Tensors]:
+        counts = self._offsets[chosen + 1] - self._offsets[chosen]
+        _, at = spans(self._offsets[chosen], counts)
+        cells = self._items["cell"][at]
+        kinds = cells // CELLS_A_KIND % len(Kind)
+        repeats = REPEAT_BIN.take(self._items["repeats"][at], mode="clip")
+        numbers = self._numbers[at]
+        places = {
+            "by_cell": cells,
+            "by_repeats": kinds * REPEAT_BINS + repeats,
+            "by_idf": idf_bins[numbers],
+        }
+        return np.arange(len(chosen)).repeat(counts), numbers, places
 
 
-def _pick(values: Tensor, at: Array) -> Tensor:
-    return values.index_select(0, torch.from_numpy(at))
+def _idf_bins(flow_counts: Array, flows: int) -> Array:
+    doublings = np.log2((flows + 1) / (flow_counts + 1), dtype=np.float32)
+    return np.asarray((1.5 * doublings).clip(0, IDF_BINS - 1).astype(np.uint8))
 
 
-def _sums(values: Tensor, places: Array, count: int) -> Tensor:
-    return torch.zeros(count).index_add(0, torch.from_numpy(places), values)
+def gradient_of(episode: Episode, weights: Array) -> tuple[float, Array]:
+    """Return the queries' cross-entropy, and its slope by the logarithm of each token's weight."""
+    rows = episode.rows
+    enrolled = episode.ways * episode.shots
+    values = (weights / np.sqrt(np.bincount(rows, np.square(weights)))[rows]).astype(weights.dtype)
+    # Only a token of the support, which another flow has too, can add to a cosine.
+    _, numbers, uses = np.unique(episode.numbers, return_inverse=True, return_counts=True)
+    is_shared = (np.bincount(numbers, rows < enrolled) > 0) & (uses > 1)
+    columns = (np.cumsum(is_shared) * is_shared)[numbers]
+    vectors = np.zeros((rows[-1] + 1, columns.max() + 1), weights.dtype)
+    vectors[rows, columns] = values
+    vectors[:, 0] = 0  # where the other tokens went
+    cosines = vectors @ vectors[:enrolled].T
+    np.fill_diagonal(cosines[:enrolled], 1 + RIDGE)
+
+    classes = np.eye(episode.ways, dtype=weights.dtype)
+    inverse = np.linalg.inv(cosines[:enrolled])
+    duals = inverse @ classes.repeat(episode.shots, axis=0)
+    scores = cosines[enrolled:] @ duals
+    logits = np.arcsinh(scores / SCORE_UNIT) * episode.inverse_temperature
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    probabilities = odds / odds.sum(axis=1, keepdims=True)
+    truth = classes.repeat(episode.queries, axis=0)
+
+    by_logit = (probabilities - truth) / len(truth)
+    by_query = (by_logit * episode.inverse_temperature / np.hypot(scores, SCORE_UNIT)) @ duals.T
+    by_support = -inverse @ cosines[enrolled:].T @ by_query
+    np.fill_diagonal(by_support, 0)
+    by_cosine = np.vstack([by_support, by_query])
+    by_vector = by_cosine @ vectors[:enrolled]
+    by_vector[:enrolled] += by_cosine.T @ vectors
+    by_log_value = by_vector[rows, columns] * values
+    # A heavier token makes its flow's others lighter, since the vector keeps its length.
+    by_token = by_log_value - np.square(values) * np.bincount(rows, by_log_value)[rows]
+    return float(-np.log(probabilities[truth > 0]).mean()), by_token
 
 
-def _learn_shares(weighting: Weighting, grams_of: GramsOf, start: Array, seed: int) -> Array:
-    random = np.random.default_rng(seed)
-    episodes = weighting.episodes
-    found = []
-    for _ in range(SHARE_GROUPS):
-        for episode in episodes.of_a_group(SHARE_EPISODES_A_GROUP, SHARE_SHOTS, random):
-            enrolled = len(episode.support)
-            grams = grams_of(episode.rows, enrolled)[:, :, :enrolled]
-            grams[Aspect.EXCHANGES] = weighting.likeness(episode).detach().numpy()
-            found.append(grams / likeness_of(grams[:, :enrolled]).spreads[:, None, None])
-    likeness = torch.tensor(np.stack(found, axis=1), dtype=torch.float32)
-
-    change = torch.zeros(len(start), requires_grad=True)
-    log_start = torch.tensor(np.log(start), dtype=torch.float32)
-    log_sharpness = torch.tensor(STARTING_LOG_SHARPNESS, requires_grad=True)
-    optimiser = Adam(dict.fromkeys([change, log_sharpness], SHARE_RATE))
-    for _ in range(SHARE_STEPS):
-        mixed = torch.tensordot((log_start + change).softmax(0), likeness, 1)
-        loss = episode_loss(mixed, episodes.ways, log_sharpness)
-        optimiser.lower(loss + SHARE_PENALTY * change.square().sum())
-    return (log_start + change).softmax(0).detach().numpy()
+def learn_terms(start: TokenWeights, episodes: Iterator[Episode], steps: int) -> Tensors:
+    """Return the terms by which to change the weights, after some steps of Adam."""
+    terms = zero_terms()
+    means = zero_terms()
+    squares = zero_terms()
+    with progress.stage("Training (Episodic)", steps) as advance:
+        for step in range(1, steps + 1):
+            slopes = _slopes(start, terms, [next(episodes) for _ in range(EPISODES_A_STEP)])
+            rate = LEARNING_RATE * (1 - (step - 1) / steps)
+            rate *= (1 - SQUARES_MOMENTUM**step) ** 0.5 / (1 - MOMENTUM**step)
+            for name, slope in slopes.items():
+                means[name] += (1 - MOMENTUM) * (slope - means[name])
+                squares[name] += (1 - SQUARES_MOMENTUM) * (slope**2 - squares[name])
+                terms[name] -= rate * means[name] / (np.sqrt(squares[name]) + 1e-8)
+            advance(1)
+    return terms
 
 
-def learn(
-    base: BaseWeights,
-    census: Census,
-    examples: Examples,
-    classes: Array,
-    grams_of: GramsOf,
-    options: Options,
-) -> BaseWeights:
-    """Return the base with what episodes of `classes` teach."""
-    epochs = options.epochs if isinstance(options.epochs, int) else EPOCHS
-    options = dataclasses.replace(options, epochs=epochs)
-    schedule = training.Schedule(0, halving=max(epochs // 4, 1))
-    held_out = np.zeros(len(examples), bool)
-    start = defaults.shares_for(np.diff(examples.flows.offsets))
-    with one_thread(), training.seeded(options.seed):
-        weighting = Weighting(census, Episodes(census, examples, classes))
-        training.run(weighting, schedule, LEARNING_RATE, held_out, options, "Training (Episodic)")
-        shares = _learn_shares(weighting, grams_of, start, options.seed)
-    by_cell, by_commonness = (table.detach().numpy() for table in weighting.tables())
-    return base._replace(
-        by_cell=by_cell.clip(LEAST_WEIGHT, MOST_WEIGHT),
-        by_commonness=by_commonness.clip(LEAST_WEIGHT, MOST_WEIGHT),
-        shares=shares.clip(min=2 * LEAST_WEIGHT),
-    )
+def _slopes(start: TokenWeights, terms: Tensors, batch: Sequence[Episode]) -> Tensors:
+    """Return the mean loss's gradient by each term."""
+    tables = changed(start, terms)
+    by_table = {name: np.zeros(len(getattr(tables, name))) for name in AXES}
+    slopes: Tensors = {}
+    for episode in batch:
+        _, by_token = gradient_of(episode, episode.weights(tables))
+        for name, at in episode.places.items():
+            by_table[name] += np.bincount(at, by_token, len(by_table[name])) / len(batch)
+    for name, axes in AXES.items():
+        for term in TERMS[name]:
+            others = tuple(place for place, axis in enumerate(axes) if axis not in term.split())
+            slope = by_table[name].reshape(*axes.values()).sum(others, keepdims=True)
+            slopes[term] = (
+                slope
+                + 2 * (SHAPE_PENALTY if term.startswith("shape kind") else PENALTY) * terms[term]
+            )
+    return slopes

@@ -1,27 +1,28 @@
-"""Weighs the tokens of each aspect, and joins them into sparse vectors of length 1."""
+"""Sparse vectors of length 1: tokens with their weights."""
 
 import math
-from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
 
-from trafficfsl.kernels import Array, Bytes, Floats, Int32s, Int64s, entry, kernel, unsigned, widen
+from trafficfsl.kernels import Array, Bytes, Floats, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.kernels.memory import prefetch_byte
 from trafficfsl.models.data.flows import gathered, joined_offsets, offsets_of
-from trafficfsl.models.tokens.exchanges import CELL_SHAPE
+from trafficfsl.models.methods.fingerprint.tokens import CELLS_A_KIND, Kind
 from trafficfsl.models.tokens.hashing import Tokens
+from trafficfsl.threads import usable_cores
 
-BUCKET_BITS = 22
-BUCKET_SHIFT = 32 - BUCKET_BITS
-# A token's commonness is one byte: how rare it is among the training flows, and how many of
-# their classes have it. Ad and analytics servers are in many.
-RARITY_BINS = 24
-SPREAD_BINS = 10
-COMMONNESS_BINS = RARITY_BINS * SPREAD_BINS
-CELLS_A_KIND = math.prod(CELL_SHAPE[1:])
+FLOWS_AT_ONCE = 1024  # so that their tokens stay in the processor's cache
+KIND_COUNT = len(Kind)
+REPEAT_BINS = 8
+REPEAT_BIN = (1.3 * np.log2(np.arange(64) + 1)).clip(max=REPEAT_BINS - 1).astype(np.int8)
+IDF_BINS = 24
 
 Keys = Annotated[Array, np.dtype(np.uint32)]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Vectors(NamedTuple):
@@ -49,105 +50,102 @@ class Vectors(NamedTuple):
 
 
 class TokenWeights(NamedTuple):
-    """A token's weight is the product of three. A table by key has 2**n items, by its top bits."""
+    """A token's weight is the product of three."""
 
     by_cell: Floats
-    by_commonness: Floats = np.ones(1, np.float32)  # (kinds, COMMONNESS_BINS)
-    commonness: Bytes = np.zeros(1, np.uint8)  # by key, among the base classes
-    by_rarity: Floats = np.ones(1, np.float32)
-    rarity: Bytes = np.zeros(1, np.uint8)  # by key, in the background
-    faint: int = 0  # a token is left out if its squared weight is below this percentage of the mean
+    by_repeats: Floats  # (kinds, REPEAT_BINS)
+    by_idf: Floats
+    idf_bins: Bytes  # by a key's top bits; of length 1 where there is no base
 
 
-class Part(NamedTuple):
-    """One aspect of some flows."""
-
-    tokens: Tokens
-    weights: TokenWeights
-    share: Array | float  # of a vector's squared length, for all flows or for each
-
-
-def weigh(parts: Sequence[Part]) -> Vectors:
-    return weigh_with_sizes(parts)[0]
-
-
-def weigh_with_sizes(parts: Sequence[Part]) -> tuple[Vectors, Array]:
-    """Return the vectors, and the size that each of their items stands for.
-
-    A flow that has no token in a part gives that part's share to the others.
-    """
-    counts = [np.diff(part.tokens.offsets) for part in parts]
-    shares = np.stack([(count > 0) * part.share for count, part in zip(counts, parts)])
-    lengths = np.sqrt(shares / shares.sum(axis=0).clip(min=1e-30)).astype(np.float32)
-    # Each flow gets room for all of its tokens, and the gaps that faint ones leave are then closed.
-    offsets = offsets_of(np.sum(counts, axis=0))
-    room = offsets[-1]
+def weigh(tokens: Tokens, weights: TokenWeights, faint: int = 0) -> Vectors:
+    """Leave out the tokens whose squared weight is below `faint` percent of their flow's mean."""
+    room = len(tokens.items)
+    offsets = np.zeros_like(tokens.offsets)
     vectors = Vectors(offsets, np.empty(room, np.uint32), np.empty(room, np.float32))
-    sizes = np.empty(room, np.int32)
-    ends = offsets[:-1].copy()
-    for part, length in zip(parts, lengths):
-        _append(part.tokens, part.weights, length, ends, vectors, sizes)
-    end = _close_gaps(ends, vectors, sizes)
-    return Vectors(offsets, vectors.keys[:end], vectors.values[:end]), sizes[:end]
+    end = _weigh(tokens, weights, faint, vectors)
+    return Vectors(offsets, vectors.keys[:end], vectors.values[:end])
+
+
+def mixed(first: Vectors, second: Vectors, shares: Array) -> Vectors:
+    """Return each flow's two vectors as one, with `shares` of its squared length on the second."""
+    room = len(first.keys) + len(second.keys)
+    offsets = first.offsets + second.offsets
+    vectors = Vectors(offsets, np.empty(room, np.uint32), np.empty(room, np.float32))
+    _place(first, np.sqrt(1 - shares, dtype=np.float32), offsets[:-1], vectors)
+    starts = offsets[:-1] + np.diff(first.offsets)
+    _place(second, np.sqrt(shares, dtype=np.float32), starts, vectors)
+    return vectors
+
+
+def gram_of(rows: Array, keys: Array, values: Array, count: int) -> Array:
+    """Return the dot product of each pair of a few hundred vectors, given as their items."""
+    _, numbers, uses = np.unique(keys, return_inverse=True, return_counts=True)
+    is_shared = uses > 1
+    dense = np.zeros((count, np.count_nonzero(is_shared) + 1), np.float32)
+    dense[rows, (np.cumsum(is_shared) * is_shared)[numbers]] = values
+    dense[:, 0] = 0  # where the tokens of one flow went
+    gram = dense @ dense.T
+    np.fill_diagonal(gram, np.bincount(rows, np.square(values), count))
+    return np.asarray(gram)
+
+
+def slices_of(count: int) -> list[slice]:
+    """Return at least one slice."""
+    starts = range(0, max(count, 1), FLOWS_AT_ONCE)
+    return [slice(start, min(start + FLOWS_AT_ONCE, count)) for start in starts]
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    if len(items) <= 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(pool.map(work, items))
 
 
 @entry
-def _append(
-    tokens: Tokens,
-    weights: TokenWeights,
-    lengths: Floats,
-    ends: Int64s,
-    out: Vectors,
-    sizes: Int32s,
-) -> int:
-    """Write each flow's tokens from its `ends` on, scaled to its `lengths`."""
-    for flow in range(len(lengths)):
+def _weigh(tokens: Tokens, weights: TokenWeights, faint: int, out: Vectors) -> int:
+    end = 0
+    for flow in range(len(out.offsets) - 1):
         own = tokens.items[tokens.offsets[flow] : tokens.offsets[flow + 1]]
         for token in own:  # this halves the time: the table is larger than the nearer caches
-            prefetch_byte(weights.commonness, _place_of(widen(token.key), weights.commonness))
-        end = ends[flow]
+            prefetch_byte(weights.idf_bins, _bucket_of(widen(token.key), weights.idf_bins))
         values = out.values[end : end + len(own)]
         squares = np.float32(1e-30)
-        for index in range(len(own)):
-            values[index] = _weight_of(weights, widen(own[index].key), widen(own[index].cell))
-            squares += values[index] * values[index]
-        faint = np.float32(math.sqrt(weights.faint * squares / (100 * max(len(own), 1))))
-        factor = np.float32(lengths[flow] / math.sqrt(squares))
-        for index in range(len(own)):
-            value = values[index]
-            out.keys[unsigned(end)] = own[index].key
-            out.values[unsigned(end)] = value * factor
-            sizes[unsigned(end)] = own[index]["size"]
-            end += widen(value >= faint)
-        ends[flow] = end
-    return 0
+        for index, token in enumerate(own):
+            weight = _weight_of(weights, widen(token.key), widen(token.cell), widen(token.repeats))
+            values[index] = weight
+            squares += weight * weight
+        least = np.float32(math.sqrt(faint * squares / max(100 * len(own), 1)))
+        factor = np.float32(1 / math.sqrt(squares))
+        for index, token in enumerate(own):
+            weight = values[index]
+            out.keys[unsigned(end)] = token.key
+            out.values[unsigned(end)] = weight * factor
+            end += widen(weight >= least)
+        out.offsets[flow + 1] = end
+    return end
 
 
 @kernel
-def _place_of(key: int, table: Bytes) -> int:
+def _bucket_of(key: int, table: Bytes) -> int:
     return key * len(table) >> 32
 
 
 @kernel
-def _weight_of(weights: TokenWeights, key: int, cell: int) -> np.float32:
-    commonness = widen(weights.commonness[unsigned(_place_of(key, weights.commonness))])
-    rarity = weights.rarity[unsigned(_place_of(key, weights.rarity))]
-    by_commonness = weights.by_commonness[
-        unsigned(cell // CELLS_A_KIND * COMMONNESS_BINS + commonness)
-    ]
-    return np.float32(weights.by_cell[unsigned(cell)] * by_commonness * weights.by_rarity[rarity])
+def _weight_of(weights: TokenWeights, key: int, cell: int, repeats: int) -> np.float32:
+    kind = widen(unsigned(cell) // unsigned(CELLS_A_KIND) % unsigned(KIND_COUNT))
+    repeat_bin = widen(REPEAT_BIN[unsigned(min(repeats, len(REPEAT_BIN) - 1))])
+    idf_bin = widen(weights.idf_bins[unsigned(_bucket_of(key, weights.idf_bins))])
+    by_repeats = weights.by_repeats[unsigned(kind * REPEAT_BINS + repeat_bin)]
+    return np.float32(weights.by_cell[unsigned(cell)] * by_repeats * weights.by_idf[idf_bin])
 
 
 @entry
-def _close_gaps(ends: Int64s, vectors: Vectors, sizes: Int32s) -> int:
-    end = 0
-    for flow in range(len(ends)):
-        start = vectors.offsets[flow]
-        vectors.offsets[flow] = end
-        for at in range(start, ends[flow]):
-            vectors.keys[unsigned(end)] = vectors.keys[unsigned(at)]
-            vectors.values[unsigned(end)] = vectors.values[unsigned(at)]
-            sizes[unsigned(end)] = sizes[unsigned(at)]
-            end += 1
-    vectors.offsets[len(ends)] = end
-    return end
+def _place(vectors: Vectors, factors: Floats, starts: Int64s, out: Vectors) -> int:
+    for flow, factor in enumerate(factors):
+        shift = starts[flow] - vectors.offsets[flow]
+        for at in range(vectors.offsets[flow], vectors.offsets[flow + 1]):
+            out.keys[unsigned(at + shift)] = vectors.keys[unsigned(at)]
+            out.values[unsigned(at + shift)] = vectors.values[unsigned(at)] * factor
+    return 0

@@ -13,8 +13,12 @@ from trafficfsl.kernels import Array, Floats, Int64s, entry, kernel, unsigned, w
 from trafficfsl.kernels.memory import add_scaled_shorts, prefetch
 from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.flows import Tensors
-from trafficfsl.models.methods.fingerprint.lanes import LANE_COUNT, Lanes, zero_lanes
 from trafficfsl.models.methods.fingerprint.vectors import Vectors
+
+# Sixteen numbers, one for each class of a block: a cache line, and one vector operation.
+LANE_COUNT = 16
+LANES = np.dtype([("lane", "f4", LANE_COUNT)])
+Lanes = Annotated[Array, LANES]
 
 WEIGHT = np.dtype([("value", "i2"), ("label", "u2"), ("key", "u4")])  # sorts as a 64-bit number
 WEIGHT_STEPS = 2048  # of `value` in a weight of 1
@@ -41,30 +45,30 @@ class WeightTable(NamedTuple):
     homes: int  # the slots over which keys are spread
     blocks_a_row: int
 
-    def tensors(self, name: str) -> Tensors:
+    def tensors(self) -> Tensors:
         return {
-            f"{name}_slots": self.slots.view(np.uint32),
-            f"{name}_pairs": self.pairs.view(np.int16),
-            f"{name}_blocks": self.blocks.view(np.int16),
-            f"{name}_shape": np.array([self.homes, self.blocks_a_row], np.int64),
+            "weight_slots": self.slots.view(np.uint32),
+            "weight_pairs": self.pairs.view(np.int16),
+            "weight_blocks": self.blocks.view(np.int16),
+            "weight_shape": np.array([self.homes, self.blocks_a_row], np.int64),
         }
 
     @staticmethod
-    def of(head: Tensors, name: str) -> "WeightTable":
+    def of(head: Tensors) -> "WeightTable":
         return WeightTable(
-            head[f"{name}_slots"].view(SLOT),
-            head[f"{name}_pairs"].view(PAIR),
-            head[f"{name}_blocks"].view(BLOCK),
-            *head[f"{name}_shape"].tolist(),
+            head["weight_slots"].view(SLOT),
+            head["weight_pairs"].view(PAIR),
+            head["weight_blocks"].view(BLOCK),
+            *head["weight_shape"].tolist(),
         )
 
     @staticmethod
-    def check(head: Tensors, name: str, class_count: int) -> None:
-        checked(head, f"{name}_shape", np.int64, (2,), least=1)
-        checked(head, f"{name}_slots", np.uint32, most=LAST_KEY)
-        checked(head, f"{name}_pairs", np.int16, least=-LARGEST_WEIGHT - 1)
-        checked(head, f"{name}_blocks", np.int16, least=-LARGEST_WEIGHT - 1)
-        table = WeightTable.of(head, name)
+    def check(head: Tensors, class_count: int) -> None:
+        checked(head, "weight_shape", np.int64, (2,), least=1)
+        checked(head, "weight_slots", np.uint32, most=LAST_KEY)
+        checked(head, "weight_pairs", np.int16, least=-LARGEST_WEIGHT - 1)
+        checked(head, "weight_blocks", np.int16, least=-LARGEST_WEIGHT - 1)
+        table = WeightTable.of(head)
         if not (
             table.blocks_a_row <= _blocks_for(class_count)
             and table.homes <= len(table.slots)
@@ -73,16 +77,19 @@ class WeightTable(NamedTuple):
         ):
             raise ValueError("its weights are out of range")
 
-    @property
-    def is_empty(self) -> bool:
-        return bool(self.slots["key"][0] == LAST_KEY)
-
 
 class Found(NamedTuple):
     """One flow's tokens that have weights. A match is a place, above the item's index."""
 
     in_rows: Int64s
     in_lists: Int64s
+
+
+def zero_lanes(count: int) -> Array:
+    """Return records that each lie within one cache line."""
+    memory = np.zeros((count + 1) * LANES.itemsize, np.uint8)
+    start = -memory.ctypes.data % LANES.itemsize
+    return memory[start : start + count * LANES.itemsize].view(LANES)
 
 
 def weights_of(keys: Array, labels: Array, steps: Array) -> Array:
@@ -127,23 +134,19 @@ def table_of(weights: Sequence[Array], class_count: int) -> WeightTable:
     return table
 
 
-def scores_of(vectors: Vectors, tables: Sequence[WeightTable], class_count: int) -> Array:
-    """Return (flows, classes): the sum of what the tables give."""
+def scores_of(vectors: Vectors, table: WeightTable, class_count: int) -> Array:
+    """Return (flows, classes)."""
     count = len(vectors.offsets) - 1
     stride = _blocks_for(class_count)
     scores = zero_lanes(count * stride)
-    for table in tables:
-        if not table.is_empty:
-            _add_scores(vectors, table, _room_for(vectors), scores, scores.view(np.float32), stride)
+    _add_scores(vectors, table, _room_for(vectors), scores, scores.view(np.float32), stride)
     return scores.view(np.float32).reshape(count, stride * LANE_COUNT)[:, :class_count]
 
 
-def gains_of(vectors: Vectors, tables: Sequence[WeightTable], labels: Array) -> Array:
+def gains_of(vectors: Vectors, table: WeightTable, labels: Array) -> Array:
     """Return what each item of the vectors gives to its flow's class in `labels`."""
     gains = np.zeros(len(vectors.keys), np.float32)
-    for table in tables:
-        if not table.is_empty:
-            _add_gains(vectors, table, _room_for(vectors), labels.astype(np.int64), gains)
+    _add_gains(vectors, table, _room_for(vectors), labels.astype(np.int64), gains)
     return gains
 
 

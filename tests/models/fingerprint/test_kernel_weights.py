@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 
-from trafficfsl.models.methods.fingerprint.mixing import choose_shares, likeness_of
+from trafficfsl.models.methods.fingerprint import solver
+from trafficfsl.models.methods.fingerprint.kernel_weights import centre, choose_shares
 
 CLASSES = 4
 PACKETS = 300
@@ -47,17 +48,22 @@ def drawn(examples_of):
 
 
 @pytest.mark.parametrize(
-    ("traffic", "aspect"),
-    [(late_requests, "sizes sent"), (own_pace, "timing"), (own_length, "statistics")],
+    ("traffic", "group"),
+    [(late_requests, "sizes sent"), (own_pace, "statistics"), (own_length, "statistics")],
 )
-def test_what_tells_the_classes_apart_is_found(learner, drawn, traffic, aspect):
+def test_what_tells_the_classes_apart_is_found(learner, drawn, traffic, group):
     head = learner.fit_head(drawn(traffic, shots=8, seed=0))
     unseen = drawn(traffic, shots=15, seed=1)
     said = learner.score(head, unseen.flows, CLASSES).logits.argmax(axis=1)
     assert np.mean(said == unseen.labels) > 0.9
-    reliance = learner.reliance(head)
-    assert reliance[aspect] > 0.25
-    assert sum(reliance.values()) == pytest.approx(1)
+    shares = learner.shares(head)
+    assert shares[group] > 0.25
+    assert sum(shares.values()) == pytest.approx(1)
+
+
+def test_timing_gains_where_the_classes_differ_in_pace(learner, drawn):
+    paced, unpaced = (learner.fit_head(drawn(one, 8, seed=0)) for one in (own_pace, late_requests))
+    assert learner.shares(paced)["timing"] > 2 * learner.shares(unpaced)["timing"]
 
 
 def test_what_only_one_captures_flows_share_earns_less():
@@ -65,7 +71,7 @@ def test_what_only_one_captures_flows_share_earns_less():
     captures = np.arange(len(labels)) // 4
     of_class = 0.2 * (labels[:, None] == labels) + 0.8 * np.eye(len(labels))
     of_capture = 0.9 * (captures[:, None] == captures) + 0.1 * np.eye(len(labels))
-    grams = likeness_of(np.stack([of_class, of_capture])).grams
+    grams = centre(np.stack([of_class, of_capture]))[0]
     even = np.full(2, 0.5)
     held_out = choose_shares(grams, labels, captures, even)
     mixed = choose_shares(grams, labels, np.arange(len(labels)), even)
@@ -76,22 +82,24 @@ def test_a_class_that_came_without_times_is_not_told_by_that(learner, drawn):
     examples = drawn(late_requests, shots=8, seed=0)
     examples.flows.gaps[: examples.flows.offsets[8]] = 0
     head = learner.fit_head(examples)
-    assert "timing" not in learner.reliance(head)
+    assert "timing" not in learner.shares(head)
     unseen = drawn(late_requests, shots=15, seed=1).take(np.arange(15))
     assert np.mean(learner.score(head, unseen.flows, CLASSES).logits.argmax(axis=1) == 0) > 0.9
 
 
-def test_the_order_of_flows_and_classes_changes_nothing(learner, drawn):
+def test_the_order_of_flows_and_classes_changes_nothing(learner, drawn, monkeypatch):
+    monkeypatch.setattr(solver, "SAMPLED_FLOWS", 100)
     examples = drawn(own_pace, shots=70, seed=0)  # more than are compared
     order = np.random.default_rng(0).permutation(len(examples))
     other = dataclasses.replace(examples, labels=CLASSES - 1 - examples.labels).take(order)
+    background = drawn(late_requests, shots=5, seed=2)
+    examples = dataclasses.replace(examples, background=background)
+    other = dataclasses.replace(other, background=background.take(np.arange(20)[::-1]))
     first, second = (learner.fit_head(one) for one in (examples, other))
     np.testing.assert_allclose(first["shares"], second["shares"], atol=1e-4)
     unseen = drawn(own_pace, shots=5, seed=1).flows
     logits = learner.score(first, unseen, CLASSES).logits
-    np.testing.assert_allclose(
-        logits, learner.score(second, unseen, CLASSES).logits[:, ::-1], atol=0.1
-    )
+    np.testing.assert_array_equal(logits, learner.score(second, unseen, CLASSES).logits[:, ::-1])
 
 
 def test_one_flow_and_flows_that_are_all_alike_can_be_fitted(learner, examples_of):
@@ -115,6 +123,6 @@ def test_classes_of_one_flow_leave_the_shares_as_they_start():
     count = 100
     nothing_in_common = np.eye(count)
     much_in_common = np.kron(np.eye(count // 10), np.ones((10, 10)))
-    grams = likeness_of(np.stack([nothing_in_common, much_in_common])).grams
+    grams = centre(np.stack([nothing_in_common, much_in_common]))[0]
     labels = np.arange(count)
     assert choose_shares(grams, labels, labels, np.array([0.2, 0.8])).tolist() == [0.2, 0.8]
