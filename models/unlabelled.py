@@ -22,8 +22,8 @@ from sklearn.metrics import f1_score
 import trafficfsl
 from trafficfsl import Model
 from trafficfsl.models.enrolment import with_adapted
-from trafficfsl.models.unlabelled import claiming
-from trafficfsl.models.unlabelled.adapting import learned_from
+from trafficfsl.models.unlabelled import pseudo_labels
+from trafficfsl.models.unlabelled.adaptation import learned_from
 from trafficfsl.models.unlabelled.communities import NO_GROUP
 from trafficfsl.models.unlabelled.survey import survey_of
 
@@ -101,8 +101,8 @@ def self_trained(model: Model, day: pl.DataFrame, column: str, **choices: bool) 
 def from_claims(model: Model, day: pl.DataFrame, with_background: bool) -> Model:
     """The default of `adapt` without its check, and perhaps without the unknown groups."""
     survey = survey_of(model.state, day)
-    unknown = claiming.unknown_flows(survey) if with_background else None
-    learned = learned_from(model.state, survey, claiming.claimed_flows(survey), unknown)
+    unknown = pseudo_labels.unknown_flows(survey) if with_background else None
+    learned = learned_from(model.state, survey, pseudo_labels.claimed_flows(survey), unknown)
     return Model(with_adapted(model.state, learned))
 
 

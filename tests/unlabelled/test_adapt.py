@@ -9,7 +9,7 @@ from tests.support.commands import run
 from tests.support.days import day, unlabelled
 from trafficfsl.models import state
 from trafficfsl.models.data.digests import digests_of
-from trafficfsl.models.unlabelled import adapting, claiming, memory, survey
+from trafficfsl.models.unlabelled import adaptation, pseudo_labels, survey
 
 KNOWN = range(3)
 APPS = range(7)
@@ -89,12 +89,12 @@ def test_a_detector_adapts_where_nothing_else_runs(later):
 
 
 def test_the_check_refuses_wrong_labels(model, traffic, monkeypatch):
-    claimed_flows = claiming.claimed_flows
+    claimed_flows = pseudo_labels.claimed_flows
 
     def with_two_classes_swapped(surveyed):
         return np.array([1, 0, 2, -1])[claimed_flows(surveyed)]
 
-    monkeypatch.setattr(claiming, "claimed_flows", with_two_classes_swapped)
+    monkeypatch.setattr(pseudo_labels, "claimed_flows", with_two_classes_swapped)
     assert (learned_counts(model.adapt(traffic)) > 0).tolist() == [False, False, True]
 
 
@@ -104,8 +104,8 @@ def test_a_stranger_that_a_group_has_swallowed_is_not_learned(
 ):
     flows = pl.concat([day([0], launches=10, seed=1), day([5], strange_launches, seed=2)])
     one_group = survey.survey_of(model.state, flows, groups=np.zeros(len(flows), int))
-    monkeypatch.setattr(claiming, "claims", lambda _: np.array([0]))
-    learned = one_group.frame.filter(claiming.claimed_flows(one_group) == 0)
+    monkeypatch.setattr(pseudo_labels, "claims", lambda _: np.array([0]))
+    learned = one_group.frame.filter(pseudo_labels.claimed_flows(one_group) == 0)
     assert learned["label"].to_list() == ["app0"] * expected
 
 
@@ -138,8 +138,8 @@ class PassingCheck:
 def test_thirty_nights_neither_move_a_class_nor_grow_the_model(
     model, later, all_known, monkeypatch
 ):
-    monkeypatch.setattr(memory, "MOST_A_CLASS", 60)
-    monkeypatch.setattr(memory, "MOST_BACKGROUND", 120)
+    monkeypatch.setattr(adaptation, "MOST_A_CLASS", 60)
+    monkeypatch.setattr(adaptation, "MOST_BACKGROUND", 120)
 
     def after_night(model, night):
         # On every third night one class does not run, and must not take another's flows.
@@ -150,7 +150,7 @@ def test_thirty_nights_neither_move_a_class_nor_grow_the_model(
     calibrated = first.state.calibration
     with monkeypatch.context() as patch:
         # A class must stay put even if the check passes everything; and these two take the time.
-        patch.setattr(adapting, "GainCheck", PassingCheck)
+        patch.setattr(adaptation, "GainCheck", PassingCheck)
         patch.setattr(state, "calibrate", lambda *_: calibrated)
         for night in range(2, 30):
             model = after_night(model, night)

@@ -11,7 +11,7 @@ from tests.support.commands import run
 from tests.support.days import FLOWS_A_LAUNCH, day, unlabelled
 from tests.support.sites import announce, mac, site, talk
 from trafficfsl.demo import SAMPLE
-from trafficfsl.models.unlabelled import discovering
+from trafficfsl.models.unlabelled import discovery
 from trafficfsl.models.unlabelled.timeline import timeline_of
 from trafficfsl.table.schema import SCHEMA
 
@@ -62,8 +62,8 @@ def test_what_happens_at_once_at_different_clients_stays_apart():
 
 
 def test_flows_past_the_sample_get_the_groups_of_the_sample(flows, monkeypatch):
-    monkeypatch.setattr(discovering, "MOST_SAMPLED", len(flows) * 2 // 3)
-    monkeypatch.setattr(discovering, "FLOWS_AT_ONCE", 100)
+    monkeypatch.setattr(discovery, "MOST_SAMPLED", len(flows) * 2 // 3)
+    monkeypatch.setattr(discovery, "FLOWS_AT_ONCE", 100)
     assert_one_group_an_app(trafficfsl.discover(unlabelled(flows))["group"], flows["label"])
 
 

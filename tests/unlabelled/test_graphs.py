@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from trafficfsl.models.methods.fingerprint.vectors import Vectors
-from trafficfsl.models.unlabelled import communities, neighbours, voting
+from trafficfsl.models.unlabelled import communities, neighbours, propagation
 from trafficfsl.models.unlabelled.communities import Cohesion
 
 FLOWS = 200
@@ -22,7 +22,7 @@ def tokens():
 def index_of(tokens, moments):
     keys = (tokens.ravel() << 20).astype(np.uint32)
     vectors = Vectors(np.arange(len(tokens) + 1) * TOKENS, keys, np.ones(len(keys), np.float32))
-    return neighbours.NeighbourIndex(vectors, moments, rarity_power=1.0)
+    return neighbours.NeighbourIndex(vectors, moments, idf_power=1.0)
 
 
 def cosines(tokens):
@@ -49,7 +49,7 @@ def test_flows_of_one_occasion_count_less(tokens):
 
 def test_an_empty_place_among_the_neighbours_casts_no_vote():
     found = neighbours.Neighbours(np.array([[0, 0], [3, 0]]), np.array([[0, 0], [0.9, 0]]))
-    assert voting.ballots(found, voter_count=4).indices.tolist() == [3]
+    assert propagation.ballots(found, voter_count=4).indices.tolist() == [3]
 
 
 @pytest.mark.parametrize(("least_share", "kept_apart"), [(0.05, True), (0.0, False)])

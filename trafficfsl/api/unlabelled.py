@@ -10,8 +10,8 @@ from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.reports import check_report_output
 from trafficfsl.extract.inputs import is_frame
 from trafficfsl.models.model import Model
-from trafficfsl.models.unlabelled import adapting, describing
-from trafficfsl.models.unlabelled.discovering import with_groups
+from trafficfsl.models.unlabelled import adaptation, descriptions
+from trafficfsl.models.unlabelled.discovery import with_groups
 from trafficfsl.models.unlabelled.drift import DriftWatch
 from trafficfsl.models.unlabelled.survey import survey_columns
 from trafficfsl.sources import Source, extraction_like_tables
@@ -70,7 +70,7 @@ def describe_groups(grouped: Any) -> pl.DataFrame:
     """Return a row for each group in a frame from `discover`: what its rules file holds."""
     if not is_frame(grouped):
         raise UsageError(f"Expected the frame of `discover`, not {type(grouped).__name__}.")
-    return describing.describe_groups(pl.DataFrame(grouped))
+    return descriptions.describe_groups(pl.DataFrame(grouped))
 
 
 @checked
@@ -79,7 +79,7 @@ def adapt(
 ) -> Adaptation:
     """Return the model of `Model.adapt`, and what was found of each class."""
     source = Source(flows, **model.extraction_options)
-    adapted = adapting.adapt(model.state, source, all_known, where)
+    adapted = adaptation.adapt(model.state, source, all_known, where)
     return Adaptation(Model(adapted.state), adapted.classes)
 
 

@@ -14,7 +14,7 @@ from trafficfsl.models.capabilities import Describes
 from trafficfsl.models.data.support import USERS_BACKGROUND, SupportSet
 from trafficfsl.models.methods.registry import remark_on
 from trafficfsl.models.state import ModelState
-from trafficfsl.models.unlabelled.describing import PROTOCOL_NAMES
+from trafficfsl.models.unlabelled.descriptions import PROTOCOL_NAMES
 from trafficfsl.table.reading import settings_in
 from trafficfsl.table.settings import Settings
 

@@ -93,10 +93,10 @@ class Model:
 
         With `all_known`, you vouch that nearly all of them are of its classes.
         """
-        from trafficfsl.models.unlabelled import adapting  # SciPy takes a tenth of a second
+        from trafficfsl.models.unlabelled import adaptation  # SciPy takes a tenth of a second
 
         source = Source(flows, **self.extraction_options)
-        return Model(adapting.adapt(self.state, source, all_known, where).state)
+        return Model(adaptation.adapt(self.state, source, all_known, where).state)
 
     @checked
     def feedback(

@@ -63,8 +63,8 @@ def joined_once(links: sparse.csr_array, groups: Array, cohesion: Cohesion) -> A
         degrees,
     )
     partition = Partition(np.arange(len(degrees)), degrees.copy(), np.zeros_like(degrees))
-    chance = cohesion.resolution / max(degrees.sum(), 1e-9)
-    costs = np.array([chance, cohesion.least_share], np.float32)
+    expected = cohesion.resolution / max(degrees.sum(), 1e-9)
+    costs = np.array([expected, cohesion.least_share], np.float32)
     order = np.argsort(degrees, kind="stable")
     for _ in range(MOST_SWEEPS):
         if not _sweep(graph, order, costs, partition):
@@ -84,7 +84,7 @@ def joined(links: sparse.csr_array, groups: Array, cohesion: Cohesion) -> Array:
 @entry
 def _sweep(graph: Graph, order: Int64s, costs: Floats, partition: Partition) -> int:
     """Move each node to the community where it gains most, and return how many moved."""
-    chance = costs[0]
+    expected = costs[0]
     least_share = costs[1]
     moved = 0
     for node in order:
@@ -101,7 +101,7 @@ def _sweep(graph: Graph, order: Int64s, costs: Floats, partition: Partition) -> 
         for edge in edges:
             community = partition.communities[graph.targets[edge]]
             volume = partition.volumes[community]
-            cost = chance * degree * volume + least_share * min(degree, volume)
+            cost = expected * degree * volume + least_share * min(degree, volume)
             gain = partition.links[community] - cost
             if partition.links[community] > 0 and gain > best_gain:
                 best = community

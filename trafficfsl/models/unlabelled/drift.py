@@ -14,7 +14,7 @@ from trafficfsl.models.groups.activities import in_runs, matching, runs_of
 from trafficfsl.models.groups.clients import present_classes
 from trafficfsl.models.groups.notes import EVIDENCE_COLUMNS, verdict_notes
 from trafficfsl.models.state import ModelState
-from trafficfsl.models.unlabelled import claiming
+from trafficfsl.models.unlabelled import pseudo_labels
 from trafficfsl.models.unlabelled.communities import membership
 from trafficfsl.models.unlabelled.neighbours import OCCASION_SECONDS
 from trafficfsl.models.unlabelled.survey import Survey, survey_columns, survey_of
@@ -58,7 +58,7 @@ def drift_in(survey: Survey) -> pl.DataFrame:
     labelled = survey.labelled
     counts = labelled.counts
     recurrence = np.bincount(labelled.labels, survey.echoes.similarities[:, 0]) / counts
-    candidates = survey.landings >= claiming.CANDIDATE_SHARE * counts
+    candidates = survey.landings >= pseudo_labels.CANDIDATE_SHARE * counts
     is_seen = _are_present(survey)
 
     is_its = _flows_of_classes(survey, candidates)

@@ -1,6 +1,6 @@
 """Finds the flows that are most like each flow, in a time that does not grow with their number.
 
-Tokens are weighted by their rarity among the indexed flows. A flow's rarest tokens propose
+Tokens are weighted by their IDF among the indexed flows. A flow's rarest tokens propose
 candidates through an inverted index, and the best of those are compared with it in full.
 """
 
@@ -19,7 +19,7 @@ CANDIDATES = 24  # compared in full
 FLOWS_A_TOKEN = 32  # that it proposes, at most
 PROPOSALS = 1200  # for a flow, by all of its tokens
 QUERIES_AT_ONCE = 4096
-RARITY_LEVELS = 32
+IDF_LEVELS = 32
 KEY_BITS = 32
 MOST_BUCKET_BITS = 22
 SLOT_SHIFT = 16  # a flow is compared through a table that the top bits of its keys index
@@ -39,7 +39,7 @@ class Neighbours(NamedTuple):
 class Postings(NamedTuple):
     starts: Int32s  # of each bucket of keys, and an end
     rows: Int32s
-    rarity: Floats  # by the number of flows in a bucket
+    idf: Floats  # by the number of flows in a bucket
     level: Int32s  # the same as a rank, from 0 for the rarest
 
 
@@ -60,7 +60,7 @@ class Scratch(NamedTuple):
 
 
 class NeighbourIndex:
-    def __init__(self, vectors: Vectors, moments: Array, rarity_power: float) -> None:
+    def __init__(self, vectors: Vectors, moments: Array, idf_power: float) -> None:
         """Index `vectors`, which are reweighted in place."""
         count = len(moments)
         bits = min(len(vectors.keys).bit_length() + 1, MOST_BUCKET_BITS)
@@ -71,8 +71,8 @@ class NeighbourIndex:
         self._postings = Postings(
             starts=np.zeros((1 << bits) + 1, np.int32),
             rows=np.empty(len(vectors.keys), np.int32),
-            rarity=(np.log1p(count / flows_with_token) ** rarity_power).astype(np.float32),
-            level=(1.5 * np.log2(flows_with_token)).astype(np.int32).clip(max=RARITY_LEVELS - 1),
+            idf=(np.log1p(count / flows_with_token) ** idf_power).astype(np.float32),
+            level=(1.5 * np.log2(flows_with_token)).astype(np.int32).clip(max=IDF_LEVELS - 1),
         )
         # Every token lists its flows in one random order, so that cut lists agree.
         order = np.random.default_rng(0).permutation(count)
@@ -112,7 +112,7 @@ class NeighbourIndex:
         scratch = Scratch(
             overlaps=np.zeros(len(self), np.float32),
             proposed=np.empty(PROPOSALS + FLOWS_A_TOKEN, np.int32),
-            level_costs=np.empty(RARITY_LEVELS, np.int32),
+            level_costs=np.empty(IDF_LEVELS, np.int32),
             candidates=np.empty(CANDIDATES, np.int32),
             candidate_overlaps=np.empty(CANDIDATES, np.float32),
             slots=np.zeros(1 << (KEY_BITS - SLOT_SHIFT), np.float32),
@@ -142,7 +142,7 @@ def _fill(vectors: Vectors, order: Int64s, shift: int, postings: Postings) -> in
 def _flows_with(key: int, shift: int, postings: Postings) -> int:
     bucket = widen(key) >> shift
     entries = widen(postings.starts[bucket + 1] - postings.starts[bucket])
-    return min(entries, len(postings.rarity) - 1)
+    return min(entries, len(postings.idf) - 1)
 
 
 @entry
@@ -150,7 +150,7 @@ def _reweigh(vectors: Vectors, shift: int, postings: Postings) -> int:
     for row in range(len(vectors.offsets) - 1):
         squares = 0.0
         for at in range(vectors.offsets[row], vectors.offsets[row + 1]):
-            vectors.values[at] *= postings.rarity[_flows_with(vectors.keys[at], shift, postings)]
+            vectors.values[at] *= postings.idf[_flows_with(vectors.keys[at], shift, postings)]
             squares += vectors.values[at] ** 2
         factor = np.float32(1 / math.sqrt(max(squares, 1e-30)))
         for at in range(vectors.offsets[row], vectors.offsets[row + 1]):
@@ -203,7 +203,7 @@ def _propose(keys: Array, values: Floats, shift: int, postings: Postings, scratc
         scratch.level_costs[postings.level[flows]] += min(flows, FLOWS_A_TOKEN)
     last_level = 0
     left = PROPOSALS  # for the tokens of the last level, once the rarer ones have had theirs
-    while last_level < RARITY_LEVELS - 1 and scratch.level_costs[last_level] < left:
+    while last_level < IDF_LEVELS - 1 and scratch.level_costs[last_level] < left:
         left -= widen(scratch.level_costs[last_level])
         last_level += 1
 

@@ -12,13 +12,13 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.openset.p_values import Judgement
 from trafficfsl.models.state import ModelState
-from trafficfsl.models.unlabelled import voting
+from trafficfsl.models.unlabelled import propagation
+from trafficfsl.models.unlabelled.clustering import find_groups
 from trafficfsl.models.unlabelled.communities import membership
-from trafficfsl.models.unlabelled.grouping import find_groups
 from trafficfsl.models.unlabelled.neighbours import NeighbourIndex, Neighbours
+from trafficfsl.models.unlabelled.propagation import Assignment
 from trafficfsl.models.unlabelled.timeline import CONTEXT_COLUMNS, Timeline, timeline_of
-from trafficfsl.models.unlabelled.vectorising import vectoriser_of
-from trafficfsl.models.unlabelled.voting import Assignment
+from trafficfsl.models.unlabelled.vectoriser import vectoriser_of
 
 LABELLED_FLOWS_A_CLASS = 100  # that are looked for in the traffic
 
@@ -72,7 +72,8 @@ class Survey:
     def landings(self) -> Array:
         """(groups, classes): how many of a class's labelled flows recur in a group."""
         classes = membership(self.labelled.labels, self.labelled.class_count)
-        votes = voting.votes_for(voting.ballots(self.echoes, len(self.flows)), self.grouping)
+        ballots = propagation.ballots(self.echoes, len(self.flows))
+        votes = propagation.votes_for(ballots, self.grouping)
         return np.asarray((votes.T @ classes).toarray())
 
 

@@ -47,7 +47,7 @@ def timeline_of(frame: pl.DataFrame) -> tuple[Array, Timeline]:
 
 
 def sampled_rows(frame: pl.DataFrame, most: int) -> Array:
-    """Choose whole stretches by lot. A sample of samples is the sample of all their flows."""
+    """Choose whole stretches by their hash, so a sample of samples is that of all their flows."""
     rows = np.flatnonzero(has_payload(frame))
     if len(rows) <= most:
         return rows
@@ -56,8 +56,8 @@ def sampled_rows(frame: pl.DataFrame, most: int) -> Array:
     if (has_no_time := np.isnan(seconds)).any():
         stretches[has_no_time] = frame["sizes"].hash().to_numpy()[has_no_time]
     clients = hashed_texts(_addresses(frame)).astype(np.uint64)
-    lots = (clients * GOLDEN_RATIO + stretches) * GOLDEN_RATIO
-    order = np.lexsort((seconds[rows], lots[rows]))
+    hashes = (clients * GOLDEN_RATIO + stretches) * GOLDEN_RATIO
+    order = np.lexsort((seconds[rows], hashes[rows]))
     return np.sort(rows[order[:most]])
 
 

@@ -1,5 +1,6 @@
-"""Labels traffic that is mostly unknown: classes claim some of its groups, and the rest are others.
+"""The labels that a model gives to unlabelled traffic, to learn from them.
 
+Where traffic is mostly unknown, classes claim some of its groups, and the rest are background.
 What the model sees in a group misleads, since a stranger may resemble one enrolled flow throughout.
 The other direction does not: only a class's own groups hold most of its labelled flows.
 """
@@ -7,7 +8,10 @@ The other direction does not: only a class's own groups hold most of its labelle
 import numpy as np
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.groups.foreground import in_context
+from trafficfsl.models.unlabelled import propagation
 from trafficfsl.models.unlabelled.communities import NO_GROUP, relabelled
+from trafficfsl.models.unlabelled.propagation import Assignment
 from trafficfsl.models.unlabelled.survey import Survey
 
 # Shares of a class's labelled flows that recur in a group. One flow may be any app's ad.
@@ -24,6 +28,12 @@ COMPANY_SECONDS = 10  # flows this near in time are likely to be of one app
 LEAST_COMPANY = 2
 LEAST_NAMED_NEARBY = 0.3  # the share of named flows around a claimed one, beside the class's usual
 MOST_STRANGE = 0.35  # of a class's claimed flows; past that, the rest is not trusted either
+
+# Where all traffic is known:
+LANDING_FLOOR = 0.04  # of a class with one flow, in a group where that flow does not recur
+BALANCING = 0.5  # the power of a class's frequency by which its votes are divided
+HEAD_SAY = 0.4  # the power of the head's probability, beside the votes
+ROUNDS = 6
 
 
 def groups_holding(survey: Survey, share: float) -> Array:
@@ -81,3 +91,32 @@ def _company(moments: Array, others: Array) -> Array:
     """Count the `others` that are near each moment. Both are in order."""
     first = np.searchsorted(others, moments - COMPANY_SECONDS)
     return np.asarray(np.searchsorted(others, moments + COMPANY_SECONDS) - first)
+
+
+def label_all(survey: Survey) -> Assignment:
+    """Return a class for each flow, where nearly all are of enrolled classes.
+
+    Each group gets the classes that the model sees in it and whose labelled flows recur in it.
+    Flows then vote on each other, so that a group that mixed two classes comes apart again.
+    """
+    probabilities = survey.judgement.probabilities
+    # A head of few flows leans to some classes on every flow.
+    by_head = _normalised(probabilities / probabilities.mean(axis=0).clip(min=1e-9) ** BALANCING)
+    counts = survey.labelled.counts
+    recurring = survey.landings / counts + LANDING_FLOOR / np.sqrt(counts)
+    classes_of_groups = _normalised((survey.members.T @ by_head) * recurring)
+
+    beliefs = propagation.with_doubt(survey.members @ classes_of_groups)
+    ballots = propagation.ballots(survey.neighbours, len(beliefs))
+    head_say = by_head**HEAD_SAY
+    for _ in range(ROUNDS):
+        voters = _normalised(beliefs**2)
+        votes = ballots @ voters
+        balanced = votes / (voters.sum(axis=0) + propagation.SMALL_GROUP) ** BALANCING
+        shares = propagation.with_doubt(_normalised(balanced) * votes.sum(axis=1, keepdims=True))
+        beliefs = in_context(_normalised(shares * head_say), *survey.timeline)
+    return Assignment(beliefs.argmax(axis=1), beliefs.max(axis=1))
+
+
+def _normalised(rows: Array) -> Array:
+    return np.asarray(rows / rows.sum(axis=1, keepdims=True).clip(min=1e-30), np.float32)

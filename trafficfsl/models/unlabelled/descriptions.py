@@ -6,7 +6,7 @@ from trafficfsl import network
 from trafficfsl.domains import registered_domains
 from trafficfsl.errors import TrafficError
 from trafficfsl.extract.labels.cells import PROTOCOLS
-from trafficfsl.models.unlabelled.vectorising import host_names
+from trafficfsl.models.unlabelled.vectoriser import host_names
 from trafficfsl.table.columns import no_rows
 from trafficfsl.table.schema import SCHEMA
 

@@ -1,4 +1,4 @@
-"""Gives each flow the group of the flows that are like it, and of those around it in time."""
+"""Label propagation: a flow gets the group of those that are like it, and near it in time."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from trafficfsl.models.unlabelled.communities import NO_GROUP, membership
 from trafficfsl.models.unlabelled.neighbours import Neighbours
 from trafficfsl.models.unlabelled.timeline import Timeline
 
-VOTE_SHARPNESS = 4  # a neighbour's vote falls with this power of its similarity
+VOTE_EXPONENT = 4  # a neighbour's vote falls with this power of its similarity
 HALF_TRUSTED = 0.2  # the similarity of the closest neighbour at which the votes count half
 SMALL_GROUP = 20  # flows; a smaller group counts as if it had about this many
 LEAST_DOUBT = 0.02
@@ -31,8 +31,8 @@ class Assignment(NamedTuple):
 def ballots(neighbours: Neighbours, voter_count: int) -> sparse.csr_array:
     """Return (flows, voters). A row sums to almost 1 if the flow has a close neighbour."""
     closest = neighbours.similarities[:, :1].clip(min=1e-6)
-    weights = (neighbours.similarities / closest) ** VOTE_SHARPNESS
-    trust = 1 / (1 + (HALF_TRUSTED / closest) ** VOTE_SHARPNESS)
+    weights = (neighbours.similarities / closest) ** VOTE_EXPONENT
+    trust = 1 / (1 + (HALF_TRUSTED / closest) ** VOTE_EXPONENT)
     weights *= trust / weights.sum(axis=1, keepdims=True).clip(min=1e-9)
     is_filled = neighbours.similarities > 0  # SciPy would read the row of an empty place unchecked
     offsets = offsets_of(is_filled.sum(axis=1))

@@ -32,7 +32,7 @@ class Vectoriser:
     reader: FlowReader
     tokens: Fingerprint
     other_method: Learner | None = None
-    rarity_power: float = 1.0  # less where the tokens' weights hold a rarity already
+    idf_power: float = 1.0  # less where the tokens' weights hold an IDF already
 
     def vectors(self, flows: Flows, names: Array | None = None) -> Vectors:
         """`names` are from `name_keys`."""
@@ -43,7 +43,7 @@ class Vectoriser:
         return vectors if names is None else _with_tokens(vectors, names, NAME_WEIGHTS)
 
     def index(self, flows: Flows, moments: Array, names: Array | None = None) -> NeighbourIndex:
-        return NeighbourIndex(self.vectors(flows, names), moments, self.rarity_power)
+        return NeighbourIndex(self.vectors(flows, names), moments, self.idf_power)
 
 
 def plain_vectoriser(settings: Settings) -> Vectoriser:
@@ -54,7 +54,7 @@ def plain_vectoriser(settings: Settings) -> Vectoriser:
 def vectoriser_of(base: Base) -> Vectoriser:
     learner = base.learner
     if isinstance(learner, Fingerprint):
-        return Vectoriser(learner.reader, learner, rarity_power=0.5 if base.weights else 1.0)
+        return Vectoriser(learner.reader, learner, idf_power=0.5 if base.weights else 1.0)
     tokens = plain_vectoriser(learner.reader.settings).tokens
     return Vectoriser(learner.reader, tokens, learner if base.weights else None)
 

@@ -12,15 +12,15 @@ import polars as pl
 from trafficfsl import progress
 from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
-from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.support import StoredFlows
+from trafficfsl.models.data.digests import digests_of
+from trafficfsl.models.data.examples import Examples, places_in
+from trafficfsl.models.data.support import StoredFlows, SupportSet
 from trafficfsl.models.enrolment import with_adapted
 from trafficfsl.models.state import ModelState
-from trafficfsl.models.unlabelled import claiming, memory
-from trafficfsl.models.unlabelled.all_known import label_all
-from trafficfsl.models.unlabelled.checking import GainCheck
+from trafficfsl.models.unlabelled import pseudo_labels
 from trafficfsl.models.unlabelled.communities import NO_GROUP
 from trafficfsl.models.unlabelled.drift import drift_in
+from trafficfsl.models.unlabelled.gain_check import GainCheck
 from trafficfsl.models.unlabelled.survey import Survey, survey_columns, survey_of
 from trafficfsl.models.unlabelled.timeline import StreamSample
 from trafficfsl.sources import Source
@@ -30,6 +30,12 @@ MOST_SURVEYED = 100_000
 LEAST_CONFIDENCE = 0.5  # of a label, where all traffic is known
 SECONDS_A_CAPTURE = 120  # calibration holds learned background out in stretches of this length
 MOST_CHECKS = 3
+
+# What a model keeps of the flows that it labelled itself, however often it adapts:
+WEIGHT = 0.3  # of such a flow, beside 1 for one with a user's label
+MOST_A_CLASS = 500
+MOST_IN_ALL = 30_000
+MOST_BACKGROUND = 4000
 
 
 class Adapted(NamedTuple):
@@ -51,7 +57,7 @@ def adapt(state: ModelState, source: Source, all_known: bool, where: Condition |
 
 def _vouched_for(state: ModelState, survey: Survey) -> tuple[ModelState, Array]:
     """Return the adapted model, and the label that each of the survey's flows got."""
-    labels = label_all(survey).where_sure(LEAST_CONFIDENCE)
+    labels = pseudo_labels.label_all(survey).where_sure(LEAST_CONFIDENCE)
     if (labels == NO_GROUP).all():
         return state, labels
     return with_adapted(state, learned_from(state, survey, labels, None)), labels
@@ -59,10 +65,10 @@ def _vouched_for(state: ModelState, survey: Survey) -> tuple[ModelState, Array]:
 
 def _checked(state: ModelState, survey: Survey) -> tuple[ModelState, Array]:
     """Likewise, but drop the labels of classes that show no gain, until all that are left do."""
-    labels = claiming.claimed_flows(survey)
+    labels = pseudo_labels.claimed_flows(survey)
     if (labels == NO_GROUP).all():
         return state, labels
-    is_unknown = claiming.unknown_flows(survey)
+    is_unknown = pseudo_labels.unknown_flows(survey)
     check = GainCheck(state, survey, is_unknown)
     for _ in range(MOST_CHECKS):
         adapted = with_adapted(state, learned_from(state, survey, labels, is_unknown))
@@ -84,13 +90,44 @@ def learned_from(
     def kept(labels: Array) -> StoredFlows:
         rows = np.flatnonzero(labels != NO_GROUP)
         flows = state.learner.reader.read_beside(survey.frame[rows])
-        weights = np.full(len(rows), memory.WEIGHT, np.float32)
+        weights = np.full(len(rows), WEIGHT, np.float32)
         examples = Examples(flows, labels[rows], stretches[rows], len(state.classes), weights)
         return StoredFlows.of(examples, state.support.next_enrolment)
 
     background = None if is_unknown is None else kept(np.where(is_unknown, 0, NO_GROUP))
-    return memory.merged(state.support, kept(labels), background)
+    return _with_earlier(state.support, kept(labels), background)
 
 
 def _counts(labels: Array, state: ModelState) -> Array:
     return np.bincount(labels[labels != NO_GROUP], minlength=len(state.classes))
+
+
+def _with_earlier(
+    support: SupportSet, members: StoredFlows, background: StoredFlows | None
+) -> Examples:
+    """Join new flows with those of earlier rounds. Where both are plenty, each gets half the room.
+
+    Without `background`, the earlier one goes too.
+    """
+    class_count = len(support.classes)
+    room = min(MOST_A_CLASS, MOST_IN_ALL // class_count + 1)
+    labelled = digests_of(support.members.flows)[~support.is_adapted]
+    members = _thinned(members, support.members.take(support.is_adapted), room, labelled)
+    if background is None:
+        return members.examples(class_count)
+    earlier = support.background.take(support.came_by_adapting(support.background))
+    barred = np.concatenate([labelled, digests_of(members.flows)])
+    background = _thinned(background, earlier, MOST_BACKGROUND, barred)
+    return members.examples(class_count, background.examples(1) if len(background) else None)
+
+
+def _thinned(new: StoredFlows, earlier: StoredFlows, room: int, barred: Array) -> StoredFlows:
+    """Keep at most `room` distinct flows of each label, and none whose digest is `barred`."""
+    both = new.followed_by(earlier)
+    digests = digests_of(both.flows)
+    _, rows = np.unique(digests, return_index=True)  # in an order as good as random
+    rows = rows[~np.isin(digests[rows], barred)]
+    is_earlier = rows >= len(new)
+    turns = places_in(2 * both.labels[rows] + is_earlier)
+    rows = rows[np.argsort(turns, kind="stable")]
+    return both.take(np.sort(rows[places_in(both.labels[rows]) < room]))

@@ -11,11 +11,11 @@ from scipy.sparse import csgraph
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.groups.foreground import pauses_before
-from trafficfsl.models.unlabelled import communities, voting
+from trafficfsl.models.unlabelled import communities, propagation
 from trafficfsl.models.unlabelled.communities import Cohesion
 from trafficfsl.models.unlabelled.neighbours import Neighbours
+from trafficfsl.models.unlabelled.propagation import Assignment
 from trafficfsl.models.unlabelled.timeline import Timeline
-from trafficfsl.models.unlabelled.voting import Assignment
 
 SERVICE_NEIGHBOURS = 6
 FLOWS_A_RESOLUTION = 30  # among few flows, a high resolution would crumble the services
@@ -42,11 +42,11 @@ def find_groups(neighbours: Neighbours, timeline: Timeline) -> Assignment:
     if count < LEAST_FLOWS:
         return Assignment(np.full(count, communities.NO_GROUP), np.zeros(count, np.float32))
     closest = Neighbours(*(values[:, :SERVICE_NEIGHBOURS] for values in neighbours))
-    likeness = _both_ways(voting.ballots(closest, count))
+    likeness = _both_ways(propagation.ballots(closest, count))
     resolution = min(count / FLOWS_A_RESOLUTION, HIGHEST_RESOLUTION)
     services = communities.joined_once(likeness, np.arange(count), Cohesion(resolution, 0.0))
 
-    ballots = voting.ballots(neighbours, count)
+    ballots = propagation.ballots(neighbours, count)
     links = _company(timeline, services) + LIKENESS_WEIGHT * _both_ways(ballots)
     groups = communities.joined_once(links, services, FIRST_GROUPS)
     for _ in range(ROUNDS):
@@ -59,7 +59,7 @@ def _voted(ballots: sparse.csr_array, groups: Array, timeline: Timeline) -> Assi
     groups = communities.by_size(groups, LEAST_FLOWS, MOST_GROUPS)
     assignment = Assignment(groups, np.ones(len(groups), np.float32))
     for _ in range(VOTES_A_ROUND):
-        assignment = voting.assigned(voting.votes_for(ballots, assignment), timeline)
+        assignment = propagation.assigned(propagation.votes_for(ballots, assignment), timeline)
     return assignment
 
 
