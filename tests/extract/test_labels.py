@@ -1,5 +1,6 @@
 import os
 
+import polars as pl
 import pytest
 
 import trafficfsl
@@ -209,3 +210,13 @@ def test_a_capture_that_names_no_app_is_told_what_does(tmp_path):
     (tmp_path / "a.pcap").write_bytes(pcap([udp()]))
     with pytest.raises(trafficfsl.TrafficError, match=r"No flow has a process.*PCAPdroid"):
         trafficfsl.fit(tmp_path / "a.pcap", labels="process")
+
+
+def test_a_model_of_domains_ignores_the_hello_whenever_they_were_labelled(sample, model, tmp_path):
+    flows = sample.with_columns(server_name="www." + pl.col("label") + ".example")
+    table = tmp_path / "flows.parquet"
+    flows.with_columns(label=pl.col("label") + ".example").write_parquet(table)
+    fitted = [trafficfsl.fit(flows, labels="domain"), trafficfsl.fit(table), trafficfsl.fit(flows)]
+    assert [each.state.learner.options.ignore_hello for each in fitted] == [True, True, False]
+    with pytest.warns(trafficfsl.TrafficWarning, match="reads the ClientHello's size"):
+        model.enroll(flows.filter(label="ssh"), labels="domain", replace=True)

@@ -45,6 +45,11 @@ def fit(
     """
     method = method_named(method)
     refuse_foreign_options([method], options)
+    inputs = TrainingInputs(
+        flows, where, label, labels, background, background_where, background_except
+    )
+    if options.get("ignore_hello") is None and inputs.is_labelled_by_domain:
+        options["ignore_hello"] = True  # its size would tell the label, until ECH hides the name
     chosen = options_for(method, options)
     false_alarms = checked_false_alarms(false_alarms)
     settings = settings_like_tables(flows)
@@ -54,9 +59,6 @@ def fit(
     )
     if is_one_whole_input and settings.view_scope != "flow":
         columns -= {*VIEW_COLUMNS}  # no model reads those of a series, and they are half a table
-    inputs = TrainingInputs(
-        flows, where, label, labels, background, background_where, background_except
-    )
     given = inputs.read(settings.extraction_options(), columns, chosen.max_flows, chosen.seed)
     learner, support = enrolment.prepared(given, method, chosen, is_one_label=label is not None)
     background = given.background

@@ -1,5 +1,6 @@
 """The public face of a model. Wherever it takes flows, they may be a frame or any input."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.arguments import checked
+from trafficfsl.errors import TrafficWarning
 from trafficfsl.kernels import Array
 from trafficfsl.models import enrolment, feedback, files, merging, predicting
 from trafficfsl.models.data.events import Events
@@ -19,6 +21,11 @@ from trafficfsl.models.state import ModelState
 from trafficfsl.sources import Source, TrainingInputs
 from trafficfsl.storage import PathLike
 from trafficfsl.table.filtering import Condition
+
+READS_HELLO = (
+    "This model reads the ClientHello's size, so it will miss these domains where ECH hides their "
+    "names. Fit it with --ignore-hello, or fit them with --labels domain."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,6 +89,8 @@ class Model:
         inputs = TrainingInputs(
             flows, where, label, labels, background, background_where, background_except
         )
+        if not getattr(options, "ignore_hello", True) and inputs.is_labelled_by_domain:
+            warnings.warn(READS_HELLO, TrafficWarning, stacklevel=2)
         given = inputs.read(self.extraction_options, columns, options.max_flows, options.seed)
         return Model(enrolment.enroll(self.state, given, replace))
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from trafficfsl import network
+from trafficfsl.domains import HOST_NAME_COLUMNS, flow_domains
 from trafficfsl.errors import TrafficError, TrafficWarning, UsageError
 from trafficfsl.extract.inputs import as_list
 from trafficfsl.extract.labels import OWN_SCHEMES
@@ -18,6 +19,7 @@ from trafficfsl.sources.source import Source
 from trafficfsl.storage import PathLike
 from trafficfsl.table.expressions import column_or_null
 from trafficfsl.table.filtering import Condition, is_given, matching, meets
+from trafficfsl.table.parquet import BATCH_ROWS
 from trafficfsl.table.reading import frames_of, settings_in, table_files
 from trafficfsl.table.sampling import sample_classes
 from trafficfsl.table.settings import Settings
@@ -70,6 +72,17 @@ class TrainingInputs:
         frames = others.read(wanted).telling() if others else ()
         given = (self._of_background(frame, columns, *conditions) for frame in frames)
         return TrainingFlows(labelled, _gathered_background(chain(backgrounds, given), seed))
+
+    @property
+    def is_labelled_by_domain(self) -> bool:
+        """Now, or when the first table was extracted."""
+        if self.label is not None or self.labels is not None or self.inputs is None:
+            return self.labels == "domain"
+        for rows in _first_rows(self.inputs, ["label", *HOST_NAME_COLUMNS]):
+            if "label" in rows.columns and len(labelled := rows.drop_nulls("label")):
+                domains = flow_domains(labelled)
+                return labelled.schema["label"] == pl.String and labelled["label"].equals(domains)
+        return False
 
     def _of_background(
         self, frame: pl.DataFrame, columns: Collection[str], *conditions: Condition | None
@@ -127,16 +140,19 @@ def _gathered(
     return sample_classes(batches, most_a_class, seed)
 
 
-def settings_like_tables(inputs: Any) -> Settings:
-    """Return those of the first table or frame of `inputs`, by which to extract its captures."""
+def _first_rows(inputs: Any, columns: Collection[str]) -> Iterator[pl.DataFrame]:
+    """Yield the first batch of each table or frame among the inputs."""
     for item in as_list(inputs):
         if isinstance(item, pl.DataFrame) and "settings" in item.columns:
-            found = settings_in(item.head(1))
+            yield item.head(BATCH_ROWS)
         elif isinstance(item, str | os.PathLike) and (files := table_files(item)):
-            found = settings_in(next(frames_of(files, ["settings"])))
-        else:
-            continue
-        if found:
+            yield next(frames_of(files, columns))
+
+
+def settings_like_tables(inputs: Any) -> Settings:
+    """Return those of the first table or frame of `inputs`, by which to extract its captures."""
+    for rows in _first_rows(inputs, ["settings"]):
+        if found := settings_in(rows.head(1)):
             return found[0]
     return Settings()
 
