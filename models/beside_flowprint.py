@@ -52,14 +52,15 @@ class TheirTool:
 
 
 class OurTool:
-    def __init__(self, **options: bool) -> None:
+    def __init__(self, context: bool = True, **options: bool) -> None:
+        self._context = context
         self._options = options
 
     def fit(self, flows: pl.DataFrame) -> None:
         self._model = trafficfsl.fit(flows, **self._options)
 
     def names(self, flows: pl.DataFrame) -> Names:
-        return self._model.predict(flows, context=True)["prediction"].to_list()
+        return self._model.predict(flows, context=self._context)["prediction"].to_list()
 
     def apps(self, flows: pl.DataFrame) -> set[str]:
         return {*self._model.predict(flows, by="client")["prediction"].drop_nulls()}
@@ -102,6 +103,7 @@ if __name__ == "__main__":
     tools = {
         "FlowPrint": TheirTool(),
         "trafficfsl": OurTool(),
+        "trafficfsl without --context": OurTool(context=False),
         "trafficfsl --read-names": OurTool(read_names=True),
     }
     header = [

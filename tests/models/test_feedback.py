@@ -110,7 +110,7 @@ def test_right_flows_are_enrolled_once_and_can_be_forgotten(model, events, morni
     taught = model.feedback(events, right=ids)
     flows = trafficfsl.extract_flows(morning)
     flows = flows.filter(pl.col("community_id").is_in(flow_ids(events, ids)))
-    assert taught.enrolments[-1] == (2, "feedback", ["mqtt"], len(flows), 0, 0)
+    assert taught.enrolments[-1] == (2, "feedback", ["mqtt"], len(flows), 0)
     sizes = taught.state.support.members.flows.take(slice(-len(flows), None)).sizes
     assert np.abs(sizes).sum() == flows["sizes"].list.sum().sum()
     with caplog.at_level(logging.INFO):
@@ -157,7 +157,7 @@ def test_events_as_users_keep_them(model, cured, events, tmp_path, name):
     content = FORMS[name](events).encode()
     (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
     found = model.feedback(tmp_path / name, wrong=ids_of(events, "ssh"))
-    assert found.enrolments == cured.enrolments
+    assert found.state.support.refuted.keys.equals(cured.state.support.refuted.keys)
 
 
 def test_what_cannot_be_used_is_named(model, model_path, events, tmp_path):

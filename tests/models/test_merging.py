@@ -77,7 +77,7 @@ def test_feedback_and_replaced_base_classes_are_kept(of, applications, tmp_path)
     assert named(git.merge(redis), capture) == {"redis"}
     assert named(git.merge(cured), capture) == set()
 
-    base = trafficfsl.fit(applications.filter(pl.col("label") < "app08"), epochs=1)
+    base = trafficfsl.fit(applications, epochs=1)
     replaced = base.enroll(of("mqtt"), replace=True)
     git.merge(replaced).save(tmp_path / "merged.safetensors")
     merged = trafficfsl.load_model(tmp_path / "merged.safetensors").state

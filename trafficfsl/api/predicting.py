@@ -4,12 +4,16 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import polars as pl
+
 from trafficfsl.arguments import checked
+from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.reports import check_report_output
 from trafficfsl.models.model import Model
-from trafficfsl.models.predicting import Findings, Request, predictions_of
+from trafficfsl.models.predicting import Findings, Request, named_rows, predictions_of
 from trafficfsl.sensor.predictions import TOLD_UNITS, told_predictions
 from trafficfsl.sources import Frames, Source
+from trafficfsl.sources.frames import Reading
 from trafficfsl.storage import Location, PathLike
 from trafficfsl.table.filtering import Condition
 
@@ -26,6 +30,7 @@ def iter_predictions(
     local: str | Sequence[Any] | None = None,
     report: PathLike | None = None,
     where: Condition | None = None,
+    named_only: bool = False,
     scheduler: str | None = None,
     live: bool = True,
     keep_going: bool = False,
@@ -43,10 +48,22 @@ def iter_predictions(
     write_report = functools.partial(_write_page, check_report_output(report)) if report else None
     source = Source(inputs, **model.extraction_options)
     if live and by in TOLD_UNITS and source.lone_pipe and not scheduler:
+        if explain:
+            raise UsageError(
+                "On a pipe, findings can be explained only once it has ended. Add -o FILE, or "
+                "live=False in Python; or use `watch`, whose events hold their flows."
+            )
         predictions = told_predictions(model.state, source.lone_pipe, request, write_report)
     else:
         predictions = predictions_of(model.state, source, request, write_report)
+    if named_only:
+        predictions = Frames(_named(predictions), predictions.is_live)
     return predictions if quietly else predictions.telling(keep_going)
+
+
+def _named(predictions: Frames) -> Reading[pl.DataFrame]:
+    yield from map(named_rows, predictions)
+    return predictions.report
 
 
 def _write_page(target: Location, findings: Findings) -> None:

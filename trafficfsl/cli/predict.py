@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 ROWS_SHOWN = 200
 DOMAINS_SHOWN = 2
 SHOWN = (
-    *("capture", "client_ip", "host", "name", "mac", "vendor", "domains", "server", "first_seen"),
-    *("last_seen", "activities", "flows", "share"),
-    *("prediction", "confidence", "nearest_flows", "deciding_sizes"),
+    *("capture", "client_ip", "host", "vlan", "tunnel_id", "name", "mac", "vendor", "domains"),
+    *("server", "first_seen", "last_seen", "activities", "flows", "share"),
+    *("prediction", "confidence", "deciding_flows", "nearest_flows", "deciding_sizes"),
 )
 
 
@@ -40,7 +40,8 @@ SHOWN = (
     help="The share of unknown traffic that may get a name.  [default: the model's]",
 )
 @options.local
-@click.option("--explain", is_flag=True, help="Add the nearest enrolled flows and deciding sizes.")
+@click.option("--explain", is_flag=True, help="Add the flows and sizes behind each row.")
+@click.option("--named-only", is_flag=True, help="Leave out the rows that have no class.")
 @options.report
 @options.where
 @options.device
@@ -52,6 +53,7 @@ def command(
     output: str | None,
     device: str,
     as_json: bool,
+    named_only: bool,
     **choices: Any,
 ) -> None:
     """Name the flows, machines or activities in captures or flow tables.
@@ -71,9 +73,9 @@ def command(
     target = prediction_files.check_prediction_output(output) if output else None
     model = load_model(model_path, device)
     predictions = iter_predictions(model, inputs, live=target is None, quietly=True, **choices)
-    tally = {"rows": 0, "recognised": 0}
+    tally = {"judged": 0, "rows": 0, "recognised": 0}
     labelled = LabelTally(model.classes)
-    frames = _counted(predictions, tally, labelled)
+    frames = _counted(predictions, tally, labelled, named_only)
     with options.interrupt_ends_pipe(predictions.is_live):
         if target:
             prediction_files.write_predictions(frames, target)
@@ -85,7 +87,8 @@ def command(
                 sys.stdout.buffer.write(prediction_files.as_json_lines(frame).encode())
                 sys.stdout.flush()
     if target and as_json:
-        flows = {} if choices["by"] else {"flows": tally["rows"]}
+        judged = tally.pop("judged")
+        flows = {} if choices["by"] else {"flows": judged}
         print(
             json.dumps(
                 predictions.report.to_dict() | tally | flows | {"labelled": labelled.to_dict()}
@@ -102,13 +105,21 @@ def command(
 
 
 def _counted(
-    frames: Iterator["pl.DataFrame"], tally: dict[str, int], labelled: "LabelTally"
+    frames: Iterator["pl.DataFrame"],
+    tally: dict[str, int],
+    labelled: "LabelTally",
+    named_only: bool,
 ) -> Iterator["pl.DataFrame"]:
+    """Labels are scored on all rows, or leaving out the nulls would flatter the model."""
+    from trafficfsl.models.predicting import named_rows
+
     for frame in frames:
-        tally["rows"] += len(frame)
-        tally["recognised"] += frame["prediction"].count()
         labelled.add(frame)
-        yield frame
+        kept = named_rows(frame) if named_only else frame
+        tally["judged"] += len(frame)
+        tally["rows"] += len(kept)
+        tally["recognised"] += frame["prediction"].count()
+        yield kept
 
 
 def show_rows(frames: Iterator["pl.DataFrame"]) -> None:
@@ -134,6 +145,9 @@ def show_rows(frames: Iterator["pl.DataFrame"]) -> None:
     if {"server_name", "server_ip", "server_port"} <= {*shown.columns}:
         server = pl.format("{}:{}", pl.coalesce("server_name", "server_ip"), "server_port")
         shown = shown.with_columns(server=server)
+    for name in {"deciding_flows", "nearest_flows"} & {*shown.columns}:
+        shown = shown.with_columns(pl.col(name).list.join(", "))
+    shown = shown.drop(_needless_networks(shown))
     names = [name for name in SHOWN if name in shown.columns and shown[name].count()]
     if "server" in names and "capture" in names and shown["capture"].n_unique() == 1:
         names.remove("capture")
@@ -142,3 +156,16 @@ def show_rows(frames: Iterator["pl.DataFrame"]) -> None:
         note(
             f"These are the first {len(shown)} of {total:,} rows. Write them all with -o FILE.csv."
         )
+
+
+def _needless_networks(rows: "pl.DataFrame") -> list[str]:
+    """Return those of `vlan` and `tunnel_id` that tell no two clients of one address apart."""
+    import polars as pl
+
+    names = [name for name in ("vlan", "tunnel_id") if name in rows.columns]
+    address = next((name for name in ("addresses", "client_ip") if name in rows.columns), None)
+    if address is None:
+        return names
+    pairs = rows.explode(address, empty_as_null=False) if address == "addresses" else rows
+    is_shared = pairs.select(pl.n_unique(name).over(address).max() > 1 for name in names)
+    return [name for name in names if not is_shared[name].item()]

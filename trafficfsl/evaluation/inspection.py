@@ -147,9 +147,10 @@ def _by_class(state: ModelState) -> Listing:
 
 def _enrolments(support: SupportSet) -> Listing:
     header = ["Batch", "By", "Flows", "Background flows", "Classes", "Refuting flows"]
+    refuting = np.bincount(support.refuted.enrolments, minlength=support.next_enrolment).tolist()
     rows = [
-        (number, origin, flows, background, list_some(classes), refuting)
-        for number, origin, classes, flows, background, refuting in support.listed_enrolments()
+        (number, origin, flows, background, list_some(classes), refuting[number])
+        for number, origin, classes, flows, background in support.listed_enrolments()
     ]
     width = len(header) if len(support.refuted) else -1
     return Listing("Enrolments", header[:width], [row[:width] for row in rows])

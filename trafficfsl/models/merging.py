@@ -71,10 +71,14 @@ def _common_base(states: Sequence[ModelState]) -> Base:
         idle_timeout=max(state.settings.idle_timeout or 0 for state in states) or None,
         tunnel_ports=tuple(port for state in states for port in state.settings.tunnel_ports),
     )
+    base = base if common.to_json() == own.to_json() else base.with_settings(common)
     for number, state in enumerate(states, 1):
-        if differences := "; ".join(common.differences(state.settings)):
-            log.info(f"The merged model reads flows otherwise than model {number}: {differences}.")
-    return base if common.to_json() == own.to_json() else base.with_settings(common)
+        lost = sorted(state.learner.reader.reads - base.learner.reader.reads)
+        if common.packets < state.settings.packets:
+            lost.append(f"packets past {common.packets}")
+        if lost:
+            log.info(f"Model {number} no longer reads {', '.join(lost)}, which another lacks.")
+    return base
 
 
 def _obstacle(first: Base, other: Base) -> str | None:

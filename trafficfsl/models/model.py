@@ -148,14 +148,19 @@ class Model:
         false_alarms: float | None = None,
         local: str | Sequence[Any] | None = None,
         where: Condition | None = None,
+        named_only: bool = False,
     ) -> pl.DataFrame:
-        """Return one row a flow, in order, or one for each capture, host, activity or client."""
+        """Return one row a flow, in order, or one for each capture, host, activity or client.
+
+        With `named_only`, the rows that have no class are left out.
+        """
         request = predicting.Request(
             by, explain, context=context, false_alarms=false_alarms, local=local, where=where
         )
         source = Source(flows, **self.extraction_options)
         predictions = predicting.predictions_of(self.state, source, request).telling()
-        return pl.concat(predictions, how="diagonal_relaxed")
+        frames = map(predicting.named_rows, predictions) if named_only else predictions
+        return pl.concat(frames, how="diagonal_relaxed")
 
     @checked
     def embed(self, flows: Any) -> Array:

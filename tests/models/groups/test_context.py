@@ -1,9 +1,13 @@
+import dataclasses
+
 import numpy as np
 import polars as pl
 import pytest
 
+import trafficfsl
 from tests.support.mixed import joined, placed
 from trafficfsl.models.groups import foreground as context
+from trafficfsl.models.groups.context import prior_odds
 
 CLASSES = 12
 
@@ -71,3 +75,67 @@ def test_only_neighbours_at_the_same_client_count(apps_model, launch):
     assert informed["confidence"][0] > alone["confidence"][0]
     assert informed["confidence"][1:3].to_list() == pytest.approx(alone["confidence"][1:3], 1e-4)
     assert informed["nearest"][3] is None
+
+
+def notes_of(*flows):
+    """Each flow is (second, server, credit). One of full credit covers its class by itself."""
+    seconds, servers, credits = zip(*flows)
+    return pl.DataFrame(
+        {
+            "start": [int(second * 1e6) for second in seconds],
+            "server_ip": pl.Series(servers, dtype=pl.String),
+            "credit": credits,
+            "landmarks": pl.Series([[c] if c else [] for c in credits], dtype=pl.List(pl.UInt16)),
+        }
+    ).with_columns(
+        *(pl.lit(0).alias(name) for name in ("client", "machine", "nearest", "protocol")),
+        server_port=443,
+        end="start",
+        p_value=0.05,
+        confidence=1.0,
+    )
+
+
+def test_a_flows_weight_is_the_odds_of_its_moment_times_those_of_its_server(apps_model):
+    weights = np.zeros_like(apps_model.state.coverage.landmark_weights)
+    weights[:, 0] = 1
+    coverage = dataclasses.replace(apps_model.state.coverage, landmark_weights=weights)
+
+    def weight_of_last(*flows):
+        return prior_odds(notes_of(*flows), coverage, 0.02)[-1]
+
+    launch = [(0, "a", 255), (1, "a", 255), (2, "b", 255), (2, "c", 0)]
+    assert weight_of_last(*launch, (2.5, "d", 1)) == (1 + 3) / (1 + 1)
+    assert weight_of_last(*launch, (2.5, "a", 1)) == (1 + 3) / (1 + 1) * (1 + 2)
+    assert weight_of_last(*launch, (2.5, "a", 0)) == 1  # it matches nothing
+    assert weight_of_last(*launch, (9, "a", 1)) == 1  # it comes too late
+    assert weight_of_last(*launch, *[(2, "c", 0)] * 3, (2.5, "a", 1)) == 1  # in a crowd
+    assert weight_of_last(*[(0, None, 255)] * 3, (1, None, 1)) == 1 + 3  # no server is known
+
+
+@pytest.mark.filterwarnings("ignore:The background looks like")
+def test_it_names_more_of_a_launch_and_no_more_of_the_background(applications, launch):
+    taught = applications.filter(pl.col("capture").str.contains("^app0[0-4]/0$"))
+    others = (placed(launch(app), start=100 * app, pace=0.1) for app in range(5, 20))
+    background = joined(*others, placed(launch(0, 1), pace=0.1))  # with a launch that looks known
+    model = trafficfsl.fit(taught, background=background)
+    known = joined(*(placed(launch(app), start=100 * app, pace=0.1) for app in range(1, 5)))
+
+    def named(flows, **options):
+        return model.predict(flows, **options)["prediction"].count()
+
+    assert named(known, context=True) > named(known)
+    assert named(background, context=True) <= min(named(background), 0.02 * len(background))
+
+
+def test_among_many_classes_only_the_likeliest_are_kept_and_blocks_agree(
+    apps_model, launch, monkeypatch
+):
+    flows = joined(*(placed(launch(n % 7), start=30 * n) for n in range(300)))
+    whole = apps_model.predict(flows, context=True)
+    monkeypatch.setattr("trafficfsl.models.groups.context.LIKELIEST_CLASSES", 4)  # of 5: exact
+    monkeypatch.setattr("trafficfsl.models.groups.context.PROBABILITIES_AT_ONCE", 1)
+    monkeypatch.setattr("trafficfsl.models.groups.context.MOST_PROBABILITIES", 1)
+    frugal = apps_model.predict(flows, context=True)
+    assert frugal["prediction"].equals(whole["prediction"])
+    assert frugal["confidence"].to_list() == pytest.approx(whole["confidence"].to_list(), abs=1e-3)

@@ -52,7 +52,7 @@ def test_a_client_that_fills_many_blocks_gets_the_verdicts_of_one(apps_model, si
     expected = apps_model.predict(long_day, context=True)
     monkeypatch.setattr(context, "PROBABILITIES_AT_ONCE", 1)
     monkeypatch.setattr(context, "MARGIN", 640)
-    monkeypatch.setattr(context, "LEAST_MARGINS_A_BLOCK", 2)
+    monkeypatch.setattr(context, "MARGINS_A_BLOCK", (2, 2))
     assert_same(apps_model.predict(long_day, context=True), expected)
 
 

@@ -34,7 +34,6 @@ class Enrolment(NamedTuple):
     classes: list[str]
     flows: int
     background_flows: int
-    refuting_flows: int  # of wrong alerts, and the openings of those flows
 
 
 @dataclass(frozen=True)
@@ -188,8 +187,8 @@ class SupportSet:
         for number, origin in sorted(self.enrolments.items()):
             labels = self.members.labels[self.members.enrolments == number]
             classes = [self.classes[label] for label in np.unique(labels)]
-            counts = (int(np.count_nonzero(part.enrolments == number)) for part in self.parts)
-            listed.append(Enrolment(number, origin.value, classes, *counts))
+            background = int(np.count_nonzero(self.background.enrolments == number))
+            listed.append(Enrolment(number, origin.value, classes, len(labels), background))
         return listed
 
     def adding(self, classes: list[str], members: StoredFlows, origin: Origin) -> "SupportSet":

@@ -44,8 +44,13 @@ def in_context(probabilities: Array, clients: Array, seconds: Array) -> Array:
 
     lead = _gain(one_user, votes) - CROWD_ADVANTAGE * _gain(crowd, votes)
     trust = (1 + np.tanh(window_sums(lead, first, stop) / 2)) / 2  # the logistic function
-    expected = crowd + trust.astype(np.float32)[:, None] * (one_user - crowd)
-    return _normalised(probabilities * expected)
+    trust = trust.astype(np.float32)[:, None]
+    # In place, since among thousands of classes these arrays are most of the memory.
+    one_user *= trust
+    crowd *= 1 - trust
+    crowd += one_user
+    crowd *= probabilities
+    return _normalised(crowd)
 
 
 def pauses_before(clients: Array, seconds: Array) -> Array:
@@ -110,12 +115,15 @@ def _expected_classes(votes: Array, pauses: Array, chain: Chain) -> Array:
     """Return each flow's class as the other flows alone predict it."""
     class_count = votes.shape[1]
     stray = np.float32((1 - chain.foreground_share) / class_count)
-    likelihoods = np.float32(chain.foreground_share) * votes + stray
+    likelihoods = np.float32(chain.foreground_share) * votes
+    likelihoods += stray
     stays = (LONGEST_STAY * np.exp(-pauses / chain.seconds)).astype(np.float32)
     foreground = np.empty(votes.size, np.float32)
     follow_foreground(likelihoods.ravel(), stays, np.empty(class_count, np.float32), foreground)
     foreground = _normalised(foreground.reshape(votes.shape))
-    return np.asarray(np.float32(chain.foreground_share) * foreground + stray)
+    foreground *= np.float32(chain.foreground_share)
+    foreground += stray
+    return foreground
 
 
 @entry

@@ -13,7 +13,7 @@ from trafficfsl.models.capabilities import ChoosesScope
 from trafficfsl.models.data.requirements import STORED_VIEWS
 from trafficfsl.models.groups import context
 from trafficfsl.models.groups.foreground import NEIGHBOURS
-from trafficfsl.models.predicting.answers import Findings, answers
+from trafficfsl.models.predicting.answers import Findings, answers, named_rows
 from trafficfsl.models.predicting.batches import JudgedBatch, columns_read, judged_batches
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.state import ModelState
@@ -21,7 +21,7 @@ from trafficfsl.sources import Frames, Source
 from trafficfsl.sources.frames import Reading
 from trafficfsl.table.expressions import MICROSECONDS
 
-__all__ = ["Findings", "Request", "needs_whole_flows", "predictions_of"]
+__all__ = ["Findings", "Request", "named_rows", "needs_whole_flows", "predictions_of"]
 
 REMEMBERED = 600 * MICROSECONDS  # by a live context
 
@@ -84,7 +84,7 @@ def _in_live_context(state: ModelState, batches: Iterable[JudgedBatch]) -> Itera
         notes = batch.notes.drop_nulls("start").with_columns(machine="client")
         recent = pl.concat([*earlier, notes]).sort(context.CLIENT_ORDER)
         concerned = recent.filter(pl.col("client").is_in(notes["client"].implode()))
-        verdicts = context.rejudged(concerned).drop_nulls("row")
+        verdicts = context.rejudged(concerned, state.coverage, state.naming).drop_nulls("row")
         yield context.revised(batch.predictions, verdicts, state.naming)
         if len(notes):  # by the batch's time, which a stray stamp or a clock's step leaves behind
             is_fresh = (pl.col("start") - notes["start"].median()).abs() <= REMEMBERED

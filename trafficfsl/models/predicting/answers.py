@@ -8,6 +8,7 @@ from trafficfsl.models.groups import clients, hosts
 from trafficfsl.models.groups.activities import Timeline, activities_in
 from trafficfsl.models.groups.context import InContext
 from trafficfsl.models.predicting.batches import JudgedBatch, drift
+from trafficfsl.models.predicting.explanations import Reasons
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.predicting.traffic import Traffic
 from trafficfsl.models.state import ModelState
@@ -17,22 +18,36 @@ Rows = Iterator[pl.DataFrame]
 
 
 def answers(state: ModelState, request: Request, batches: Iterable[JudgedBatch]) -> Rows:
+    reasons = Reasons()
+    if request.explains_findings:
+        batches = _shown_to(reasons, batches)
+    site = Site(state, request, {request.by or "context"})
     if request.by == "capture":
-        yield _captures(state, batches)
+        rows: Iterable[pl.DataFrame] = [_captures(state, batches)]
     elif request.needs_machines:
-        site = Site(state, request, {request.by or "context"})
         for batch in batches:
             site.add(batch)
         site.network.warn()
-        rows = {
-            None: site.in_context,
-            "activity": lambda: (found.drop("flows_behind") for found in site.activities()),
-            "client": lambda: [site.clients()],
-            "host": lambda: [site.hosts()],
-        }
-        yield from rows[request.by]()
+        rows = site.rows(request.by)
     else:
-        yield from (batch.predictions for batch in batches)
+        rows = (batch.predictions for batch in batches)
+    if request.by and request.explain:
+        rows = [reasons.explained(pl.concat(rows), request.by, site.network.owners())]
+    yield from (frame.drop("machine") if request.by == "host" else frame for frame in rows)
+
+
+def named_rows(rows: pl.DataFrame) -> pl.DataFrame:
+    """Keep those that have a class and, on a pipe, the events that take a class back."""
+    is_kept = pl.col("prediction").is_not_null()
+    if "event" in rows.columns and "first_seen" in rows.columns:
+        is_kept |= pl.col("event").is_in(["ended", "changed"])
+    return rows.filter(is_kept)
+
+
+def _shown_to(reasons: Reasons, batches: Iterable[JudgedBatch]) -> Iterator[JudgedBatch]:
+    for batch in batches:
+        reasons.add(batch.reasons)
+        yield batch
 
 
 def _captures(state: ModelState, batches: Iterable[JudgedBatch]) -> pl.DataFrame:
@@ -55,11 +70,11 @@ class Site:
         self._timeline = Timeline(self._coverage)
         self._traffic = clients.traffic_totals()
         self._contacts = hosts.contact_totals()
-        self._context = InContext(self.naming)
+        self._context = InContext(self._coverage, self.naming)
 
     def add(self, batch: JudgedBatch) -> None:
         self.network.add(batch.endpoints)
-        notes = batch.notes.drop("probabilities", strict=False)
+        notes = batch.notes.drop("probabilities", "likeliest", strict=False)
         if "context" in self._wanted:
             self._context.add(batch.predictions, batch.notes.drop_nulls("start"))
         if "activity" in self._wanted:
@@ -70,8 +85,13 @@ class Site:
         if "host" in self._wanted:
             self._contacts.add(notes)
 
-    def in_context(self) -> Rows:
-        return self._context.rows(self.network.owners())
+    def rows(self, unit: str | None) -> Iterable[pl.DataFrame]:
+        """Hosts keep their `machine`."""
+        if unit is None:
+            return self._context.rows(self.network.owners())
+        if unit == "activity":
+            return (found.drop("flows_behind") for found in self.activities())
+        return [self.clients() if unit == "client" else self._hosts()]
 
     def activities(self) -> Rows:
         owners = self.network.owners()
@@ -83,9 +103,12 @@ class Site:
         return clients.client_rows(self._traffic.whole(), present, owners, self.naming)
 
     def hosts(self) -> pl.DataFrame:
+        return self._hosts().drop("machine")
+
+    def _hosts(self) -> pl.DataFrame:
         machines = (self.network.owners(), self.network.hosts())
         rows = hosts.host_rows(self._contacts.whole(), *machines, self._coverage, self.naming)
-        return rows.drop("machine", "judged_flows")
+        return rows.drop("judged_flows")
 
 
 class Findings(Site):

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from trafficfsl import network
-from trafficfsl.models.groups import notes
+from trafficfsl.models.groups import context, notes
 from trafficfsl.models.groups.activities import matching
 from trafficfsl.models.openset.classifier import SCORES_AT_ONCE
-from trafficfsl.models.predicting.explanations import explanations_of
+from trafficfsl.models.predicting.explanations import explanations_of, reasons_of
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.predicting.traffic import NAME_COLUMNS, TALKER, traffic_of
 from trafficfsl.models.scoring import JudgedFrame, Readings, judge_frame, judge_matching
@@ -19,7 +19,15 @@ from trafficfsl.models.state import ModelState
 from trafficfsl.table.expressions import column_or_null
 from trafficfsl.table.schema import IDENTIFYING_COLUMNS, SCHEMA
 
-JOINING_COLUMNS = ("community_id", "client_mac", "server_mac", "dns_name", "ja4")
+JOINING_COLUMNS = (
+    "community_id",
+    "client_mac",
+    "server_mac",
+    "dns_name",
+    "ja4",
+    "vlan",
+    "tunnel_id",
+)
 KEPT_COLUMNS = (*IDENTIFYING_COLUMNS, *JOINING_COLUMNS, "duration", *notes.BYTE_COLUMNS)
 TABLE_COLUMNS = frozenset(SCHEMA.names)
 
@@ -31,6 +39,7 @@ class JudgedBatch:
     endpoints: pl.DataFrame
     notes: pl.DataFrame
     capture_notes: pl.DataFrame  # also of the flows that were not judged
+    reasons: pl.DataFrame  # for `--explain` with `--by`
     traffic: pl.DataFrame
     drift_sample: pl.DataFrame
 
@@ -55,7 +64,7 @@ def columns_read(state: ModelState, request: Request, for_report: bool) -> Colum
     names = {*state.learner.reader.columns}
     if request.by is None:
         names |= {*KEPT_COLUMNS}
-    if request.needs_machines or for_report:
+    if request.needs_notes or for_report:
         names |= {*notes.NOTED_COLUMNS, *network.COLUMNS}
     if for_report:
         names |= {*TALKER, *NAME_COLUMNS, *drift().survey_columns(state)}
@@ -93,12 +102,15 @@ def _judged_batch(
         batch.predictions = _predictions(frame, judged, request.explain)
     if request.by == "capture":
         batch.capture_notes = _capture_notes(frame, judged)
-    if request.needs_machines or for_report:
+    if request.needs_notes or for_report:
         batch.endpoints = network.endpoints_of(frame)
         batch.notes = notes_on(judged, notes.facts_of(frame, batch.endpoints))
     if request.is_in_context:
-        probabilities = judged.judgement.probabilities.astype(np.float32, copy=False)
-        batch.notes = batch.notes.with_columns(probabilities=pl.Series(probabilities))
+        batch.notes = batch.notes.hstack(context.likeliest(judged.judgement.probabilities))
+    if request.explains_findings:
+        captures = frame.with_columns(column_or_null(frame, "capture", pl.String))["capture"]
+        noted = batch.notes.with_columns(captures.filter(judged.present))
+        batch.reasons = reasons_of(judged.state, judged.flows, noted)
     if for_report:
         is_named = _for_every_row(judged.judgement.frame().select(state.naming.is_named), judged)
         batch.traffic = traffic_of(frame, is_named.to_series().fill_null(False))
@@ -133,7 +145,7 @@ def _capture_notes(frame: pl.DataFrame, judged: JudgedFrame) -> pl.DataFrame:
 def _predictions(frame: pl.DataFrame, judged: JudgedFrame, explain: bool) -> pl.DataFrame:
     found = judged.judgement.frame().select(judged.state.naming.columns)
     if explain:
-        found = found.hstack(explanations_of(judged))
+        found = found.hstack(explanations_of(judged.state, judged.flows, judged.judgement.nearest))
     found = _for_every_row(found, judged)
     kept = [frame[name] for name in KEPT_COLUMNS if name in frame.columns]
     users_own = [column for column in frame if column.name not in {*TABLE_COLUMNS, *found.columns}]

@@ -25,9 +25,7 @@ class Request:
     def __post_init__(self) -> None:
         if self.by is not None and self.by not in UNITS:
             raise UsageError(f"by must be one of {', '.join(UNITS)}, not {self.by!r}.")
-        if self.by and self.explain:
-            raise UsageError("Explanations are of single flows. Leave out --by or --explain.")
-        if self.context and self.explain:
+        if self.is_in_context and self.explain:
             raise UsageError("Explanations are of a flow alone. Leave out --context or --explain.")
         if self.false_alarms is not None:
             checked_false_alarms(self.false_alarms)
@@ -41,3 +39,11 @@ class Request:
     @property
     def needs_machines(self) -> bool:
         return self.is_in_context or self.by in ("client", "host", "activity")
+
+    @property
+    def explains_findings(self) -> bool:
+        return self.explain and self.by is not None
+
+    @property
+    def needs_notes(self) -> bool:
+        return self.needs_machines or self.explains_findings
