@@ -10,7 +10,7 @@ import pytest
 import trafficfsl
 from trafficfsl.features import catalogue, summary
 from trafficfsl.features.series import Series, _replay, series_views
-from trafficfsl.kernels import cache, identity
+from trafficfsl.kernels import cache
 
 PROGRAM = """
 import logging, sys, numpy as np
@@ -75,9 +75,9 @@ def test_another_processor_gets_other_code(monkeypatch):
 )
 def test_an_entrys_key_follows_just_what_it_uses(monkeypatch, module, name, is_used):
     def fresh_digest():
-        identity._describe_function.cache_clear()
-        digest = identity.digest_of.__wrapped__(_replay.__wrapped__)
-        identity._describe_function.cache_clear()
+        cache._describe_function.cache_clear()
+        digest = cache.digest_of.__wrapped__(_replay.__wrapped__)
+        cache._describe_function.cache_clear()
         return digest
 
     before = fresh_digest()

@@ -13,15 +13,15 @@ import pytest
 from tests.extract import fuzz
 from tests.extract.seeds import seeds
 from trafficfsl.errors import UsageError
-from trafficfsl.kernels import calling, convention, entry, machine_code, modes
-from trafficfsl.kernels.modes import Mode
+from trafficfsl.kernels import convention, dispatch, entry, machine_code
+from trafficfsl.kernels.dispatch import Mode
 from trafficfsl.table.settings import Settings
 
 PROGRAM = """
 import sys, pyarrow.feather
-from tests.kernels.test_modes import fuzz, modes, table_of_seeds
+from tests.kernels.test_modes import dispatch, fuzz, table_of_seeds
 pyarrow.feather.write_feather(table_of_seeds(), sys.argv[1])
-print(modes.chosen_mode().value)
+print(dispatch.chosen_mode().value)
 if sys.argv[2:]:
     fuzz.fuzz(int(sys.argv[2]), seed=1)
 """
@@ -57,7 +57,7 @@ def test_plain_python_gives_the_same_table(output_with):
 
 def test_stock_numba_gives_the_same_table_and_mutated_captures_cause_no_fault(output_with):
     """These are one test because each would spend most of its time compiling."""
-    environment = {modes.VARIABLE: "numba", "NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
+    environment = {dispatch.VARIABLE: "numba", "NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
     mode, fuzzing = output_with(environment, "20000").splitlines()
     assert mode == "numba"
     assert fuzzing.endswith("no fault.")
@@ -66,8 +66,8 @@ def test_stock_numba_gives_the_same_table_and_mutated_captures_cause_no_fault(ou
 @pytest.fixture
 def mode_here(monkeypatch):
     monkeypatch.delenv("NUMBA_DISABLE_JIT", raising=False)
-    monkeypatch.delenv(modes.VARIABLE, raising=False)
-    return modes.chosen_mode.__wrapped__
+    monkeypatch.delenv(dispatch.VARIABLE, raising=False)
+    return dispatch.chosen_mode.__wrapped__
 
 
 @pytest.mark.parametrize(
@@ -83,14 +83,14 @@ def mode_here(monkeypatch):
 def test_the_fast_loader_runs_only_where_it_is_tested(
     mode_here, monkeypatch, system, machine, release, expected
 ):
-    monkeypatch.setattr(modes, "sys", types.SimpleNamespace(platform=system))
+    monkeypatch.setattr(dispatch, "sys", types.SimpleNamespace(platform=system))
     monkeypatch.setattr(platform, "machine", lambda: machine)
     monkeypatch.setattr(llvmlite, "__version__", release)
     assert mode_here() == expected
 
 
 def test_an_unknown_mode_is_refused(mode_here, monkeypatch):
-    monkeypatch.setenv(modes.VARIABLE, "nunba")
+    monkeypatch.setenv(dispatch.VARIABLE, "nunba")
     with pytest.raises(UsageError, match="Did you mean 'numba'"):
         mode_here()
 
@@ -100,12 +100,12 @@ def doubled(value: int) -> int:
 
 
 def test_another_calling_convention_is_noticed_when_compiling(monkeypatch):
-    from trafficfsl.kernels import compiling
+    from trafficfsl.kernels import compiler
 
-    assert compiling.compile_entry(doubled)
+    assert compiler.compile_entry(doubled)
     monkeypatch.setattr(convention, "LEADING_WORDS", (*convention.LEADING_WORDS, "ptr"))
     with pytest.raises(convention.ConventionError):
-        compiling.compile_entry(doubled)
+        compiler.compile_entry(doubled)
 
 
 def test_stock_numba_then_takes_over(monkeypatch):
@@ -113,7 +113,7 @@ def test_stock_numba_then_takes_over(monkeypatch):
         raise convention.ConventionError
 
     monkeypatch.setattr(machine_code, "runner_of", refuse)
-    monkeypatch.setattr(calling, "ENTRIES", [])
+    monkeypatch.setattr(dispatch, "ENTRIES", [])
     assert entry(doubled)(21) == 42
 
 

@@ -1,4 +1,4 @@
-"""Numba's private calling convention, which `compiling` checks against each entry that it makes.
+"""Numba's private calling convention, which `compiler` checks against each entry that it makes.
 
 A function takes where to put its result, where to put an exception, and then its arguments,
 flattened into words. It returns 0 if all went well.

@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import cache
 from trafficfsl.kernels.convention import LEADING_WORDS, ConventionError, word_types
-from trafficfsl.kernels.marking import ENTRIES, Kernel, parameter_types
+from trafficfsl.kernels.language import ENTRIES, Kernel, parameter_types
 from trafficfsl.threads import usable_cores
 
 log = logging.getLogger(__name__)
@@ -91,9 +91,9 @@ def _compile_missing() -> None:
 def _compile_elsewhere(functions: list[Kernel]) -> list[bytes]:
     """Use a process of its own: they run side by side, and Numba's memory goes with them."""
     names = [f"{function.__module__}:{function.__name__}" for function in functions]
-    # Numba would optimise each kernel again in each of its callers. `compiling` does it once.
+    # Numba would optimise each kernel again in each of its callers. `compiler` does it once.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_OPT": "0"}
-    command = [sys.executable, "-P", "-m", "trafficfsl.kernels.compiling", *names]
+    command = [sys.executable, "-P", "-m", "trafficfsl.kernels.compiler", *names]
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
     complaint = done.stderr.decode(errors="replace").strip()
     if done.returncode == CONVENTION_STATUS:

@@ -7,8 +7,7 @@ import struct
 
 import numpy as np
 
-from trafficfsl.kernels.casts import widen
-from trafficfsl.kernels.types import Bytes, Record
+from trafficfsl.kernels.language import Bytes, Record, widen
 
 
 def copy_record(source: Record, target: Record) -> None:

@@ -8,8 +8,8 @@ from numba.core import event
 from numba.extending import register_jitable
 
 from trafficfsl.kernels import cache, intrinsics
+from trafficfsl.kernels.language import KERNELS, Kernel, parameter_types
 from trafficfsl.kernels.machine_code import announce_compiling
-from trafficfsl.kernels.marking import KERNELS, Kernel, parameter_types
 
 _registered: set[Kernel] = set()
 

@@ -12,8 +12,8 @@ import llvmlite.binding as llvm
 import numba
 
 from trafficfsl.kernels import convention
+from trafficfsl.kernels.language import OUTLINED, Kernel, parameter_types
 from trafficfsl.kernels.machine_code import CONVENTION_STATUS, ENTRY_SYMBOL, host_machine
-from trafficfsl.kernels.marking import OUTLINED, Kernel, parameter_types
 from trafficfsl.kernels.stock import register_kernels
 
 # Without Numba's runtime there is no reference counting, and nothing to link against.

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trafficfsl.kernels.marking import Kernel
-from trafficfsl.kernels.types import Array
+from trafficfsl.kernels.language import Array, Kernel
 
 
 def interpreted(function: Kernel) -> Kernel:
