@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from trafficfsl import TrafficError
-from trafficfsl.table.checking import check_series
+from trafficfsl.table.series_rules import check_series
 from trafficfsl.table.settings import Settings
 
 FLOW = {"sizes": [100, 1000], "directions": [1, -1], "gaps": [0.0, 0.5]}

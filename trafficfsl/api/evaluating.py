@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from trafficfsl.api.derived_tables import check_derived_output
 from trafficfsl.api.exported_results import check_export_folder, export_result
+from trafficfsl.api.prediction_files import check_derived_output
 from trafficfsl.arguments import checked
 from trafficfsl.errors import TrafficError, TrafficWarning, UsageError, suggest
 from trafficfsl.evaluation import record

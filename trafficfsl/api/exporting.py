@@ -5,8 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from trafficfsl.api.derived_tables import check_derived_output
-from trafficfsl.api.prediction_files import write_predictions
+from trafficfsl.api.prediction_files import check_derived_output, write_predictions
 from trafficfsl.arguments import checked
 from trafficfsl.errors import TrafficError, UsageError, suggest
 from trafficfsl.extract.inputs import as_list

@@ -1,9 +1,9 @@
-"""Writes predictions as Parquet, CSV or JSON Lines."""
+"""Writes predictions, and other tables that are no flow tables, as Parquet, CSV or JSON Lines."""
 
 import itertools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import polars as pl
@@ -149,3 +149,20 @@ def _flattened(column: pl.Series) -> pl.Series:
         texts = [None if value is None else str(value) for value in column.to_list()]
         return pl.Series(column.name, texts, pl.String)
     return column
+
+
+def check_derived_output(path: PathLike, suffixes: Collection[str], own_column: str) -> Location:
+    """Allow a new file, or an earlier one of the same kind, which has the column `own_column`."""
+    target = locate(path)
+    if not target.path.lower().endswith(tuple(suffixes)):
+        raise UsageError(f"The output, {target}, must end in {' or '.join(suffixes)}.")
+    if target.info().size and own_column not in _columns_in(target):
+        raise TrafficError(f"{target} holds something else. Choose another name, or remove it.")
+    return target
+
+
+def _columns_in(target: Location) -> list[str]:
+    if (names := column_names_in(target)) is not None:
+        return names
+    header = target.start(FIRST_LINE_BYTES).partition(b"\n")[0].decode(errors="replace")
+    return [cell.strip('"') for cell in header.split(",")]

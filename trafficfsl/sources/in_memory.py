@@ -4,9 +4,9 @@ from typing import Any
 
 import polars as pl
 
-from trafficfsl.table.checking import check_series
 from trafficfsl.table.migration import migrated
 from trafficfsl.table.reading import check_is_flow_table
+from trafficfsl.table.series_rules import check_series
 
 
 def as_frame(flows: Any) -> pl.DataFrame:

@@ -11,12 +11,12 @@ import pyarrow as pa
 from trafficfsl.errors import TrafficError
 from trafficfsl.forking import check_not_forked
 from trafficfsl.storage import PARQUET, Location, kind_of, locate
-from trafficfsl.table.checking import check_series
 from trafficfsl.table.columns import no_rows
 from trafficfsl.table.filtering import Condition, columns_in, matching
 from trafficfsl.table.migration import migrated
 from trafficfsl.table.parquet import batches_in, open_parquet, stored_metadata
 from trafficfsl.table.schema import FRAME_COUNTS_KEY
+from trafficfsl.table.series_rules import check_series
 from trafficfsl.table.settings import Settings
 
 ESSENTIAL_COLUMNS = ("settings", "sizes", "directions")

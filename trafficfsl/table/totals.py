@@ -28,10 +28,6 @@ class Totals:
             self._pieces = [self._summed(pl.concat(self._pieces))]
         return self._pieces[0]
 
-    def including(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Return the totals as they would be with `rows`, which are not kept."""
-        return self._summed(pl.concat([*self._pieces, self._summed(rows)]))
-
     def keep(self, condition: pl.Expr) -> None:
         self._pieces = [self.whole().filter(condition)]
 

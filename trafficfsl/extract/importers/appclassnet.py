@@ -10,7 +10,7 @@ from trafficfsl.errors import TrafficError
 from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.tables import files_below
 from trafficfsl.kernels import Array
-from trafficfsl.table.checking import Rows
+from trafficfsl.table.series_rules import Rows
 
 LEAST_PACKETS = 20
 BATCH_ROWS = 32_768

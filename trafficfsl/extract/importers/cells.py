@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from trafficfsl.extract.labels.cells import PROTOCOLS
 from trafficfsl.table import columns
-from trafficfsl.table.checking import Rows
+from trafficfsl.table.series_rules import Rows
 from trafficfsl.table.times import day_comes_first, parse_time
 
 # Python writes [1, 2], NumPy [1 2], ipfixprobe [1|2], PostgreSQL {1,2}, and people 1;2.

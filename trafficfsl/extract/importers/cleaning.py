@@ -9,8 +9,8 @@ import polars as pl
 from trafficfsl.extract.importers.cells import converted, number_lists, with_values
 from trafficfsl.extract.importers.source import Piece
 from trafficfsl.kernels import Array
-from trafficfsl.table.checking import LIST_RULES, Lists, Rows, lists_in
 from trafficfsl.table.schema import SCHEMA, VIEW_COLUMNS
+from trafficfsl.table.series_rules import LIST_RULES, Lists, Rows, lists_in
 
 PACKETS_AT_ONCE = 1 << 20
 LONGEST_GAP = 1e9  # seconds; their sums stay far inside a float32

@@ -14,7 +14,7 @@ from trafficfsl.errors import TrafficError
 from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.tables import files_below
 from trafficfsl.storage import Location
-from trafficfsl.table.checking import Rows
+from trafficfsl.table.series_rules import Rows
 
 LEAST_PACKETS = 32  # a flow has no more in the release, empty ones included
 DIRECTIONS = {0: 1, 1: -1}  # 0 is from the source in the flow's key

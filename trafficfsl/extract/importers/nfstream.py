@@ -14,7 +14,7 @@ from trafficfsl.extract.importers.tables import table_pieces
 from trafficfsl.extract.layers.numbers import Protocol
 from trafficfsl.extract.names.dns import DNS_PORTS
 from trafficfsl.features.summary import TCP, UDP
-from trafficfsl.table.checking import lists_in
+from trafficfsl.table.series_rules import lists_in
 
 LEAST_PACKETS = 1  # each series is padded to the length that the user chose
 LISTS = {"splt_ps": "sizes", "splt_direction": "directions", "splt_piat_ms": "gaps"}

@@ -22,7 +22,7 @@ from trafficfsl.extract.importers.cleaning import with_number_lists, without_fir
 from trafficfsl.extract.importers.meters import with_client_first
 from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.tables import table_pieces
-from trafficfsl.table.checking import lists_in
+from trafficfsl.table.series_rules import lists_in
 
 LEAST_PACKETS = 30  # ipfixprobe's PSTATS_MAXELEMCOUNT
 MATRIX = "PPI"

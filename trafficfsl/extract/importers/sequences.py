@@ -10,7 +10,7 @@ from trafficfsl.extract.importers.cells import converted, with_numbered_columns_
 from trafficfsl.extract.importers.cleaning import sums_by_flow, with_number_lists, without_first
 from trafficfsl.extract.importers.source import SECONDS_PER_UNIT, DataSet, Piece
 from trafficfsl.extract.importers.tables import table_pieces
-from trafficfsl.table.checking import lists_in
+from trafficfsl.table.series_rules import lists_in
 from trafficfsl.table.settings import DEFAULT_PACKETS
 
 LEAST_PACKETS = DEFAULT_PACKETS

@@ -9,7 +9,7 @@ import polars as pl
 from trafficfsl.arguments import check_fields
 from trafficfsl.errors import TrafficError, UsageError, suggest
 from trafficfsl.storage import Location
-from trafficfsl.table.checking import Rows
+from trafficfsl.table.series_rules import Rows
 
 SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 

@@ -12,10 +12,10 @@ from trafficfsl.errors import TrafficError, UsageError
 from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.text_tables import Recognise, text_frames
 from trafficfsl.storage import CAPTURE, Location, kind_of
-from trafficfsl.table.checking import Rows
 from trafficfsl.table.parquet import open_parquet
 from trafficfsl.table.reading import table_files, to_frame
 from trafficfsl.table.schema import SCHEMA
+from trafficfsl.table.series_rules import Rows
 
 BATCH_ROWS = 8192
 TABLE_SUFFIX = re.compile(r"\.parquet$|\.(csv|tsv|jsonl|ndjson)(\.(gz|bz2|zst|lz4))?$", re.I)

@@ -17,8 +17,8 @@ import pyarrow.csv
 
 from trafficfsl.errors import TrafficError
 from trafficfsl.storage import Location
-from trafficfsl.table.checking import Rows
 from trafficfsl.table.reading import to_frame
+from trafficfsl.table.series_rules import Rows
 
 BLOCK_CHARACTERS = 8 << 20
 LINES_ABOVE_HEADER = 30

@@ -22,7 +22,7 @@ from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.tables import files_below
 from trafficfsl.kernels import Array
 from trafficfsl.storage import Location
-from trafficfsl.table.checking import Rows
+from trafficfsl.table.series_rules import Rows
 
 LEAST_PACKETS = 1  # the matrix's width says it
 TRACE_NAMES = ("X", "x", "data")

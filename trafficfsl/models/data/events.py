@@ -14,10 +14,10 @@ import polars as pl
 
 from trafficfsl.errors import TrafficError, TrafficWarning, UsageError, list_some
 from trafficfsl.storage import PathLike, kind_of, locate, shown
-from trafficfsl.table.checking import check_series
 from trafficfsl.table.columns import no_rows
 from trafficfsl.table.reading import to_frame
 from trafficfsl.table.schema import SCHEMA
+from trafficfsl.table.series_rules import check_series
 
 Event: TypeAlias = Mapping[str, Any]
 Events: TypeAlias = PathLike | Iterable[Event]
