@@ -2,7 +2,7 @@
 
 python models/default_method.py android40.parquet sites500.parquet iscx17.parquet iot.parquet \
     pages25.parquet tunnelled79.parquet streams5.parquet malware4.parquet \
-    another_machine.parquet another_city.parquet another_phone.parquet
+    android5.parquet another_machine.parquet another_city.parquet another_phone.parquet
 """
 
 import contextlib
@@ -146,6 +146,7 @@ class Study:
             "sites": Task("sites", sites, 5, 1),
             "ISCX": Task("iscx", token_weights.cleaned_iscx(tables["iscx"]), 5, 5, episodes=1000),
             "malware": Task("malware", tables["malware"], 4, 5, episodes=200),
+            "launches": Task("launches", tables["launches"], 5, 15, episodes=200),
             "validation apps": Task("android", validation, 5, 5),
             "test apps": Task("android", test, 5, 5),
             "test apps, one shot": Task("android", test, 5, 1),

@@ -1,7 +1,7 @@
 """Fits the token weights that `fingerprint` ships, and writes them into the package.
 
 python models/token_weights.py android40.parquet sites500.parquet iscx17.parquet iot.parquet \
-    pages25.parquet tunnelled79.parquet streams5.parquet malware4.parquet
+    pages25.parquet tunnelled79.parquet streams5.parquet malware4.parquet android5.parquet
 """
 
 import argparse
@@ -20,13 +20,15 @@ from trafficfsl.models.data.labelled import examples_of
 from trafficfsl.models.data.requirements import common_settings
 from trafficfsl.models.methods.fingerprint import Fingerprint, training, weights
 
-TABLES = ["android", "sites", "iscx", "iot", "pages", "tunnelled", "streams", "malware"]
+TABLES = ["android", "sites", "iscx", "iot", "pages", "tunnelled", "streams", "malware", "launches"]
 CREDIT = (
     "Fitted on FG-Net's D1; Siby et al., NDSS 2020; ISCX-VPN-2016 (Draper-Gil et al.); IoT Sentinel"
     " (Miettinen et al.); github.com/hjwalt/website-fingerprinting;"
-    " github.com/kejriwalrahul/TrafficLeak; Rezaei and Liu, 2018; and malware-traffic-analysis.net."
+    " github.com/kejriwalrahul/TrafficLeak; Rezaei and Liu, 2018; malware-traffic-analysis.net;"
+    " and github.com/Mcdonoughd/CS4516."
 )
-STEPS = 1200
+STEPS = 1600
+SHORT_SERIES = 24
 MOST_FLOWS = 24_000  # of a table
 LEAST_ISCX_FLOWS = 100
 LEAST_ISCX_PACKETS = 3
@@ -88,18 +90,21 @@ def sources_of(tables):
         for name in ("android", "sites")
     )
     tunnelled = every_second_class(tables["tunnelled"], 0)
+    short_sites = dataclasses.replace(sites, flows=sites.flows.take(slice(None), SHORT_SERIES))
     pages = every_second_class(tables["pages"], 0)
     return [
         Source("android", apps, 10, 6, (1, 3, 5, 5), 8, 3),
-        Source("iscx", read_examples(cleaned_iscx(tables["iscx"])), 9, 5, (1, 3, 5, 5), 8, 3),
+        Source("iscx", read_examples(cleaned_iscx(tables["iscx"])), 10, 5, (1, 3, 5, 5), 8, 3),
+        Source("launches", read_examples(tables["launches"]), 5, 5, (3, 5, 15), 10, 3),
         Source("iot", read_examples(tables["iot"]), 2, 8, (1, 3, 5), 6, 3),
         Source("malware", read_examples(tables["malware"]), 2, 4, (1, 3, 5), 8, 4),
-        Source("sites", sites, 5, 30, (1, 1, 2), 2, 8),
+        Source("sites", short_sites, 2, 30, (1, 1, 2), 2, 8),
+        Source("sites", sites, 4, 30, (1, 1, 2), 2, 8),
         Source("sites", shifted(sites), 1, 30, (1, 2), 2, 8),
         Source("streams", read_examples(tables["streams"]), 3, 5, (1, 3, 5), 4, 8),
-        Source("pages", read_examples(pages), 3, 10, (1, 3, 5), 2, 12),
-        Source("tunnelled", read_examples(tunnelled), 4, 15, (1, 2), 2, 12),
-        Source("tunnelled", read_examples(padded(tunnelled)), 1, 15, (2,), 2, 12),
+        Source("pages", read_examples(pages), 6, 10, (1, 3, 5), 2, 12),
+        Source("tunnelled", read_examples(tunnelled), 5, 15, (1, 2), 2, 12),
+        Source("tunnelled", read_examples(padded(tunnelled)), 2, 15, (2,), 2, 12),
     ]
 
 

@@ -26,7 +26,7 @@ TLS_13_FLIGHTS = (64, 80)  # ChangeCipherSpec and Finished, with SHA-256 or SHA-
 SHORTEST_HELLO = 100
 
 EMPTY_FRAME = 9  # of HTTP/2, which acknowledges settings or ends a stream
-LEAST_EMPTY_FRAMES = 3  # from each side; an alert may have that size once
+LEAST_EMPTY_FRAMES = 2  # from each side; an alert may have that size once
 STANDARD_HELLO = 517  # as many clients pad it (RFC 7685)
 
 
