@@ -45,6 +45,13 @@ def test_without_a_handshake_the_empty_frames_tell_it(header, overhead):
     assert changed(with_standard_overhead, records(overhead)) == [records(24)]
 
 
+def test_a_message_grows_alike_however_it_was_cut():
+    opening = [200, -900, 85]
+    cuts = [-2900], [-1448, -1448, -4], [-1448, -1452]
+    found = changed(with_standard_overhead, *(opening + packets for packets in cuts))
+    assert [sum(sizes[3:]) for sizes in found] == [-2908] * 3
+
+
 def test_alerts_other_heartbeats_and_datagrams_are_left_alone():
     alerts = [300, -700, 26, -26]
     heartbeats = [28, -28] * 5

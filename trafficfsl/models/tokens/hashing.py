@@ -75,7 +75,7 @@ def index_of(key: int, items: TokenArray, first: int, end: int, seen: Int32s) ->
 
 
 @kernel
-def shown_size(size: int) -> int:
+def clipped_size(size: int) -> int:
     return max(min(size, LARGEST_SIZE), -LARGEST_SIZE)
 
 

@@ -11,7 +11,12 @@ from trafficfsl.features.series import Series
 from trafficfsl.features.summary import UDP
 from trafficfsl.kernels import Int32s, entry, kernel, widen
 from trafficfsl.models.data.flows import Flows, gathered, offsets_of
-from trafficfsl.models.tokens.hashing import LARGEST_SIZE, full_segment
+from trafficfsl.models.tokens.hashing import (
+    LARGEST_SIZE,
+    continues_message,
+    full_segment,
+    clipped_size,
+)
 
 # What each AEAD adds to a record, beside the record's header (RFC 5288, RFC 7905, RFC 8446).
 AES_GCM = 24
@@ -116,8 +121,13 @@ def _overhead_of_empty_frames(sizes: Int32s) -> int:
 
 @kernel
 def _pad_records(sizes: Int32s, padding: int, full: int) -> None:
-    """A record ends in a packet that is not full, and that has room for its tag."""
+    """Take each message for one record, and pad its last packet, however it was cut."""
+    message = 0
     for position in range(len(sizes)):
         size = widen(sizes[position])
-        if CHACHA20 < abs(size) < full:
-            sizes[position] = size + padding if size > 0 else size - padding
+        message += abs(size)
+        if position + 1 < len(sizes) and continues_message(widen(sizes[position + 1]), size, full):
+            continue
+        if message > CHACHA20:  # anything shorter has no room for a tag
+            sizes[position] = clipped_size(size + padding if size > 0 else size - padding)
+        message = 0

@@ -28,7 +28,7 @@ from trafficfsl.models.tokens.hashing import (
     log_steps,
     room_for_tokens,
     rough,
-    shown_size,
+    clipped_size,
 )
 from trafficfsl.models.tokens.platform import SHORTEST_HELLO
 from trafficfsl.table.settings import MAX_PACKETS
@@ -288,7 +288,7 @@ def _describe(work: Record, position: int, size: int, shown: int) -> None:
     place = 2 * widen(POSITION_BIN[unsigned(position)]) + widen(size < 0)
     size_bin = widen(SIZE_BIN[unsigned(min(abs(size) >> 2, len(SIZE_BIN) - 1))])
     work.cell = work.first_cell + place * SIZE_BINS + size_bin
-    work.shown = shown_size(shown)
+    work.shown = clipped_size(shown)
 
 
 @kernel
