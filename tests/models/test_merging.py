@@ -76,6 +76,8 @@ def test_feedback_and_replaced_base_classes_are_kept(of, applications, tmp_path)
     git = trafficfsl.fit(of("git"), label="git")
     assert named(git.merge(redis), capture) == {"redis"}
     assert named(git.merge(cured), capture) == set()
+    taught = redis.feedback(events, right=events[0]["event"]["id"])
+    assert [each.origin for each in git.merge(taught).enrolments] == ["fit", "merge", "feedback"]
 
     base = trafficfsl.fit(applications, epochs=1)
     replaced = base.enroll(of("mqtt"), replace=True)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 ROWS_SHOWN = 200
 DOMAINS_SHOWN = 2
+NETWORK_COLUMNS = {"vlan", "tunnel_id"}
 SHOWN = (
     *("capture", "client_ip", "host", "vlan", "tunnel_id", "name", "mac", "vendor", "domains"),
     *("server", "first_seen", "last_seen", "activities", "flows", "share"),
@@ -162,7 +163,7 @@ def _needless_networks(rows: "pl.DataFrame") -> list[str]:
     """Return those of `vlan` and `tunnel_id` that tell no two clients of one address apart."""
     import polars as pl
 
-    names = [name for name in ("vlan", "tunnel_id") if name in rows.columns]
+    names = [name for name in rows.columns if name in NETWORK_COLUMNS]
     address = next((name for name in ("addresses", "client_ip") if name in rows.columns), None)
     if address is None:
         return names

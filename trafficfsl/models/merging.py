@@ -133,7 +133,15 @@ def _joined(support: SupportSet, other: SupportSet, is_timed: bool) -> SupportSe
     retired = list(dict.fromkeys([*joined.retired, *other.retired]))
     retired_labels = [1 + retired.index(name) for name in other.retired]
     background = renumbered(other.background, [USERS_BACKGROUND, *retired_labels])
-    return dataclasses.replace(joined, retired=retired).adding_background(background, Origin.MERGE)
+    joined = dataclasses.replace(joined, retired=retired)
+    joined = joined.adding_background(background, Origin.MERGE)
+    # An analyst's verdict stays one, since a confirmed alert counts for more than other flows.
+    origins = dict(enumerate(map(other.enrolments.get, earlier), support.next_enrolment))
+    enrolments = {
+        number: Origin.FEEDBACK if origins.get(number) == Origin.FEEDBACK else origin
+        for number, origin in joined.enrolments.items()
+    }
+    return dataclasses.replace(joined, enrolments=enrolments)
 
 
 def _with_own_backgrounds(

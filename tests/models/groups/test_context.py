@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import polars as pl
 import pytest
@@ -78,7 +76,7 @@ def test_only_neighbours_at_the_same_client_count(apps_model, launch):
 
 
 def notes_of(*flows):
-    """Each flow is (second, server, credit). One of full credit covers its class by itself."""
+    """Each flow is (second, server, credit). Those of full credit are in an activity."""
     seconds, servers, credits = zip(*flows)
     return pl.DataFrame(
         {
@@ -96,13 +94,13 @@ def notes_of(*flows):
     )
 
 
-def test_a_flows_weight_is_the_odds_of_its_moment_times_those_of_its_server(apps_model):
-    weights = np.zeros_like(apps_model.state.coverage.landmark_weights)
-    weights[:, 0] = 1
-    coverage = dataclasses.replace(apps_model.state.coverage, landmark_weights=weights)
+def test_a_flows_weight_is_the_odds_of_its_moment_times_those_of_its_server(monkeypatch):
+    monkeypatch.setattr(
+        "trafficfsl.models.groups.context.in_activities", lambda notes, *_: notes.filter(credit=255)
+    )
 
     def weight_of_last(*flows):
-        return prior_odds(notes_of(*flows), coverage, 0.02)[-1]
+        return prior_odds(notes_of(*flows), None, 0.02)[-1]
 
     launch = [(0, "a", 255), (1, "a", 255), (2, "b", 255), (2, "c", 0)]
     assert weight_of_last(*launch, (2.5, "d", 1)) == (1 + 3) / (1 + 1)
