@@ -61,7 +61,7 @@ def test_a_released_model_has_all_its_classes_and_flows(packed, tmp_path):
     written = json.loads(packed.with_name("contents.json").read_text())[name_of(packed)]
     assert model.classes == written["classes"]
     assert model.false_alarms == written["false_alarms"]
-    assert [list(enrolment) for enrolment in model.enrolments] == written["enrolments"]
+    assert [list(enrolment[:5]) for enrolment in model.enrolments] == written["enrolments"]
 
 
 def test_a_released_model_still_finds_the_same_classes(released):

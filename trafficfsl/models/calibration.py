@@ -10,11 +10,11 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.capabilities import HasFixedScale
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.flows import Flows
-from trafficfsl.models.data.support import SupportSet
+from trafficfsl.models.data.support import USERS_BACKGROUND, Origin, SupportSet
 from trafficfsl.models.expectation import Expectation
 from trafficfsl.models.groups import background as groups
 from trafficfsl.models.groups.coverage import Coverage, Unit
-from trafficfsl.models.openset.classifier import Classifier
+from trafficfsl.models.openset.classifier import Classifier, Measures
 from trafficfsl.models.openset.cross_validation import (
     HeldOut,
     held_out_background,
@@ -31,6 +31,7 @@ class Calibration:
     inverse_temperature: float
     scorer: Scorer
     background_scores: Array  # of the user's background, sorted
+    distinctness: Array  # see `Landmarks`
     highest_coverage: Array  # see `Coverage`
     held_out_named: Array  # the share of each class's held-out flows that was named right
     expectation: Expectation
@@ -38,12 +39,16 @@ class Calibration:
     def judge(self, classifier: Classifier, flows: Flows) -> Judgement:
         logits, measures = classifier.measure(flows)
         found = self.scorer.scores(measures)
-        p_values = flow_p_values(found, self.background_scores)
+        p_values = self.p_values(measures, found)
         return Judgement(softmax(logits * self.inverse_temperature), measures, found, p_values)
 
+    def p_values(self, measures: Measures, found: OpenSetScores | None = None) -> Array:
+        found = found or self.scorer.scores(measures)
+        return flow_p_values(found, self.background_scores, self.distinctness[measures.nearest])
+
     def coverage(self, classifier: Classifier) -> Coverage:
-        weights = classifier.index.landmark_weights
-        return Coverage(weights, self.highest_coverage, len(self.background_scores))
+        flows = len(self.background_scores)
+        return Coverage(classifier.index.landmarks, self.highest_coverage, flows)
 
 
 def calibrate(classifier: Classifier, support: SupportSet, false_alarms: float) -> Calibration:
@@ -56,6 +61,7 @@ def calibrate(classifier: Classifier, support: SupportSet, false_alarms: float) 
         inverse_temperature=fit_inverse_temperature(known.gaps, is_right, expected),
         scorer=Scorer.of(known.measures, known.labels, class_count, expected is not None),
         background_scores=np.empty(0, np.float32),
+        distinctness=classifier.index.landmarks.distinctness,
         highest_coverage=np.zeros((len(Unit), class_count)),
         held_out_named=np.zeros(class_count),
         expectation=Expectation(false_alarms, None, len(is_right), _whole_captures(known)),
@@ -92,8 +98,8 @@ def _with_background(
     level = calibration.expectation.false_alarms
     named = 0
     for fold in np.unique(folds):
-        own = OpenSetScores(*(values[folds == fold] for values in blind_scores))
-        named += np.count_nonzero(flow_p_values(own, np.sort(scores[folds != fold])) <= level)
+        others = dataclasses.replace(calibration, background_scores=np.sort(scores[folds != fold]))
+        named += np.count_nonzero(others.p_values(blind.take(folds == fold)) <= level)
     expectation = dataclasses.replace(
         calibration.expectation,
         background_flows=len(stored),
@@ -108,10 +114,7 @@ def _with_background(
 
 def with_recall(calibration: Calibration, known: HeldOut) -> Calibration:
     counts = calibration.scorer.counts
-    p_values = flow_p_values(
-        calibration.scorer.scores(known.measures), calibration.background_scores
-    )
-    is_named = p_values <= calibration.expectation.false_alarms
+    is_named = calibration.p_values(known.measures) <= calibration.expectation.false_alarms
     is_named &= known.measures.nearest == known.labels
     shares = np.bincount(known.labels, is_named, len(counts)) / counts.clip(min=1)
     mean = float(shares[counts > 0].mean()) if counts.any() else None
@@ -122,7 +125,8 @@ def with_recall(calibration: Calibration, known: HeldOut) -> Calibration:
 def lookalikes(learner: Learner, support: SupportSet) -> pl.DataFrame:
     """Return the `row` of each background flow in an activity that the classes alone would raise.
 
-    It comes with that activity's `run`, and its `nearest` class.
+    It comes with that activity's `run`, and its `nearest` class. A retired class is judged
+    as a host is.
     """
     stored = support.background
     if len(stored) == 0:
@@ -131,12 +135,13 @@ def lookalikes(learner: Learner, support: SupportSet) -> pl.DataFrame:
     classifier = Classifier.fitted(learner, alone.examples, alone.refuted_examples)
     calibration = calibrate(classifier, alone, DEFAULT_FALSE_ALARMS)
     measures = classifier.measure_many(stored.flows)
-    # A retired class's sample is too thin in each capture, so it stands for one client.
-    stored = dataclasses.replace(
-        stored,
-        clients=np.where(stored.labels > 0, 2**32 + stored.labels.astype(int), stored.clients),
-    )
     notes = groups.background_notes(stored, measures, calibration.scorer.scores(measures))
-    notes = notes.filter(~support.came_by_adapting(stored))
-    found = groups.in_activities(notes, calibration.coverage(classifier), DEFAULT_FALSE_ALARMS)
-    return found.select("row", "run", "nearest")
+    coverage = calibration.coverage(classifier)
+    is_retired = stored.labels != USERS_BACKGROUND
+    mixed = notes.filter(~is_retired & ~support.came_by(Origin.ADAPT, stored))
+    retired = notes.with_columns(run=stored.labels.astype(np.int64)).filter(is_retired)
+    found = (
+        groups.in_activities(mixed, coverage, DEFAULT_FALSE_ALARMS),
+        groups.in_named_wholes(retired, "run", coverage, DEFAULT_FALSE_ALARMS),
+    )
+    return pl.concat(rows.select("row", "run", "nearest") for rows in found)

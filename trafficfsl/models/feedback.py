@@ -22,7 +22,6 @@ from trafficfsl.models.data.labels import tidy_label
 from trafficfsl.models.data.support import Origin, StoredFlows
 from trafficfsl.models.groups.coverage import credits_of
 from trafficfsl.models.openset.cross_validation import held_out_members
-from trafficfsl.models.openset.p_values import flow_p_values
 from trafficfsl.models.predicting import needs_whole_flows
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.tokens.messages import PACKETS_READ
@@ -163,8 +162,8 @@ def _is_raising(state: ModelState, stored: StoredFlows) -> Array:
     """Tell which flows get the name of their label, or count towards a group of that name."""
     measures = state.classifier.measure_many(stored.flows)
     scores = state.calibration.scorer.scores(measures)
-    is_named = flow_p_values(scores, state.calibration.background_scores) <= state.false_alarms
-    has_credit = credits_of(measures, scores)["credit"].to_numpy() > 0
+    is_named = state.calibration.p_values(measures, scores) <= state.false_alarms
+    has_credit = credits_of(measures, scores)["landmarks"].list.len().to_numpy() > 0
     return np.asarray((measures.nearest == stored.labels) & (is_named | has_credit))
 
 

@@ -13,14 +13,14 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.groups.activities import LEAST_CREDIT
-from trafficfsl.models.groups.coverage import FULL_MATCH, LEAST_MATCH
+from trafficfsl.models.groups.coverage import CREDITED_MATCHES
 from trafficfsl.models.openset.p_values import Judgement
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.tokens.index import STEPS
 from trafficfsl.models.tokens.messages import WeightedTokens
 
 MOST_SIFTED = 2048  # indexed flows; among more, a search of them all costs more than it saves
-WEAKEST_MATCH = LEAST_MATCH + (FULL_MATCH - LEAST_MATCH) * (LEAST_CREDIT - 1) / STEPS  # of a run's
+WEAKEST_MATCH = np.interp(LEAST_CREDIT - 1, [0, STEPS], CREDITED_MATCHES)  # that joins a run
 # What models that read a frame alike can share.
 Readings = dict[object, tuple[Flows, list[WeightedTokens]]]
 

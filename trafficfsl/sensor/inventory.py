@@ -6,8 +6,15 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from trafficfsl.models.groups.coverage import MERGED, Unit
-from trafficfsl.models.groups.hosts import CONTACT, SUMMED, contact_totals, host_rows
+from trafficfsl.models.groups.coverage import Unit
+from trafficfsl.models.groups.hosts import (
+    CONTACT,
+    MERGED,
+    SUMMED,
+    contact_totals,
+    host_rows,
+    summable,
+)
 from trafficfsl.models.groups.notes import with_machines
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.tokens.index import STEPS
@@ -20,6 +27,7 @@ LEAST_FLOWS = 20  # in the window; fewer say nothing against a machine's class
 SETTLING = 5 * MICROSECONDS  # for a new machine's first flows to show its addresses and name
 MOST_REMEMBERED = 200_000  # machines and endpoints, those seen last
 PAIR = ("client", "server")
+AMOUNTS = ("flows", "variety")
 
 
 class Window:
@@ -87,6 +95,7 @@ class Inventory:
     def revise(self, flows: pl.DataFrame, notes: pl.DataFrame) -> None:
         """Take all the `notes` that there now are on these flows."""
         self.is_stale |= len(notes) > 0
+        notes = summable(notes)
         self.window.add(notes.filter("is_last"), contact_totals())
         still_open = notes.filter(~pl.col("is_last")).select("serial", *CONTACT, *SUMMED)
         if len(self.open_notes):
@@ -133,14 +142,17 @@ class Inventory:
         hosts = site.hosts.filter(pl.col("machine").is_in(machines))
         if hosts.is_empty():
             return hosts
-        counts = matched.group_by(PAIR).agg(matched=pl.sum("flows"))
+        counts = matched.group_by(PAIR).agg(pl.sum(*AMOUNTS).name.suffix("_matched"))
         traffic = site.traffic.filter(pl.col("machine").is_in(machines))
         unmatched = traffic.join(counts, PAIR, "left").select(
             *PAIR,
             nearest=pl.lit(0, pl.Int32),
             landmarks=pl.lit([], _NO_NOTES.schema["landmarks"]),
-            flows=pl.col("flows") - pl.col("matched").fill_null(0),
-            credit=pl.lit(0, pl.Int64),
+            **{
+                name: (pl.col(name) - pl.col(f"{name}_matched").fill_null(0)).clip(0)
+                for name in AMOUNTS
+            },
+            explained=pl.lit(0, pl.Int64),
             confidence=pl.lit(0.0),
         )
         contacts = pl.concat([matched, unmatched.filter(pl.col("flows") > 0)])
@@ -172,9 +184,9 @@ class Site:
     def __init__(self, owners: pl.DataFrame, hosts: pl.DataFrame, traffic: Window) -> None:
         self.owners = owners
         self.hosts = hosts
-        counted = pl.concat(traffic.frames() or [_NO_NOTES.select(*PAIR, "flows")])
-        self.traffic = with_machines(counted.group_by(PAIR).agg(pl.sum("flows")), owners)
-        totals = self.traffic.group_by("machine").agg(total=pl.sum("flows"))
+        counted = pl.concat(traffic.frames() or [_NO_NOTES.select(*PAIR, *AMOUNTS)])
+        self.traffic = with_machines(counted.group_by(PAIR).agg(pl.sum(*AMOUNTS)), owners)
+        totals = self.traffic.group_by("machine").agg(total=pl.sum("variety"))
         self.endpoints = owners.select("endpoint", "machine").join(totals, "machine", "left")
 
 
@@ -183,18 +195,20 @@ def _candidates(matched: pl.DataFrame, state: ModelState, site: Site) -> pl.Seri
     if matched.is_empty():
         return site.hosts["machine"].clear()
     sides = [
-        matched.select("nearest", "credit", "landmarks", endpoint=end, own=pl.col("flows") * is_own)
+        matched.select(
+            "nearest", "explained", "landmarks", endpoint=end, own=pl.col("variety") * is_own
+        )
         for end, is_own in zip(PAIR, (1, 0))
     ]
     merged = (
         pl.concat(sides)
         .join(site.endpoints, on="endpoint")
         .group_by("machine", "nearest")
-        .agg(MERGED[0], pl.sum("credit", "own"), pl.first("total"))
+        .agg(MERGED[0], pl.sum("explained", "own"), pl.first("total"))
     )
-    credit = pl.col("credit") / STEPS
+    explained = pl.col("explained") / STEPS
     unmatched = (pl.col("total").fill_null(0) - pl.sum("own").over("machine")).clip(lower_bound=0)
-    highest = (credit / (credit + unmatched) * state.coverage.of(merged)).sqrt()
+    highest = (explained / (explained + unmatched) * state.coverage.of(merged)).sqrt()
     merged = merged.with_columns(coverage=highest)
     merged = merged.with_columns(p_value=state.coverage.p_value(Unit.HOST))
     return merged.filter(state.naming.is_named)["machine"]
@@ -213,7 +227,7 @@ _NO_NOTES = pl.DataFrame(
         **dict.fromkeys(PAIR, pl.UInt64),
         "nearest": pl.Int32,
         "landmarks": pl.List(pl.UInt16),
-        **dict.fromkeys(("flows", "credit"), pl.Int64),
+        **dict.fromkeys((*AMOUNTS, "explained"), pl.Int64),
         "confidence": pl.Float64,
     }
 )

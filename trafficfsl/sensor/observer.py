@@ -15,7 +15,15 @@ from trafficfsl.models.predicting.batches import notes_on
 from trafficfsl.models.scoring import JudgedFrame, Readings, judge_matching
 from trafficfsl.network import Network, endpoints_of
 from trafficfsl.sensor.detectors import Detector, for_each
-from trafficfsl.sensor.inventory import PAIR, WINDOW_HOURS, Inventory, Register, Site, Window
+from trafficfsl.sensor.inventory import (
+    AMOUNTS,
+    PAIR,
+    WINDOW_HOURS,
+    Inventory,
+    Register,
+    Site,
+    Window,
+)
 from trafficfsl.sensor.timeline import Row, Timeline
 from trafficfsl.table.expressions import MICROSECONDS
 from trafficfsl.table.parquet import BATCH_ROWS
@@ -172,10 +180,14 @@ class Observer:
         is_known = endpoints["client"].is_in(memory.owners["endpoint"].implode())
         memory.has_strangers |= not is_known.all()
         facts = _facts_of(flows, endpoints)
-        counted = facts.filter(flows["is_first"] & pl.Series(has_payload(flows)))
-        memory.traffic.add(
-            counted.select(*PAIR, flows=pl.lit(1, pl.Int64)), Totals(PAIR, pl.sum("flows"))
+        # A flow's variety is known only at its end.
+        amounts = facts.select(
+            *PAIR,
+            flows=flows["is_first"].cast(pl.Int64),
+            variety=pl.col("variety") * pl.col("is_last"),
         )
+        counted = amounts.filter(has_payload(flows), flows["is_first"] | flows["is_last"])
+        memory.traffic.add(counted, Totals(PAIR, pl.sum(*AMOUNTS)))
         memory.growing.append(facts.filter(~flows["is_over"]).select("serial", "client", "start"))
 
         noted = [each.inventory.open_notes for each in memory.by_model.values()]

@@ -37,10 +37,14 @@ class Examples:
     weights: Array = field(default_factory=lambda: np.empty(0, np.float32))
     # Traffic of none of the classes. Label 0 is a mix; any other is a base class that was replaced.
     background: "Examples | None" = None
+    # The mask of the flows of alerts that an analyst confirmed; by default, none.
+    is_confirmed: Array = field(default_factory=lambda: np.empty(0, bool))
 
     def __post_init__(self) -> None:
         if len(self.weights) == 0:
             object.__setattr__(self, "weights", np.ones(len(self.labels), np.float32))
+        if len(self.is_confirmed) == 0:
+            object.__setattr__(self, "is_confirmed", np.zeros(len(self.labels), bool))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -62,6 +66,7 @@ class Examples:
             labels=self.labels[rows],
             captures=self.captures[rows],
             weights=self.weights[rows],
+            is_confirmed=self.is_confirmed[rows],
         )
 
     def rows_by_class(self) -> list[Array]:
@@ -73,8 +78,8 @@ class Examples:
         return np.sort(np.concatenate(chosen))
 
     def first_by_digest(self, most: int) -> Array:
-        """Likewise, but chosen by their content. A user's labels come before the model's own."""
+        """Likewise, but chosen by their content. What an analyst or a user labelled comes first."""
         if self.counts.max() <= most:
             return np.arange(len(self))
-        rows = np.lexsort((digests_of(self.flows), -self.weights))
+        rows = np.lexsort((digests_of(self.flows), -self.weights, ~self.is_confirmed))
         return np.sort(rows[places_in(self.labels[rows]) < most])

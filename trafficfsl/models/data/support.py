@@ -139,7 +139,10 @@ class SupportSet:
 
     @functools.cached_property
     def examples(self) -> Examples:
-        return self.members.examples(len(self.classes), self.negatives())
+        examples = self.members.examples(len(self.classes), self.negatives())
+        return dataclasses.replace(
+            examples, is_confirmed=self.came_by(Origin.FEEDBACK, self.members)
+        )
 
     def negatives(self, among: Array | bool = True) -> Examples | None:
         """Return a sample of the background, which takes from each capture in turn."""
@@ -169,17 +172,17 @@ class SupportSet:
     @property
     def is_adapted(self) -> Array:
         """The mask of the members that the model labelled itself."""
-        return self.came_by_adapting(self.members)
+        return self.came_by(Origin.ADAPT, self.members)
 
     @property
     def is_users_background(self) -> Array:
         """The mask of the background that stands for unknown traffic, since the user says so."""
         background = self.background
-        is_users = (background.labels == USERS_BACKGROUND) & ~self.came_by_adapting(background)
+        is_users = (background.labels == USERS_BACKGROUND) & ~self.came_by(Origin.ADAPT, background)
         return np.asarray(is_users & ~background.is_superseded)
 
-    def came_by_adapting(self, stored: StoredFlows) -> Array:
-        numbers = [number for number, origin in self.enrolments.items() if origin == Origin.ADAPT]
+    def came_by(self, origin: Origin, stored: StoredFlows) -> Array:
+        numbers = [number for number, own in self.enrolments.items() if own == origin]
         return np.isin(stored.enrolments, numbers)
 
     def listed_enrolments(self) -> list[Enrolment]:
@@ -197,7 +200,7 @@ class SupportSet:
             return self
         is_enrolled = np.isin(self.background.identities, members.identities)
         # What the model took for unknown traffic may well have been the class that comes now.
-        is_doubtful = self.came_by_adapting(self.background)
+        is_doubtful = self.came_by(Origin.ADAPT, self.background)
         return self._with(
             origin,
             classes=classes,
@@ -224,7 +227,7 @@ class SupportSet:
         """Keep what the model labelled itself, in place of all that it labelled before."""
         number = self.next_enrolment
         members = self.members.without(self.is_adapted)
-        background = self.background.without(self.came_by_adapting(self.background))
+        background = self.background.without(self.came_by(Origin.ADAPT, self.background))
         if learned is not None:
             members = members.followed_by(StoredFlows.of(learned, number))
         if learned is not None and learned.background is not None:

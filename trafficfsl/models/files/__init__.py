@@ -144,6 +144,7 @@ def _calibration_arrays(calibration: Calibration) -> Tensors:
         "deviations": scorer.deviations,
         "counts": scorer.counts,
         "background_scores": calibration.background_scores,
+        "distinctness": calibration.distinctness,
         "highest_coverage": calibration.highest_coverage.ravel(),
         "held_out_named": calibration.held_out_named,
     }
@@ -165,6 +166,7 @@ def _calibration_of(arrays: Tensors, classifier: Classifier, expected: Expectati
             counts=floats("counts", count),
         ),
         background_scores=checked(arrays, "background_scores", np.float32, least=-largest),
+        distinctness=floats("distinctness", count),
         highest_coverage=floats("highest_coverage", len(Unit) * count).reshape(-1, count),
         held_out_named=floats("held_out_named", count),
         expectation=expected,

@@ -7,13 +7,13 @@ time, so a long run gathers nothing. A run is an activity once its coverage is t
 import hashlib
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from trafficfsl.kernels import Floats, Int32s, Int64s, entry, unsigned
-from trafficfsl.models.groups.coverage import Coverage, Unit, unpacked
+from trafficfsl.kernels import Array, Floats, Int32s, Int64s, entry, unsigned
+from trafficfsl.models.groups.coverage import CREDITED_MATCHES, Coverage, Unit, ramp, unpacked
 from trafficfsl.models.groups.notes import (
     EVIDENCE_COLUMNS,
     FLOWS_AT_ONCE,
@@ -21,14 +21,16 @@ from trafficfsl.models.groups.notes import (
     client_columns,
 )
 from trafficfsl.models.openset.p_values import Naming
-from trafficfsl.models.tokens.index import LANDMARKS, STEPS
+from trafficfsl.models.tokens.index import FORMS, LANDMARKS, STEPS
 from trafficfsl.table.expressions import MICROSECONDS, as_time
 from trafficfsl.table.spool import Spool, in_blocks
 
 LONGEST_PAUSE = 20 * MICROSECONDS
 MEMORY = 30 * MICROSECONDS  # in which a credit fades to 1/e
 LEAST_CREDIT = STEPS // 10  # a flow with less takes no part
-USUAL_MISSES = 6  # in one launch; each further so many are another try at a lucky coverage
+# Of what the strongest flow covers by itself. One flow may be an advertiser's, which apps share.
+LONE_DISCOUNT = 0.6
+USUAL_MISSES = 4  # in one launch; each further so many are another try at a lucky coverage
 MOST_LISTED = 100  # of an activity's flows and servers
 MOST_SHOWN = 20  # of its flows, with their facts
 OWNER = ("machine", "nearest")
@@ -56,61 +58,81 @@ def in_runs(notes: pl.DataFrame, coverage: Coverage) -> pl.DataFrame:
     notes = notes.with_columns(
         run=(has_owner_changed | (paused > LONGEST_PAUSE).fill_null(False)).cum_sum().cast(pl.Int64)
     )
+    offsets, landmarks, matches = unpacked(notes["landmarks"])
+    rows = np.arange(len(notes)).repeat(np.diff(offsets))
+    at = (notes["nearest"].to_numpy()[rows], landmarks)
     path = Path(
-        notes["run"].to_numpy(),
-        notes["start"].fill_null(0).to_numpy(),
-        notes["nearest"].to_numpy(),
-        (1 - notes["credit"].to_numpy() / STEPS).astype(np.float32),
-        *unpacked(notes["landmarks"]),
+        runs=notes["run"].to_numpy(),
+        starts=notes["start"].fill_null(0).to_numpy(),
+        misses=(1 - notes["credit"].to_numpy() / STEPS).astype(np.float32),
+        offsets=offsets,
+        landmarks=landmarks,
+        forms=coverage.landmarks.forms[at],
+        gains=coverage.landmarks.weights[at]
+        * ramp(matches, CREDITED_MATCHES)
+        * notes["belief"].to_numpy()[rows],
     )
     held = Held(np.full(LANDMARKS, -1), np.zeros(LANDMARKS, np.int64), np.zeros(LANDMARKS, "f4"))
     covered, misses = np.empty((2, len(notes)), np.float32)
-    _follow(path, coverage.landmark_weights.ravel(), held, covered, misses)
+    _follow(path, held, np.zeros(FORMS, FORM), covered, misses)
     notes = notes.with_columns(coverage=covered.astype(np.float64), misses=misses)
     return notes.with_columns(p_value=coverage.p_value(Unit.ACTIVITY, tries()))
 
 
 class Path(NamedTuple):
+    """Notes in order, and from `landmarks` on, the items of their lists."""
+
     runs: Int64s
     starts: Int64s
-    nearest: Int32s
     misses: Floats
     offsets: Int64s
     landmarks: Int32s
-    credits: Floats
+    forms: Int32s
+    gains: Floats  # a credit times its landmark's weight
 
 
 class Held(NamedTuple):
-    """The best credit of each landmark, with the run and the time in which it was given."""
+    """The best gain at each landmark, with the run and the time in which it came."""
 
     runs: Int64s
     times: Int64s
-    credits: Floats
+    gains: Floats
+
+
+# What the run covers of a form, what its strongest flow does alone, and what the present one does.
+FORM = np.dtype([("covered", "f8"), ("strongest", "f8"), ("alone", "f8")])
 
 
 @entry
-def _follow(path: Path, weights: Floats, held: Held, covered: Floats, misses: Floats) -> int:
-    total = 0.0
+def _follow(
+    path: Path, held: Held, forms: Annotated[Array, FORM], covered: Floats, misses: Floats
+) -> int:
     missed = 0.0
     for note, run in enumerate(path.runs):
         now = path.starts[note]
         fading = 0.0
         if note and run == path.runs[note - 1]:
             fading = math.exp((path.starts[note - 1] - now) / MEMORY)
-        total *= fading
-        missed = missed * fading + path.misses[note]
+        for form in forms:
+            form.covered *= fading
+            form.alone = 0
         for at in range(path.offsets[note], path.offsets[note + 1]):
             landmark = unsigned(path.landmarks[at])
+            form = forms[unsigned(path.forms[at])]
+            form.alone += path.gains[at]
             left = 0.0
             if held.runs[landmark] == run:
-                left = held.credits[landmark] * math.exp((held.times[landmark] - now) / MEMORY)
-            if path.credits[at] > left:
-                weight = weights[path.nearest[note] * LANDMARKS + path.landmarks[at]]
-                total += weight * (path.credits[at] - left)
+                left = held.gains[landmark] * math.exp((held.times[landmark] - now) / MEMORY)
+            if path.gains[at] > left:
+                form.covered += path.gains[at] - left
                 held.runs[landmark] = run
                 held.times[landmark] = now
-                held.credits[landmark] = path.credits[at]
-        covered[note] = total
+                held.gains[landmark] = path.gains[at]
+        covered[note] = 0
+        for form in forms:
+            form.strongest = max(form.strongest * fading, form.alone)
+            covered[note] = max(covered[note], form.covered - LONE_DISCOUNT * form.strongest)
+        missed = missed * fading + path.misses[note]
         misses[note] = missed
     return 0
 

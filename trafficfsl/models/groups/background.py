@@ -6,10 +6,12 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.data.lists import lists_of
 from trafficfsl.models.data.support import NOBODY, StoredFlows
 from trafficfsl.models.groups.activities import in_runs, matching
 from trafficfsl.models.groups.coverage import Coverage, Unit, credits_of
-from trafficfsl.models.groups.hosts import attributed, mutual_coverage
+from trafficfsl.models.groups.hosts import attributed, best_classes, mutual_coverage, summable
+from trafficfsl.models.groups.notes import variety
 from trafficfsl.models.openset.classifier import Measures
 from trafficfsl.models.openset.score import OpenSetScores
 from trafficfsl.table.expressions import MICROSECONDS
@@ -38,7 +40,9 @@ def background_notes(stored: StoredFlows, measures: Measures, found: OpenSetScor
         flows=pl.lit(1, pl.Int64),
         confidence=pl.lit(1.0),
     )
-    return notes.with_columns(nearest=measures.nearest).hstack(credits_of(measures, found))
+    sizes = pl.lit(lists_of(stored.flows.offsets, np.abs(stored.flows.sizes)))
+    notes = notes.with_columns(nearest=measures.nearest, variety=variety(sizes))
+    return summable(notes.hstack(credits_of(measures, found)))
 
 
 def highest_coverage(notes: pl.DataFrame, coverage: Coverage) -> Array:
@@ -58,7 +62,7 @@ def highest_coverage(notes: pl.DataFrame, coverage: Coverage) -> Array:
 
 
 def _highest(groups: pl.DataFrame, coverage: Coverage) -> Array:
-    highest = np.zeros(len(coverage.landmark_weights))
+    highest = np.zeros(coverage.highest.shape[1])
     np.maximum.at(highest, groups["nearest"].to_numpy(), groups["coverage"].to_numpy())
     return highest
 
@@ -88,3 +92,11 @@ def in_activities(notes: pl.DataFrame, coverage: Coverage, false_alarms: float) 
     """Return the notes that are part of an activity."""
     runs = in_runs(matching(notes), coverage)
     return runs.filter((pl.col("p_value") <= false_alarms).any().over("run"))
+
+
+def in_named_wholes(
+    notes: pl.DataFrame, key: str, coverage: Coverage, false_alarms: float
+) -> pl.DataFrame:
+    """Return the notes of each `key` that would be named as a host, with that `nearest` class."""
+    named = best_classes(notes, key, coverage, Unit.HOST).filter(pl.col("p_value") <= false_alarms)
+    return notes.drop("nearest").join(named.select(key, "nearest"), on=key)

@@ -2,7 +2,8 @@
 
 Each landmark, which is an enrolled flow of the class, gets the credit of the group's flow that
 matches it best. Coverage is the weighted mean of those credits. So a flow that matches nothing adds
-nothing, and one that is repeated adds no more than it did once.
+nothing, and one that is repeated adds no more than it did once. A class that has several forms is
+covered as much as the best of them is.
 """
 
 from dataclasses import dataclass
@@ -16,18 +17,21 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import offsets_of
 from trafficfsl.models.data.lists import lists_of
 from trafficfsl.models.openset.classifier import Measures
+from trafficfsl.models.openset.p_values import BACKGROUND_POWER
 from trafficfsl.models.openset.score import OpenSetScores
-from trafficfsl.models.tokens.index import STEPS
+from trafficfsl.models.tokens.index import FORMS, STEPS, Landmarks
 
-LEAST_MATCH = 0.1  # earns no credit
-FULL_MATCH = 0.4
-# At these p-values of its own, a short and a long flow's credit is halved. Long flows come in
-# families, such as the pages of a site, which match each other well.
-HALVING_P_VALUES = (0.2, 0.02)
-CREDIT_BITS = 8  # a note has each landmark's number, and below it the credit in STEPS
+# Credit rises from 0 to 1 between these matches, where a class is sought among other traffic.
+CREDITED_MATCHES = (0.06, 0.4)
+# And between these shares of a landmark's match with itself, where all traffic is judged. A
+# device's flows may be tiny, and then count if they are the same.
+CREDITED_SHARES = (0.2, 0.8)
+# Long flows come in families, such as the pages of a site, which match each other well. So from the
+# first of these lengths to the second, credit comes to depend on the flow's own p-value.
+LONG_PACKETS = (32, 90)
+HALVING_P_VALUE = 0.03
+MATCH_BITS = 8  # a note has each landmark's number, and below it the match in STEPS
 MARGIN = 1.3  # on the highest coverage in the background
-HALF_TRUSTED_FLOWS = 500  # of background
-LEAST_NULL_SHARE = 0.1
 
 
 class Unit(IntEnum):
@@ -36,76 +40,83 @@ class Unit(IntEnum):
     CAPTURE = 2
 
 
-# The share of unknown groups with a coverage above c is about exp(-c / scale).
-NULL_SCALES = {Unit.ACTIVITY: 0.06, Unit.HOST: 0.06, Unit.CAPTURE: 0.06}
+# The share of unknown groups with a coverage above c is taken to be exp(-c / scale).
+NULL_SCALES = {Unit.ACTIVITY: 0.039, Unit.HOST: 0.056, Unit.CAPTURE: 0.04}
+
+
+def ramp(values: Array, bounds: tuple[float, float]) -> Array:
+    low, high = bounds
+    return np.asarray(((values - low) / (high - low)).clip(0, 1), np.float32)
 
 
 def credits_of(measures: Measures, found: OpenSetScores) -> pl.DataFrame:
-    """Return the `landmarks` that each flow credits, and the most `credit` that it gives."""
-    rows = np.flatnonzero((measures.match > LEAST_MATCH) & ~measures.is_refuted)
-    longness = found.longness[rows]
-    halving = np.exp(np.interp(longness, [0, 1], np.log(HALVING_P_VALUES)))
-    belief = 1 / (1 + (found.null_p_values[rows] / halving) ** 2)
+    """Return the `landmarks` that each flow matches, and the most credit that it gives to one.
 
-    def credit(matches: Array) -> Array:
-        share = ((matches - LEAST_MATCH) / (FULL_MATCH - LEAST_MATCH)).clip(0, 1)
-        return np.asarray(share * (STEPS * belief[:, None].astype(np.float32)), np.uint16)
-
-    credits = credit(measures.landmarks[rows] / np.float32(STEPS))
-    places, landmarks = np.nonzero(credits)
-    packed = landmarks.astype(np.uint16) << CREDIT_BITS | credits[places, landmarks]
-    lengths = np.bincount(rows[places], minlength=len(measures.match))
-    best = np.zeros(len(measures.match), np.int64)
-    best[rows] = credit(measures.match[rows, None])[:, 0]
-    return pl.DataFrame({"landmarks": lists_of(offsets_of(lengths), packed), "credit": best})
+    That is `credit` towards an activity, which is scaled by `belief`, and `likeness` towards a host
+    or a capture. Both are in STEPS, since whole numbers add up to the same in any order.
+    """
+    least = CREDITED_MATCHES[0]
+    is_matching = (measures.match > least) & ~measures.is_refuted
+    rows = np.flatnonzero(is_matching)
+    places, landmarks = np.nonzero(measures.landmarks[rows] > least * STEPS)
+    packed = landmarks.astype(np.uint16) << MATCH_BITS | measures.landmarks[rows[places], landmarks]
+    lengths = np.bincount(rows[places], minlength=len(is_matching))
+    longness = np.interp(np.log(measures.packets), np.log(LONG_PACKETS), [0, 1])
+    belief = 1 - longness / (1 + (HALVING_P_VALUE / found.null_p_values) ** 2)
+    most = STEPS * is_matching
+    return pl.DataFrame(
+        {
+            "landmarks": lists_of(offsets_of(lengths), packed),
+            "belief": belief.astype(np.float32),
+            "credit": (most * belief * ramp(measures.match, CREDITED_MATCHES)).astype(np.int64),
+            "likeness": (most * ramp(measures.exactness, CREDITED_SHARES)).astype(np.int64),
+        }
+    )
 
 
 def unpacked(landmarks: pl.Series) -> tuple[Array, Array, Array]:
-    """Return the offsets of the lists, and each item's landmark and its credit from 0 to 1."""
-    numbers, credits = np.divmod(flat_values(landmarks, pl.Int32), 1 << CREDIT_BITS)
-    return offsets_of(list_lengths(landmarks)), numbers, (credits / STEPS).astype(np.float32)
-
-
-# These merge the notes of a group into one, and can be applied again to notes so merged.
-MERGED = (
-    pl.col("landmarks").list.explode(empty_as_null=False).unique(),
-    pl.col("flows", "credit", "confidence").sum(),
-)
+    """Return the offsets of the lists, and each item's landmark and its match."""
+    numbers, matches = np.divmod(flat_values(landmarks, pl.Int32), 1 << MATCH_BITS)
+    return offsets_of(list_lengths(landmarks)), numbers, matches / np.float32(STEPS)
 
 
 @dataclass(frozen=True)
 class Coverage:
-    landmark_weights: Array  # (classes, landmarks)
+    landmarks: Landmarks
     highest: Array  # (units, classes): the most that a held-out group of the background covered
     background_flows: int = 0
 
     def of(self, merged: pl.DataFrame) -> Array:
-        """Return how much of its `nearest` class each merged note covers."""
-        offsets, numbers, credits = unpacked(merged["landmarks"].list.sort())
+        """Return how much of its `nearest` class each merged note of a host or capture covers."""
+        offsets, numbers, matches = unpacked(merged["landmarks"].list.sort())
         rows = np.arange(len(merged)).repeat(np.diff(offsets))
-        is_best = np.diff(rows << CREDIT_BITS | numbers, append=-1) != 0
-        weights = self.landmark_weights[merged["nearest"].to_numpy()[rows], numbers]
-        return np.bincount(rows, weights * credits * is_best, len(merged)).astype(np.float64)
+        is_best = np.diff(rows << MATCH_BITS | numbers, append=-1) != 0
+        at = (merged["nearest"].to_numpy()[rows], numbers)
+        credits = ramp(matches / self.landmarks.self_matches[at], CREDITED_SHARES) * is_best
+        cells = rows * FORMS + self.landmarks.forms[at]
+        by_form = np.bincount(cells, self.landmarks.weights[at] * credits, len(merged) * FORMS)
+        return np.asarray(by_form.reshape(-1, FORMS).max(axis=1), np.float64)
 
     def bars(self, unit: Unit) -> Array:
         """Return the coverage of each class at or below which nothing is named."""
         return np.asarray(1 - (1 - self.highest[unit].clip(max=1)) ** MARGIN)
 
+    def scales(self, unit: Unit) -> Array:
+        """Return the scale of each class's null. What negatives share earns an activity less."""
+        if unit != Unit.ACTIVITY:
+            return np.full(self.highest.shape[1], NULL_SCALES[unit])
+        power = BACKGROUND_POWER if self.background_flows else 1
+        return np.asarray(NULL_SCALES[unit] * self.landmarks.distinctness**power)
+
     def needed(self, unit: Unit, false_alarms: float) -> Array:
         """Return the coverage of each class above which a group of one try is named."""
-        by_null = NULL_SCALES[unit] * np.log(self._null_share / false_alarms)
-        return np.maximum(self.bars(unit), by_null)
-
-    @property
-    def _null_share(self) -> float:
-        """What a large background has never reached is less likely than the shipped null says."""
-        doubt = HALF_TRUSTED_FLOWS / (HALF_TRUSTED_FLOWS + self.background_flows)
-        return max(doubt, LEAST_NULL_SHARE)
+        return np.maximum(self.bars(unit), -self.scales(unit) * np.log(false_alarms))
 
     def p_value(self, unit: Unit, tries: pl.Expr | float = 1) -> pl.Expr:
         """Return the p-value of each row's `coverage` of its `nearest` class."""
-        null = (-pl.col("coverage") / NULL_SCALES[unit]).exp() * self._null_share
-        bar = pl.lit(pl.Series(self.bars(unit))).gather(pl.col("nearest"))
-        return (
-            pl.when(pl.col("coverage") > bar).then((null * tries).clip(upper_bound=1)).otherwise(1)
+        scale, bar = (
+            pl.lit(pl.Series(values)).gather(pl.col("nearest"))
+            for values in (self.scales(unit), self.bars(unit))
         )
+        by_luck = ((-pl.col("coverage") / scale).exp() * tries).clip(upper_bound=1)
+        return pl.when(pl.col("coverage") > bar).then(by_luck).otherwise(1)

@@ -6,7 +6,7 @@ mean of how much of the class it covers, and of how much of it the class covers.
 
 import polars as pl
 
-from trafficfsl.models.groups.coverage import MERGED, NULL_SCALES, Coverage, Unit
+from trafficfsl.models.groups.coverage import NULL_SCALES, Coverage, Unit
 from trafficfsl.models.groups.notes import with_machines
 from trafficfsl.models.openset.p_values import Naming
 from trafficfsl.models.tokens.index import STEPS
@@ -14,13 +14,19 @@ from trafficfsl.table.totals import Totals
 
 CONTACT = ("client", "server", "nearest")
 CAPTURE = ("capture", "label", "nearest")
-SUMMED = ("landmarks", "flows", "credit", "confidence")
+SUMMED = ("landmarks", "flows", "variety", "explained", "confidence")
+# These merge `summable` notes into one, and can be applied again to notes so merged.
+MERGED = (pl.col("landmarks").list.explode(empty_as_null=False).unique(), pl.sum(*SUMMED[1:]))
+
+
+def summable(notes: pl.DataFrame) -> pl.DataFrame:
+    return notes.with_columns(explained=pl.col("likeness") * pl.col("variety"))
 
 
 def mutual_coverage(notes: pl.DataFrame, key: str, coverage: Coverage) -> pl.DataFrame:
-    """Return a row for each `key` and `nearest` class of some notes, which may be merged ones."""
+    """Return a row for each `key` and `nearest` class of `summable` or merged notes."""
     merged = notes.group_by(key, "nearest").agg(*MERGED)
-    explained = pl.col("credit") / STEPS / pl.sum("flows").over(key).clip(lower_bound=1)
+    explained = pl.col("explained") / STEPS / pl.sum("variety").over(key).clip(lower_bound=1)
     return merged.with_columns(coverage=(explained * coverage.of(merged)).sqrt()).drop("landmarks")
 
 
@@ -109,6 +115,6 @@ def attributed(notes: pl.DataFrame, coverage: Coverage) -> pl.DataFrame:
         ).join(peer_counts.rename({"machine": end, "peers": f"{end}_peers"}), end)
     lead = pl.col("peer_claim").fill_null(0) - pl.col("machine_claim").fill_null(0)
     has_fewer_peers = pl.col("peer_peers") <= pl.col("machine_peers")
-    is_servers = (pl.col("credit") > 0) & ((lead > 0) | ((lead == 0) & has_fewer_peers))
+    is_servers = (pl.col("explained") > 0) & ((lead > 0) | ((lead == 0) & has_fewer_peers))
     shared = shared.with_columns(machine=pl.when(is_servers).then("peer").otherwise("machine"))
     return pl.concat([alone, shared.select(alone.columns)])

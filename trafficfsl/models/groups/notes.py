@@ -22,6 +22,7 @@ EVIDENCE_COLUMNS = {
 NOTED_COLUMNS = ("start_time", "duration", *BYTE_COLUMNS, *PACKET_COLUMNS, *EVIDENCE_COLUMNS)
 # So that a connection which is only kept alive does not make a day one activity.
 BUSY_SECONDS_A_PACKET = 2
+PACKETS_WEIGHED = 16
 FLOWS_AT_ONCE = 262_144
 
 
@@ -41,6 +42,11 @@ def busy_until(frame: pl.DataFrame) -> pl.Expr:
     return start_of(frame) + (seconds * MICROSECONDS).round().cast(pl.Int64)
 
 
+def variety(sizes: pl.Expr) -> pl.Expr:
+    """Return how much a flow tells of its host: a timer's repeated size tells little."""
+    return sizes.list.head(PACKETS_WEIGHED).list.n_unique().cast(pl.Int64)
+
+
 def facts_of(frame: pl.DataFrame, endpoints: pl.DataFrame) -> pl.DataFrame:
     """Return the part of each flow's note that no model has a say in. `row` is its place."""
     return frame.with_columns(endpoints.select("client", "server")).select(
@@ -51,6 +57,7 @@ def facts_of(frame: pl.DataFrame, endpoints: pl.DataFrame) -> pl.DataFrame:
         start=start_of(frame),
         end=busy_until(frame),
         payload_bytes=payload_bytes_of(frame),
+        variety=variety(pl.col("sizes")),
     )
 
 

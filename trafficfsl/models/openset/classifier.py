@@ -28,7 +28,8 @@ class Measures(NamedTuple):
     nearest: Array
     evidence: Array  # the method's own
     match: Array  # with the closest enrolled flow of the class
-    rival_match: Array  # likewise, for the second-best class
+    exactness: Array  # see `Matches`
+    rival_match: Array  # like `match`, for the second-best class
     packets: Array
     is_refuted: Array  # it is closer still to a flow that is known not to be of the class
     landmarks: Array  # see `Matches`
@@ -92,6 +93,7 @@ class Classifier:
             nearest=nearest.astype(np.int32),
             evidence=np.asarray(best if scores.evidence is None else scores.evidence, np.float32),
             match=matches.best,
+            exactness=matches.exactness,
             rival_match=matches.rival,
             packets=np.diff(flows.offsets).clip(1, self.packets_matched),
             is_refuted=matches.is_refuted,

@@ -10,22 +10,24 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.openset.classifier import Measures
 from trafficfsl.models.openset.score import OpenSetScores
 
-# No background holds all that a network will carry. This share is taken to be unlike it.
-UNSEEN_SHARE = 0.2
+# Negatives that share much with a class show what unknown traffic scores, and those of another kind
+# do not. So the shipped null still counts with this power of the class's distinctness from them.
+BACKGROUND_POWER = 6
+LEAST_NULL_SHARE = 0.2  # no background holds all that a network will carry
 LEAST_P_VALUE = 1e-30
 
 
-def flow_p_values(found: OpenSetScores, background: Array) -> Array:
+def flow_p_values(found: OpenSetScores, background: Array, distinctness: Array) -> Array:
     """Return the share of unknown flows that score as high, given the sorted `background`.
 
     It is conformal, but for the usual 1 that is added to the count: past the background's highest
     score, the shipped null takes its place. With no background, that is all there is.
     """
     count = len(background)
-    null = found.null_p_values
+    null = found.null_p_values * (distinctness**BACKGROUND_POWER).clip(min=LEAST_NULL_SHARE)
     as_high = count - np.searchsorted(background, found.scores)
     conformal = as_high / max(count, 1) + np.minimum(1 / (count + 1), null)
-    return np.asarray(np.maximum(conformal, UNSEEN_SHARE * null).clip(max=1))
+    return np.asarray(np.maximum(conformal, null).clip(max=1))
 
 
 class Judgement(NamedTuple):

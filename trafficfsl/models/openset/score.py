@@ -25,7 +25,6 @@ REFUTED = -1e3  # a score below any other
 
 class OpenSetScores(NamedTuple):
     scores: Array
-    longness: Array  # from 0 to 1: how far a score rests on the method's evidence
     null_p_values: Array  # under the distribution of unknown flows that the package ships
 
 
@@ -80,4 +79,4 @@ class Scorer:
         scores = np.where(measures.is_refuted, REFUTED, short + longness * (long - short))
         scores = scores.astype(np.float32)
         log_p_values = np.interp(scores, fitted["null_scores"], np.log(fitted["null_p_values"]))
-        return OpenSetScores(scores, longness, np.exp(log_p_values))
+        return OpenSetScores(scores, np.exp(log_p_values))

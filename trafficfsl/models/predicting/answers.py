@@ -54,7 +54,9 @@ def _captures(state: ModelState, batches: Iterable[JudgedBatch]) -> pl.DataFrame
     totals = hosts.capture_totals()
     count = 0
     for batch in batches:
-        totals.add(batch.capture_notes.with_columns(place=pl.int_range(pl.len()) + count))
+        totals.add(
+            hosts.summable(batch.capture_notes).with_columns(place=pl.int_range(pl.len()) + count)
+        )
         count += len(batch.capture_notes)
     return hosts.capture_rows(totals.whole(), state.coverage, state.naming)
 
@@ -83,7 +85,7 @@ class Site:
             self._timeline.add(notes)
             self._traffic.add(notes)
         if "host" in self._wanted:
-            self._contacts.add(notes)
+            self._contacts.add(hosts.summable(notes))
 
     def rows(self, unit: str | None) -> Iterable[pl.DataFrame]:
         """Hosts keep their `machine`."""

@@ -19,10 +19,16 @@ from trafficfsl.models.tokens.messages import PACKETS_READ, WeightedTokens, toke
 
 MOST_INDEXED = 32_768  # flows of all classes
 MOST_A_CLASS = 512
-LANDMARKS = 128  # the first members of a class, over which a group's coverage is taken
+# A class's first form is what was enrolled. Each alert that an analyst confirmed is another, since
+# a new variant would be lost among the old one's flows.
+FORMS = 9
+FIRST_FORM_LANDMARKS = 128
+LATER_FORM_LANDMARKS = 8
+LANDMARKS = FIRST_FORM_LANDMARKS + (FORMS - 1) * LATER_FORM_LANDMARKS
 STEPS = 255  # of a stored match in a match of 1
 # Added to each squared length, so that a flow of few sizes cannot match anything well.
 ADDED_LENGTH = 4.0
+BACKGROUND_WEIGHT = 0.4  # of the logarithm of a token's count there, against one class having it
 ROUNDING = 1e-5
 
 
@@ -33,12 +39,14 @@ class Postings(NamedTuple):
     ranges: Int32s  # where each of 2**n equal ranges of keys starts, and an end
     members: Int32s  # in order, within a key
     values: Floats  # the token's part of the member's unit vector, times the root of its IDF
+    self_matches: Floats  # of each member
 
 
 class Matches(NamedTuple):
     """How flows match the class that was asked for each."""
 
     best: Floats  # with its closest enrolled flow
+    exactness: Floats  # the largest share of an enrolled flow's match with itself
     refuting: Floats  # with the closest flow that is known not to be of it
     rival: Floats  # with the closest flow of the second class asked for
     landmarks: Bytes  # (flows, LANDMARKS), in STEPS
@@ -48,29 +56,34 @@ class Matches(NamedTuple):
         return np.asarray((self.refuting > 0) & (self.refuting >= self.best - ROUNDING))
 
 
+class Landmarks(NamedTuple):
+    """The first members of each class, over which a group's coverage is taken."""
+
+    weights: Array  # (classes, LANDMARKS), like the next two; those of a form sum to 1
+    forms: Array
+    self_matches: Array
+    # For each class, from 0 to 1: how much of its tokens' weight the background leaves them.
+    distinctness: Array
+
+
 @dataclass(frozen=True)
 class FlowIndex:
     """Members are in order of class. A class's own come first, and then those that refute it."""
 
     postings: list[Postings]  # for each of `tokens_of`
     bounds: Array  # 2 for each class: where its own members start, and its refuting ones; an end
-    landmark_weights: Array  # (classes, LANDMARKS); a row sums to 1
+    landmarks: Landmarks
 
     @staticmethod
     def of(examples: Examples, refuted: Examples | None = None) -> "FlowIndex":
-        flows, sections, weights = _members(examples, refuted)
-        bounds = np.searchsorted(sections, np.arange(2 * examples.class_count + 1))
-        places = np.arange(len(sections)) - bounds[sections]
-        is_landmark = (sections % 2 == 0) & (places < LANDMARKS)
-        shares = np.zeros((examples.class_count, LANDMARKS), np.float32)
-        # A flow that recurs counts more, but must not drown all else that the class does.
-        shares[sections[is_landmark] // 2, places[is_landmark]] = np.sqrt(weights[is_landmark])
-        shares /= shares.sum(axis=1, keepdims=True).clip(min=ROUNDING)
-
+        flows, members = _members(examples, refuted)
+        sections = members["section"].to_numpy()
         background = examples.background.flows if examples.background else flows.take(slice(0))
         pairs = zip(tokens_of(flows), tokens_of(background))
-        postings = [_postings(own, sections, common) for own, common in pairs]
-        return FlowIndex(postings, bounds.astype(np.int32), shares)
+        postings, kept = zip(*(_postings(own, sections, common) for own, common in pairs))
+        members = members.with_columns(self_match=postings[0].self_matches, kept=kept[0])
+        bounds = np.searchsorted(sections, np.arange(2 * examples.class_count + 1)).astype(np.int32)
+        return FlowIndex(list(postings), bounds, _landmarks(members, examples.class_count))
 
     def matches(self, tokens: list[WeightedTokens], labels: Array, rivals: Array) -> Matches:
         """A flow matches as well as its sizes or its names do. A rival of -1 is none."""
@@ -95,39 +108,76 @@ class FlowIndex:
 
 
 def _no_matches(count: int, landmarks: int) -> Matches:
-    best, refuting, rival = np.zeros((3, count), np.float32)
-    return Matches(best, refuting, rival, np.zeros(count * landmarks, np.uint8))
+    best, exactness, refuting, rival = np.zeros((4, count), np.float32)
+    return Matches(best, exactness, refuting, rival, np.zeros(count * landmarks, np.uint8))
 
 
-def _members(examples: Examples, refuted: Examples | None) -> tuple[Flows, Array, Array]:
-    """Return distinct flows in the index's order, each with its section and how often it came.
+def _members(examples: Examples, refuted: Examples | None) -> tuple[Flows, pl.DataFrame]:
+    """Return distinct flows in the index's order, and a row about each.
 
     They are chosen by their content, so that the order of enrolment has no say.
     """
     most = int(np.clip(MOST_INDEXED // examples.class_count, 1, MOST_A_CLASS))
-    rows = examples.first_by_digest(most)
-    flows = examples.flows.take(rows, PACKETS_READ)
-    sections = 2 * examples.labels[rows]
-    weights = examples.weights[rows]
-    if refuted:
-        flows = Flows.join([flows, refuted.flows.take(slice(None), PACKETS_READ)])
-        sections = np.append(sections, 2 * refuted.labels + 1)
-        weights = np.append(weights, refuted.weights)
+    parts = [examples.take(examples.first_by_digest(most)), *([refuted] if refuted else [])]
+    flows = Flows.join([part.flows.take(slice(None), PACKETS_READ) for part in parts])
     digests = digests_of(flows, with_gaps=False)
     for names in flows.names.T:
         digests = mixed(digests, names.astype(np.uint64))
-    distinct = (
-        pl.DataFrame({"section": sections, "digest": digests, "weight": weights})
-        .with_row_index("row")
-        .group_by("section", "digest")
-        .agg(pl.min("row"), pl.col("weight").cast(pl.Float64).sum().round(3))
-        .sort("section", -pl.col("weight"), "digest")
+    rows = pl.concat(
+        pl.DataFrame(
+            {
+                "section": 2 * part.labels.astype(np.int64) + is_refuting,
+                "alert": np.where(part.is_confirmed, part.captures + 1, 0).astype(np.int64),
+                "weight": part.weights.astype(np.float64),
+            }
+        )
+        for is_refuting, part in enumerate(parts)
     )
-    rows, sections, weights = (distinct[name].to_numpy() for name in ("row", "section", "weight"))
-    return flows.take(rows), sections, weights
+    alert = pl.col("alert")
+    form = (
+        pl.when(alert > 0).then(alert.rank("dense").over("section") % (FORMS - 1) + 1).otherwise(0)
+    )
+    room = pl.when(pl.col("form") == 0).then(FIRST_FORM_LANDMARKS).otherwise(LATER_FORM_LANDMARKS)
+    has_room = pl.int_range(pl.len()).over("section", "form") < room
+    members = (
+        rows.with_row_index("row")
+        .with_columns(digest=digests, form=form)
+        .group_by("section", "form", "digest")
+        .agg(pl.min("row"), pl.sum("weight").round(3))
+        .sort(-pl.col("weight"), "digest", "form")
+        .with_columns(is_landmark=has_room & (pl.col("section") % 2 == 0))
+        .sort("section", ~pl.col("is_landmark"), maintain_order=True)
+    )
+    return flows.take(members["row"].to_numpy()), members
 
 
-def _postings(own: WeightedTokens, sections: Array, background: WeightedTokens) -> Postings:
+def _landmarks(members: pl.DataFrame, class_count: int) -> Landmarks:
+    # A flow that recurs counts more, but must not drown all else that the class does.
+    root = pl.col("weight").sqrt()
+    chosen = members.filter("is_landmark").with_columns(
+        label=pl.col("section") // 2,
+        place=pl.int_range(pl.len()).over("section"),
+        weight=root / root.sum().over("section", "form"),
+        kept=(root * pl.col("kept")).sum().over("section") / root.sum().over("section"),
+    )
+
+    def table(name: str, kind: type, empty: float = 0) -> Array:
+        values = np.full((class_count, LANDMARKS), empty, kind)
+        values[chosen["label"].to_numpy(), chosen["place"].to_numpy()] = chosen[name].to_numpy()
+        return values
+
+    return Landmarks(
+        weights=table("weight", np.float32),
+        forms=table("form", np.int32),
+        self_matches=table("self_match", np.float32, 1),
+        distinctness=table("kept", np.float64, 1)[:, 0],
+    )
+
+
+def _postings(
+    own: WeightedTokens, sections: Array, background: WeightedTokens
+) -> tuple[Postings, Array]:
+    """Also return the share of each member's weight that the background leaves it."""
     # Sorting a key and a place as one number is several times as fast as `argsort`.
     places = np.arange(len(own.items), dtype=np.uint64)
     order = np.sort(own.items["key"].astype(np.uint64) << np.uint64(32) | places).astype(np.uint32)
@@ -141,20 +191,27 @@ def _postings(own: WeightedTokens, sections: Array, background: WeightedTokens) 
     is_first = np.diff(numbers * (sections.max() + 1) + in_section, prepend=-1) != 0
     class_counts = np.bincount(numbers[is_first & (in_section % 2 == 0)], minlength=len(keys))
     frequencies = class_counts.clip(min=1).astype(np.float32)
-    frequencies[np.searchsorted(keys, common_keys)] += np.sqrt(common_counts)
+    class_idf = 1 / frequencies
+    frequencies[np.searchsorted(keys, common_keys)] += BACKGROUND_WEIGHT * np.log1p(common_counts)
     idf = 1 / frequencies
 
-    weights = own.items["weight"][order] * idf[numbers]
-    lengths = np.bincount(members, weights, len(sections)) + ADDED_LENGTH
+    plain = own.items["weight"][order]
+    weights = plain * idf[numbers]
+    lengths = np.bincount(members, weights, len(sections))
+    kept = lengths / np.bincount(members, plain * class_idf[numbers], len(sections)).clip(ROUNDING)
+    self_matches = (lengths / (lengths + ADDED_LENGTH)).clip(min=ROUNDING)
+    lengths = lengths + ADDED_LENGTH
     bits = max(len(keys).bit_length(), 1)
-    return Postings(
+    postings = Postings(
         keys=keys,
         idf=idf,
         starts=offsets_of(np.bincount(numbers, minlength=len(keys))).astype(np.int32),
         ranges=offsets_of(np.bincount(keys >> (32 - bits), minlength=1 << bits)).astype(np.int32),
         members=members,
         values=np.sqrt(weights * idf[numbers] / lengths[members]).astype(np.float32),
+        self_matches=self_matches.astype(np.float32),
     )
+    return postings, kept
 
 
 def _tallied(ordered: Array) -> tuple[Array, Array]:
@@ -200,6 +257,9 @@ def _search(
         own = overlaps[first:refuting]
         for place in range(min(len(own), width)):
             stored[place] = max(stored[place], int(own[place] * scale * STEPS))
+        for place in range(len(own)):
+            share = own[place] * scale / postings.self_matches[unsigned(first + place)]
+            out.exactness[flow] = max(out.exactness[flow], share)
         out.best[flow] = max(out.best[flow], scale * _taken(own))
         out.refuting[flow] = max(out.refuting[flow], scale * _taken(overlaps[refuting:end]))
         out.rival[flow] = max(out.rival[flow], scale * _taken(overlaps[rival_first:rival_end]))

@@ -41,7 +41,7 @@ class Kind(IntEnum):
 
 WEIGHT_BY_KIND = np.array([1, 1, 1, 1, 1.5, 1.5], np.float32)
 # The opening repeats from one flow to the next, and what follows seldom does.
-WEIGHT_BY_POSITION = np.where(np.arange(PACKETS_READ) < 6, 1, 0.15).astype(np.float32)
+WEIGHT_BY_POSITION = np.interp(np.arange(PACKETS_READ), [3, 6], [1, 0.15]).astype(np.float32)
 # Small messages are a protocol's own, and few sizes are small.
 SMALL_BYTES = 100
 SMALL_WEIGHT = 0.3

@@ -14,7 +14,7 @@ from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples, places_in
-from trafficfsl.models.data.support import StoredFlows, SupportSet
+from trafficfsl.models.data.support import Origin, StoredFlows, SupportSet
 from trafficfsl.models.enrolment import with_adapted
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled import pseudo_labels
@@ -115,7 +115,7 @@ def _with_earlier(
     members = _thinned(members, support.members.take(support.is_adapted), room, labelled)
     if background is None:
         return members.examples(class_count)
-    earlier = support.background.take(support.came_by_adapting(support.background))
+    earlier = support.background.take(support.came_by(Origin.ADAPT, support.background))
     barred = np.concatenate([labelled, digests_of(members.flows)])
     background = _thinned(background, earlier, MOST_BACKGROUND, barred)
     return members.examples(class_count, background.examples(1) if len(background) else None)

@@ -8,7 +8,6 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.enrolment import with_adapted
 from trafficfsl.models.openset.cross_validation import held_out_members
-from trafficfsl.models.openset.p_values import flow_p_values
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.unlabelled.survey import Survey
 
@@ -85,10 +84,7 @@ def _named_counts(state: ModelState, flows: Flows, level: float) -> Array:
 def _held_out_names(state: ModelState, level: float) -> HeldOutNames:
     """Judge the user's flows by heads that have not seen them, naming those of p-value `level`."""
     known = held_out_members(state.classifier, ~state.support.is_adapted)
-    calibration = state.calibration
-    p_values = flow_p_values(
-        calibration.scorer.scores(known.measures), calibration.background_scores
-    )
+    p_values = state.calibration.p_values(known.measures)
     named = level / (level + p_values)
     nearest = known.measures.nearest
     is_right = nearest == known.labels
