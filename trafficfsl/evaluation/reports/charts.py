@@ -108,6 +108,7 @@ def confusion_matrix(classes: Sequence[str], confusion: Array) -> Figure:
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     if len(classes) <= MOST_NAMED:
         axes.set_xticks(range(len(classes)), list(map(shortened, classes)), rotation=90)
+        axes.tick_params(axis="x", labelsize=min(9, 240 / len(classes)))
     for row, column in np.argwhere(shares >= 0.005) if len(classes) <= MOST_NUMBERED else ():
         colour = "white" if shares[row, column] > 0.6 else "black"
         axes.text(
@@ -132,11 +133,9 @@ def embedding_map(classes: Sequence[str], vectors: Array, labels: Array) -> Figu
     if len(classes) > MOST_NAMED:
         axes.scatter(*points.T, s=9, c=labels % 20, cmap="tab20", rasterized=True)
     else:
-        marks = [
-            axes.scatter(*points[labels == n].T, s=12, alpha=0.7, **_look(n))
-            for n in range(len(classes))
-        ]
-        legend(figure, marks, classes)
+        shown = np.unique(labels).tolist()
+        marks = [axes.scatter(*points[labels == n].T, s=12, alpha=0.7, **_look(n)) for n in shown]
+        legend(figure, marks, [classes[n] for n in shown])
     axes.set(xticks=[], yticks=[])
     return figure
 

@@ -14,7 +14,7 @@ from trafficfsl.evaluation.reports import charts
 from trafficfsl.evaluation.results import HELD_OUT, Detail, Evaluation, Score
 
 DETAILED_METHODS = 3
-MOST_TESTS = 12  # that get a chart of their own
+MOST_SHOWN = 12  # tests, periods or classes, where each needs room of its own
 DAYS_IN = {"years": 365.25, "days": 1, "hours": 1 / 24, "minutes": 1 / 1440, "seconds": 1 / 86_400}
 LINEAR_BELOW = 0.001  # an axis of rates is logarithmic above it, and still shows 0
 LEAST_BIN = 10  # flows, in a chart of calibration; fewer are noise
@@ -65,6 +65,10 @@ def _score_charts(result: Evaluation) -> Iterator[Chart]:
         yield _chart("shots", "Score against shots", _by_shots, scores)
     elif any(score.age_days is not None for score in scores):
         yield _chart("age", "Score against age", _by_age, scores)
+        method = scores[0].method
+        classes = result.classes().filter(method=method)
+        title = f"Each class against age: {method}"
+        yield _chart("age-classes", title, _recalls_by_age, scores, classes)
     else:
         yield _chart("scores", "Scores", _by_test, scores)
 
@@ -81,26 +85,52 @@ def _by_shots(scores: Sequence[Score]) -> Figure:
     return figure
 
 
-def _by_age(scores: Sequence[Any]) -> Figure:
-    """Flows that were held out of the time of training stand at an age of 0."""
-    ages = [0 if one.test == HELD_OUT else one.age_days for one in scores]
-    oldest = max(age or 0 for age in ages)
-    unit = next((name for name, days in DAYS_IN.items() if oldest >= 2 * days), "seconds")
-    is_open = isinstance(scores[0], OpenSetScore)
-    age_of = {id(one): age for one, age in zip(scores, ages)}
-    lines = {}
-    for name, own in _grouped(scores, "method", *["unknown"] * is_open).items():
-        dated = [one for one in own if age_of[id(one)] is not None]
-        line = [[age_of[id(one)] / DAYS_IN[unit] for one in dated]]
-        line.append([one.auroc if is_open else one.macro_f1 for one in dated])
-        lines[name] = line if is_open else [*line, [one.macro_f1_margin for one in dated]]
-    figure, _ = _lines(
-        lines,
-        xlabel=f"{unit.capitalize()} since the end of training",
-        ylabel="AUROC" if is_open else "Macro-F1 (95% interval)",
-        ylim=(0, 1.02),
-    )
+def _ages(scores: Sequence[Any]) -> tuple[dict[str | None, float], str]:
+    """Return each period's age, and their unit. Flows held out of training are of the age 0."""
+    days = {one.test: 0 if one.test == HELD_OUT else one.age_days for one in scores}
+    days = {test: age for test, age in days.items() if age is not None}
+    unit = next((n for n, length in DAYS_IN.items() if max(days.values()) >= 2 * length), "seconds")
+    ages = {test: age / DAYS_IN[unit] for test, age in days.items()}
+    return ages, f"{unit.capitalize()} since the end of training"
+
+
+def _by_age(scores: Sequence[Score]) -> Figure:
+    ages, label = _ages(scores)
+    dated = [one for one in scores if one.test in ages]
+    lines = {
+        name: list(zip(*((ages[one.test], one.macro_f1, one.macro_f1_margin) for one in own)))
+        for name, own in _grouped(dated, "method").items()
+    }
+    figure, axes = _lines(lines, xlabel=label, ylabel="Macro-F1 (95% interval)", ylim=(0, 1.02))
+    if len(ages) <= MOST_SHOWN:  # a period with fewer classes is an easier one
+        sizes = {ages[one.test]: f"{one.flows:,}\n{one.classes}" for one in dated}
+        top = axes.secondary_xaxis("top", xlabel="Flows, and classes")
+        top.set_ticks(list(sizes), list(sizes.values()), fontsize=7)
     return figure
+
+
+def _recalls_by_age(scores: Sequence[Score], classes: pl.DataFrame) -> Figure | None:
+    ages, label = _ages(scores)
+    dated = classes.with_columns(
+        age=pl.col("test").replace_strict(ages, default=None, return_dtype=pl.Float64)
+    )
+    lines = {
+        charts.shortened(name): (own["age"], own["recall"])
+        for (name,), own in dated.drop_nulls("age").group_by("label", maintain_order=True)
+    }
+    if len(lines) > MOST_SHOWN:
+        return None
+    return _lines(lines, xlabel=label, ylabel="Recall", ylim=(-0.02, 1.02))[0]
+
+
+def _auroc_by_age(scores: Sequence[OpenSetScore]) -> Figure:
+    ages, label = _ages(scores)
+    dated = [one for one in scores if one.test in ages]
+    lines = {
+        name: ([ages[one.test] for one in own], [one.auroc for one in own])
+        for name, own in _grouped(dated, "method", "unknown").items()
+    }
+    return _lines(lines, xlabel=label, ylabel="AUROC", ylim=(0, 1.02))[0]
 
 
 def _by_test(scores: Sequence[Score]) -> Figure | None:
@@ -170,9 +200,9 @@ def _calibration(details: dict[str, Detail]) -> Figure | None:
 
 def _open_set_charts(scores: Sequence[OpenSetScore]) -> Iterator[Chart]:
     if any(score.age_days is not None for score in scores):
-        yield _chart("age", "AUROC against age", _by_age, scores)
+        yield _chart("age", "AUROC against age", _auroc_by_age, scores)
     whole = [score for score in scores if score.age_days is None]
-    groups = list(_grouped(whole, "unknown", "shots", "test").items())[:MOST_TESTS]
+    groups = list(_grouped(whole, "unknown", "shots", "test").items())[:MOST_SHOWN]
     for number, (which, own) in enumerate(groups, start=1):
         yield _chart(f"roc-{number}", f"ROC: {which}", _roc, own)
         title = f"Known flows named right against unknown flows named: {which}"
