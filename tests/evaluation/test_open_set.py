@@ -114,3 +114,12 @@ def test_a_saved_detector_meets_a_table_with_classes_that_it_does_not_know(apps)
 def test_a_background_is_for_an_open_set(apps):
     with pytest.raises(trafficfsl.UsageError, match="needs open_set"):
         trafficfsl.evaluate(apps, background=apps)
+
+
+def test_episodes_do_not_repeat_an_enrolments_remarks(apps, caplog):
+    caplog.set_level("INFO", "trafficfsl")
+    options = {"open_set": True, "ways": 2, "shots": 8, "queries": 10, "episodes": 2}
+    trafficfsl.evaluate(apps, background=apps, **options)
+    assert [one.message for one in caplog.records if "background" in one.message] == []
+    trafficfsl.fit(apps.head(60), background=apps)
+    assert "out of the background" in caplog.text

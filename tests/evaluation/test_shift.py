@@ -121,6 +121,7 @@ def test_a_class_that_was_not_learned_is_left_out_and_named(year):
         (["--test-where", "protocol = 99"], "No labelled flow meets"),
         (["--test-where", "label LIKE 'app%'"], "none is left to learn from"),
         (["--method", "fingerprint:read_name=true"], "no option 'read_name'"),
+        (["--method", "fingerprint:read_names=no,input-nn"], "true or false, not 'no'."),
     ],
 )
 def test_a_slip_is_named(year, tmp_path, options, words):

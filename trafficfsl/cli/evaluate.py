@@ -19,7 +19,12 @@ def _is_method_or_model(word: str) -> bool:
 
 def _names_in(listed: str) -> list[str]:
     """An option's value may hold commas of its own."""
-    return [listed] if "=" in listed else listed.split(",")
+    names: list[str] = []
+    for word in listed.split(","):
+        if names and "=" in names[-1] and word.partition(":")[0] not in METHODS:
+            word = f"{names.pop()},{word}"
+        names.append(word)
+    return names
 
 
 class ManyMethods(click.Command):
@@ -112,7 +117,8 @@ def command(context: click.Context, /, as_json: bool, **given: Any) -> None:
     from trafficfsl.storage import shown
 
     default = click.core.ParameterSource.DEFAULT
-    given = {n: value for n, value in given.items() if context.get_parameter_source(n) != default}
+    typed = {name for name in given if context.get_parameter_source(name) != default}
+    given = {name: value for name, value in given.items() if name in typed and value != ()}
     if "methods" in given:
         given["methods"] = [name for listed in given["methods"] for name in _names_in(listed)]
     result = evaluate(**given)

@@ -8,7 +8,7 @@ from trafficfsl.evaluation.drawing import choose_splits, drawn_splits
 from trafficfsl.evaluation.episode_scores import Round, answers_to
 from trafficfsl.evaluation.results import INPUT_ROW, SERIES_HASH, Detail, Evaluation, Score
 from trafficfsl.evaluation.study import Study
-from trafficfsl.evaluation.trainer import enrolled, verdicts_of
+from trafficfsl.evaluation.trainer import enrolled, verdicts_of, without_remarks
 from trafficfsl.kernels import Array
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.episodes import Episodes
@@ -95,6 +95,7 @@ def _score(name: str, rounds: list[Round]) -> Score:
     )
 
 
+@without_remarks()
 def _detail(
     name: str, base: Base, tested: pl.DataFrame, examples: Examples, episodes: Episodes, own: Round
 ) -> Detail:

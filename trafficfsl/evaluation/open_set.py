@@ -11,7 +11,7 @@ from trafficfsl.evaluation.open_set_scores import open_set_score
 from trafficfsl.evaluation.results import INPUT_ROW, Enrolled, Evaluation
 from trafficfsl.evaluation.splits import ClassSplit
 from trafficfsl.evaluation.study import Study, group_numbers
-from trafficfsl.evaluation.trainer import Trainer, enrolled, verdicts_of
+from trafficfsl.evaluation.trainer import Trainer, enrolled, verdicts_of, without_remarks
 from trafficfsl.kernels import Array
 from trafficfsl.models.state import ModelState
 
@@ -40,6 +40,7 @@ def evaluate_open_set(study: Study, result: Evaluation) -> None:
         )
 
 
+@without_remarks()
 def _episodes(study: Study, result: Evaluation) -> None:
     """Each is an `enroll --replace` of its classes, with the calibration that it brings."""
     protocol = result.protocol

@@ -1,7 +1,9 @@
 """Trains, enrols and asks the methods. It is all that an evaluation knows of a model's inside."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -110,6 +112,18 @@ def enrolled(
     if background is not None:
         support = admission.with_background(support, background, reader, support.next_enrolment)
     return state_of(base, support, DEFAULT_FALSE_ALARMS)
+
+
+@contextlib.contextmanager
+def without_remarks() -> Iterator[None]:
+    """What helps whoever enrols once is noise when each of many episodes says it."""
+    log = logging.getLogger("trafficfsl.models")
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def verdicts_of(model: ModelState, flows: pl.DataFrame) -> Verdicts:

@@ -1,5 +1,6 @@
 """Two forests as baselines. scikit-learn grows them; `trees` keeps and runs them."""
 
+import warnings
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -65,7 +66,9 @@ class Trees(Learner):
                 max_depth=self.options.max_depth,
                 random_state=random,
                 n_jobs=-1 if len(examples) >= THREADED_FROM else None,
-            ).fit(inputs, examples.labels, weights)
+            )
+            with warnings.catch_warnings():  # its threads race to reset the process's filters
+                forest.fit(inputs, examples.labels, weights)
             grown += [trees.arrays_of(tree.tree_, forest.classes_) for tree in forest.estimators_]
         return trees.joined(grown)
 
