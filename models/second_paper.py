@@ -32,7 +32,6 @@ from trafficfsl.evaluation.trainer import Trainer
 from trafficfsl.models.data.flows import Tensors
 from trafficfsl.models.data.labelled import examples_of, labelled_flows
 from trafficfsl.models.data.requirements import common_settings
-from trafficfsl.models.methods.neural.matching import without_index
 from trafficfsl.models.methods.registry import new_learner, options_for
 from trafficfsl.models.options import Options
 
@@ -246,7 +245,7 @@ class MonolithicStudy:
         predicted = learner.score(head, asked.flows, len(names)).logits.argmax(axis=1)
         right = np.bincount(asked.labels, predicted == asked.labels, len(names))
         size = forest_size(head) if self.method == "random-forest" else network_size(head)
-        megabytes = sum(array.nbytes for array in without_index(head).values()) / 1e6
+        megabytes = sum(array.nbytes for array in head.values()) / 1e6
         tallies = {"label": names, "right": right.tolist(), "asked": asked.counts.tolist()}
         return {"tallies": tallies, "size": f"{size}, {megabytes:,.1f} MB"}
 
