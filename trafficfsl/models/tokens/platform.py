@@ -13,9 +13,9 @@ from trafficfsl.kernels import Int32s, entry, kernel, widen
 from trafficfsl.models.data.flows import Flows, gathered, offsets_of
 from trafficfsl.models.tokens.hashing import (
     LARGEST_SIZE,
+    clipped_size,
     continues_message,
     full_segment,
-    clipped_size,
 )
 
 # What each AEAD adds to a record, beside the record's header (RFC 5288, RFC 7905, RFC 8446).

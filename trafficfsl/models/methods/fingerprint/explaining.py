@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from trafficfsl.kernels import Array, Floats, Int32s, Int64s, entry, kernel, unsigned, widen
+from trafficfsl.kernels import Array
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, offsets_of
 from trafficfsl.models.methods.fingerprint.head import Head
@@ -24,7 +25,6 @@ SEARCHED_A_CLASS = 2000
 SEARCHED_IN_ALL = 40_000
 LEAST_SEARCHED_A_CLASS = 100
 SEARCHED_A_GROUP = 500  # small classes share an index, since each search has a fixed cost
-TALLY_SLOTS = 4096  # more than the sizes that a flow can have
 NEIGHBOURS = 3
 # A larger class keeps only its vectors' stronger tokens: the common ones cost most and tell least.
 MOST_KEPT_WHOLE = 256
@@ -65,15 +65,6 @@ class NeighbourIndex:
 class Group(NamedTuple):
     rows: Array  # the enrolled flows that are searched
     neighbours: NeighbourIndex
-
-
-class Tally(NamedTuple):
-    """The gains of one flow, by size."""
-
-    sizes: Int32s  # 0 for a free slot
-    gains: Floats
-    used: Int64s
-    best_gains: Floats
 
 
 class Explainer:
@@ -133,56 +124,21 @@ def _deciding_sizes(head: Head, flows: Flows, labels: Array) -> Array:
     """Return the signed sizes whose tokens add most to each flow's score for its class."""
     flows = head.space.without_hellos(flows)
     tokens = tokenise(with_standard_overhead(flows), shown=flows.sizes)
-    gains = gains_of(weigh(tokens, head.space.weights), head.table, labels)
-    tally = Tally(
-        sizes=np.zeros(TALLY_SLOTS, np.int32),
-        gains=np.zeros(TALLY_SLOTS, np.float32),
-        used=np.empty(TALLY_SLOTS, np.int64),
-        best_gains=np.empty(SIZES, np.float32),
+    vectors = weigh(tokens, head.space.weights)
+    gains = gains_of(vectors, head.table, labels)
+    items = pl.DataFrame({"flow": vectors.rows, "size": tokens.items["size"].copy(), "gain": gains})
+    ranked = (
+        items.lazy()
+        .filter(pl.col("size") != 0, pl.col("gain") != 0)
+        .group_by("flow", "size")
+        .agg(pl.col("gain").cast(pl.Float64).sum())
+        .filter(pl.col("gain") > 0)
+        .sort("flow", "gain", "size", descending=[False, True, True])
+        .collect()
     )
+    rows = ranked["flow"].to_numpy()
+    ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    is_best = ranks < SIZES
     best = np.zeros((len(labels), SIZES), np.int32)
-    _rank_sizes(tokens.offsets, tokens.items["size"].copy(), gains, tally, best.reshape(-1))
+    best[rows[is_best], ranks[is_best]] = ranked["size"].to_numpy()[is_best]
     return best
-
-
-@entry
-def _rank_sizes(offsets: Int64s, sizes: Int32s, gains: Floats, tally: Tally, best: Int32s) -> int:
-    for flow in range(len(offsets) - 1):
-        count = 0
-        for at in range(offsets[flow], offsets[flow + 1]):
-            if sizes[at] == 0:
-                continue
-            slot = _slot_for(tally.sizes, widen(sizes[at]))
-            tally.used[count] = slot
-            count += widen(tally.sizes[slot] == 0)
-            tally.sizes[slot] = sizes[at]
-            tally.gains[slot] += gains[at]
-        tally.best_gains[:] = 0
-        own = best[flow * SIZES : (flow + 1) * SIZES]
-        for slot in tally.used[:count]:
-            _insert_ranked(own, tally.best_gains, widen(tally.sizes[slot]), tally.gains[slot])
-            tally.sizes[slot] = 0
-            tally.gains[slot] = 0
-    return 0
-
-
-@kernel
-def _slot_for(sizes: Int32s, size: int) -> int:
-    slot = size & (TALLY_SLOTS - 1)
-    while sizes[unsigned(slot)] != 0 and sizes[unsigned(slot)] != size:
-        slot = (slot + 1) & (TALLY_SLOTS - 1)
-    return slot
-
-
-@kernel
-def _insert_ranked(items: Int32s, merits: Floats, item: int, merit: float) -> None:
-    """Put the item among the best, which are in falling order, if it beats the last of them."""
-    place = len(merits) - 1
-    if merit <= merits[place]:
-        return
-    while place > 0 and merit > merits[place - 1]:
-        items[place] = items[place - 1]
-        merits[place] = merits[place - 1]
-        place -= 1
-    items[place] = item
-    merits[place] = merit

@@ -174,7 +174,7 @@ def _grams(space: Space, grids: Grids, flows: Flows) -> Array:
     parts = [[part[groups == group] for part in items] for group in range(Group.STATISTICS)]
     boxes = boxes_of(space.features(flows), grids)
     parts.append([boxes.rows, boxes.keys, boxes.values])
-    return np.stack([gram_of(*part, count=len(flows)) for part in parts])
+    return np.stack([gram_of(rows, keys, values, len(flows)) for rows, keys, values in parts])
 
 
 def _prior_of_statistics(flows: Flows) -> float:

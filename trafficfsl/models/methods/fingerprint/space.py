@@ -74,7 +74,7 @@ class Space:
     ignores_hello: bool
     familiarity: float = 0  # of the enrolled flows to the base
     # What each group's kernel is multiplied by. The tokens' four together count as 1.
-    kernel_weights: Array = field(default_factory=lambda: np.float32([1, 1, 1, 1, 0, 0]))
+    kernel_weights: Array = field(default_factory=lambda: np.array([1, 1, 1, 1, 0, 0], np.float32))
     grids: Grids = field(default_factory=no_grids)
     whole_flows: bool = False  # even a flow that fills its series is judged by its stored views
 

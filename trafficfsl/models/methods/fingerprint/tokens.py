@@ -18,6 +18,7 @@ from trafficfsl.models.tokens.hashing import (
     SEEN_SLOTS,
     TokenArray,
     Tokens,
+    clipped_size,
     continues_message,
     filled_part,
     full_segment,
@@ -28,7 +29,6 @@ from trafficfsl.models.tokens.hashing import (
     log_steps,
     room_for_tokens,
     rough,
-    clipped_size,
 )
 from trafficfsl.models.tokens.platform import SHORTEST_HELLO
 from trafficfsl.table.settings import MAX_PACKETS
@@ -77,7 +77,7 @@ EARLY = 12  # those whose position is worth a token
 SMALLEST_SCALES = 4
 # The most that there can be.
 TOKENS_A_PACKET = 4
-TOKENS_A_FLOW = 7 * RELATED + 12 * EARLY + 2 * SMALLEST_SCALES + 9
+TOKENS_A_FLOW = 6 * RELATED + 13 * EARLY + 2 * SMALLEST_SCALES + 9
 
 # A token's weight depends on its cell: the flow's shape, and its kind, position, side and size.
 POSITION_BINS = 16

@@ -77,9 +77,13 @@ def changed(weights: TokenWeights, terms: Mapping[str, Array]) -> TokenWeights:
     return weights._replace(**tables)
 
 
+def _length_of(table: str) -> int:
+    return math.prod(AXES[table].values())
+
+
 def equal_weights() -> TokenWeights:
-    tables = (np.ones(math.prod(axes.values()), np.float32) for axes in AXES.values())
-    return TokenWeights(*tables, idf_bins=np.zeros(1, np.uint8))
+    by_cell, by_repeats, by_idf = (np.ones(_length_of(table), np.float32) for table in AXES)
+    return TokenWeights(by_cell, by_repeats, by_idf, idf_bins=np.zeros(1, np.uint8))
 
 
 @functools.cache
@@ -123,8 +127,9 @@ class BaseWeights(NamedTuple):
         """Raise `ValueError` for tensors that training cannot have made."""
 
         def table(name: str) -> Array:
-            length = math.prod(AXES[name].values())
-            return checked(tensors, name, np.float32, (length,), LEAST_WEIGHT, MOST_WEIGHT)
+            return checked(
+                tensors, name, np.float32, (_length_of(name),), LEAST_WEIGHT, MOST_WEIGHT
+            )
 
         def by_feature(name: str, least: float = 0) -> Array:
             return checked(tensors, name, np.float32, (FEATURE_COUNT,), least)
@@ -132,7 +137,7 @@ class BaseWeights(NamedTuple):
         buckets = (1 << BUCKET_BITS,)
         idf_bins = checked(tensors, "idf_bins", np.uint8, buckets, most=IDF_BINS - 1)
         return BaseWeights(
-            weights=TokenWeights(*map(table, AXES), idf_bins=idf_bins),
+            weights=TokenWeights(table("by_cell"), table("by_repeats"), table("by_idf"), idf_bins),
             mean=by_feature("mean", least=-LARGEST_VALUE),
             factor=by_feature("factor"),
             typical_deviations=by_feature("typical_deviations"),
@@ -149,11 +154,11 @@ class BaseWeights(NamedTuple):
         shipped = shipped_weights()
         if familiarity == 0:  # spares the look-ups
             return shipped
-        tables = (
-            plain * (learned / plain) ** np.float32(familiarity)
-            for plain, learned, _ in zip(shipped, self.weights, AXES)
-        )
-        return TokenWeights(*tables, idf_bins=self.weights.idf_bins)
+        tables = {}
+        for name in AXES:
+            plain = getattr(shipped, name)
+            tables[name] = plain * (getattr(self.weights, name) / plain) ** np.float32(familiarity)
+        return self.weights._replace(**tables)
 
 
 def _deviations(features: Array, mean: Array, factor: Array) -> Array:
