@@ -1,4 +1,12 @@
-"""Flow features from packet captures, and few-shot recognition of encrypted applications."""
+"""Flow features from packet captures, and few-shot recognition of encrypted applications.
+
+The functions' examples run in the folder that `trafficfsl demo --save FOLDER` writes, after:
+
+>>> import polars as pl, trafficfsl
+>>> summary = trafficfsl.extract_table("examples", "flows.parquet")
+>>> model = trafficfsl.fit("flows.parquet")
+>>> model.save("model.safetensors")
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -34,11 +34,19 @@ SERIES_COLUMN = re.compile(r"sizes|(direction|gap)s?\D?\d+")  # which a matrix o
 class FlowClassifier(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClassifierMixin, BaseEstimator
 ):  # type: ignore[misc]
-    """Names each flow's nearest class, and rejects none. `model_` is the fitted `Model`.
+    """A scikit-learn classifier that names each flow's nearest class, and rejects none.
 
     X has one row a flow: a frame of flows, a frame that `import_flows` reads, or a matrix of
-    signed sizes that is padded with zeros. With a `base` model, or its file, `fit` only enrols the
-    classes in the place of that model's. Otherwise `options` are further ones of `trafficfsl.fit`.
+    signed sizes that is padded with zeros. After `fit`, `model_` is the `Model`.
+
+    Args:
+        method, epochs, options: As for `trafficfsl.fit`, with its further options as a dict.
+        base: A model or its file. `fit` then only enrols the classes, in place of that model's.
+        random_state: The seed.
+
+    >>> X, y = [[517, -1400, 80], [41, -41, 1200]], ["web", "ssh"]
+    >>> trafficfsl.FlowClassifier().fit(X, y).predict([[517, -1400, 0]]).tolist()
+    ['web']
     """
 
     reads_sizes = True  # tells `evaluate` what a pipeline with this step takes
@@ -77,6 +85,7 @@ class FlowClassifier(
         return self.method, {"seed": seed, **epochs, **(self.options or {})}
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn the labels `y` of the flows `X`."""
         flows = self._as_flows(X, is_first=True)
         labels = column_or_1d(y, warn=True)
         check_classification_targets(labels)
@@ -98,6 +107,7 @@ class FlowClassifier(
         return self
 
     def predict(self, X: Any) -> Array:
+        """Return the nearest class of each flow of `X`."""
         nearest = self.predict_proba(X).argmax(axis=1)
         labels: Array = self.classes_[nearest]
         return labels

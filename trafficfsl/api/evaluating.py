@@ -58,15 +58,25 @@ def evaluate(
     details: bool = False,
     **options: Any,
 ) -> Evaluation:
-    """Compare methods on the same flows: in few-shot episodes, or trained on all classes.
+    """Compare methods on the same flows. The result has `table()`, `episodes()` and `to_dict()`.
 
-    `methods` is one, a list, or a dict from names of your choice. Each is a method's name, a
-    model or its file, a scikit-learn classifier, a torch module, or a subclass of `Learner`. A name
-    may carry options of its own, as in "fingerprint:read_names=true". `test` is likewise one
-    input, a list or a dict.
+    Args:
+        flows: Labelled flows to learn from: a frame, flow tables or captures.
+        methods: One, a list, or a dict from names of your choice. Each is a method's name, a
+            model or its file, a scikit-learn classifier, a torch module or a subclass of
+            `Learner`. A name may carry options, as in "fingerprint:read_names=true".
+        test: Other flows to test on: one input, a list or a dict.
+        background, where, labels: As for `fit`.
+        repeat: The record of an earlier run, to run again.
+        episodes_out, report, export: Also write each episode as Parquet, an HTML page, or a
+            folder of tables and figures.
+        details: Also keep the confusions and embeddings that a report shows.
+        options: The others of `trafficfsl evaluate`, such as ways, shots, episodes and split.
+            An option of single methods goes to those that take it.
 
-    The options are those of `trafficfsl evaluate`, such as ways, shots, episodes and split. An
-    option of single methods goes to those that take it.
+    >>> result = trafficfsl.evaluate("flows.parquet", "bag-of-sizes", ways=3, queries=5, episodes=9)
+    >>> result.table()["shots"].to_list()
+    [1, 5]
     """
     episodes_file = None
     if episodes_out is not None:

@@ -23,7 +23,15 @@ USUAL_COLUMNS = ("capture", "label")
 
 @checked
 def feature_frame(flows: Any, *, where: Condition | None = None) -> pl.DataFrame:
-    """Return 128 named float32 columns, with one row for each flow, in order."""
+    """Return 128 named float32 columns, with one row for each flow, in order.
+
+    Args:
+        flows: A frame, flow tables or captures.
+        where: Keep the flows that meet this SQL condition or Polars expression.
+
+    >>> trafficfsl.feature_frame("office.pcap").shape
+    (80, 128)
+    """
     return pl.concat(_feature_frames(flows, (), (), where))
 
 
@@ -31,9 +39,15 @@ def feature_frame(flows: Any, *, where: Condition | None = None) -> pl.DataFrame
 def export_features(
     flows: Any, output: PathLike, *, columns: Sequence[str] = (), where: Condition | None = None
 ) -> int:
-    """Write `capture`, `label`, the flows' own `columns` and the features as CSV or Parquet.
+    """Write `capture`, `label` and the 128 features of each flow. Return the number of flows.
 
-    Return the number of flows.
+    Args:
+        flows, where: As for `feature_frame`.
+        output: A .csv or .parquet file.
+        columns: Further columns of the flow table to write.
+
+    >>> trafficfsl.export_features("office.pcap", "features.csv", columns=["server_port"])
+    80
     """
     target = check_derived_output(output, (".csv", ".parquet"), FEATURE_COLUMNS[0])
     flow_count = 0

@@ -18,10 +18,16 @@ def extract_table(
     keep_going: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Write a flow table, or add to a folder of parts, as `trafficfsl extract` does.
+    """Write the flow table of captures, and return what `trafficfsl extract --json` prints.
 
-    Return what that prints with `--json`. A capture that cannot be read is told of as in
-    `extract_flows`, once the others are written.
+    Args:
+        inputs, keep_going, options: As for `extract_flows`. The readable captures are written
+            before an error is raised for the others.
+        output: A .parquet file, or a text that ends in "/" for a folder of parts to add to.
+        scheduler: The address of a Dask cluster to run on.
+
+    >>> trafficfsl.extract_table("examples", "parts/")["flows"]
+    128
     """
     check_output_name(output)
     plan = plan_extraction(as_list(inputs), **options)

@@ -51,12 +51,22 @@ def fit(
     false_alarms: float = DEFAULT_FALSE_ALARMS,
     **options: Any,
 ) -> Model:
-    """Train on the labelled flows of a frame, tables or captures, and enrol their classes.
+    """Return a model that is trained on labelled flows, and has their classes enrolled.
 
-    `method` is a name, a scikit-learn classifier, a torch module or a subclass of `Learner`.
-    `background` is traffic of none of the classes, and `background_where` takes some from `flows`.
-    At most the share `false_alarms` of unknown traffic gets a name. The other options are
-    those of `trafficfsl fit`, such as seed, epochs and device.
+    Args:
+        flows: A frame, flow tables or captures.
+        method: A name, a scikit-learn classifier, a torch module or a subclass of `Learner`.
+        where: Use only the flows that meet this SQL condition or Polars expression.
+        label: Give all flows this label, for a detector of one class.
+        labels: A scheme such as "folder", "process" or "domain", or a rules file.
+        background: Traffic of none of the classes, on which false alarms are measured.
+        background_where: Take those of `flows` that meet this condition as background.
+        background_except: Leave the flows that meet this condition out of the background.
+        false_alarms: The share of unknown traffic that may get a name.
+        options: The others of `trafficfsl fit`, such as seed, epochs and read_names.
+
+    >>> trafficfsl.fit("examples/mqtt", label="mqtt", background="examples/git").classes
+    ['mqtt']
     """
     method = method_named(method)
     refuse_foreign_options([method], options)

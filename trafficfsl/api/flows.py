@@ -24,11 +24,15 @@ from trafficfsl.table.reading import table_files, to_frame
 def extract_flows(
     inputs: Any, *more: PathLike, keep_going: bool = False, **options: Any
 ) -> pl.DataFrame:
-    """Return the flow table of captures, folders of captures, or Scapy packets.
+    """Return the flow table of captures, with one row a flow.
 
-    The options are those of `trafficfsl extract`, such as packets, idle_timeout and labels. A
-    capture that cannot be read raises `TrafficError`, or with `keep_going` gives a
-    `TrafficWarning`.
+    Args:
+        inputs, more: Captures, folders of captures, URIs, "-" for a pipe, or Scapy packets.
+        keep_going: Warn of a capture that cannot be read, in place of raising `TrafficError`.
+        options: Those of `trafficfsl extract`, such as packets, idle_timeout and labels.
+
+    >>> trafficfsl.extract_flows("examples", packets=32).height
+    128
     """
     plan = plan_extraction([*as_list(inputs), *more], **options)
     batches, report = plan.run_into(lambda run: (list(run), run.report))
@@ -41,7 +45,15 @@ def extract_flows(
 def iter_flows(
     inputs: Any, *, keep_going: bool = False, **options: Any
 ) -> Iterator[pa.RecordBatch]:
-    """Yield the flows of captures or flow tables as Arrow record batches, in bounded memory."""
+    """Yield flows as Arrow record batches, in bounded memory.
+
+    Args:
+        inputs: Captures or flow tables.
+        keep_going, options: As for `extract_flows`.
+
+    >>> sum(batch.num_rows for batch in trafficfsl.iter_flows("examples"))
+    128
+    """
     inputs = as_list(inputs)
     source = Source(inputs, **options)
     _refuse_for_tables(source, inputs, options)
@@ -67,7 +79,16 @@ def _refuse_for_tables(source: Source, inputs: list[Any], options: dict[str, Any
 def read_flows(
     tables: Any, columns: Sequence[str] | None = None, where: Condition | None = None
 ) -> pl.DataFrame:
-    """Read flow tables, each a Parquet file or a folder of parts. `where` is an SQL condition."""
+    """Return the flows of flow tables, as one frame.
+
+    Args:
+        tables: Parquet files, folders of parts, or frames.
+        columns: Read only these.
+        where: Keep the flows that meet this SQL condition or Polars expression.
+
+    >>> trafficfsl.read_flows("flows.parquet", ["label", "sizes"], "label = 'git'").shape
+    (16, 2)
+    """
     columns = as_list(columns) if columns else None
     tables = as_list(tables)
     for table in tables:

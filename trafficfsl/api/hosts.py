@@ -31,10 +31,18 @@ def hosts(
     report: PathLike | None = None,
     keep_going: bool = False,
 ) -> pl.DataFrame:
-    """Return a row for each local machine, and with a model the class that it matches.
+    """Return a row for each local machine, with its addresses, vendor, name and domains.
 
-    `output` names a file to write them to as well, `rules` a CSV file in which to label them, and
-    `report` an HTML page.
+    Args:
+        flows: A frame, flow tables or captures.
+        model: Add the class that each machine matches.
+        local: The site's networks, such as "10.0.0.0/8". By default the traffic tells them.
+        where: Use only the flows that meet this SQL condition or Polars expression.
+        output, rules, report: Also write the rows, a CSV to label them in, or an HTML page.
+        keep_going: Warn of a capture that cannot be read, in place of raising `TrafficError`.
+
+    >>> trafficfsl.hosts("home.pcap")["name"].to_list()
+    ['camera-door', 'thermostat', 'nas', 'pi', 'phone']
     """
     target = prediction_files.check_prediction_output(output, OWN_COLUMNS) if output else None
     rules_target = group_files.check_rules_output(rules) if rules else None

@@ -30,17 +30,33 @@ FORMATS_FOR_OPTION = {
 
 @checked
 def import_flows(source: Any, format: str = "sequences", **options: Any) -> pl.DataFrame:
-    """Return the flow table of a file, a folder, or a Polars, pandas or Arrow table.
+    """Return another tool's table, or a public data set, as a flow table.
 
-    The options are those of `trafficfsl import`: packets, series, label, label_column, gap_unit
-    and payload_sizes.
+    Args:
+        source: A file, a folder, or a Polars, pandas or Arrow table.
+        format: "sequences", "nfstream", "ppi", "traces", "mirage" or "appclassnet".
+        options: packets, series, label, label_column, gap_unit and payload_sizes, as for
+            `trafficfsl import`.
+
+    >>> series = pl.DataFrame({"sizes": [[517, 1400]], "directions": [[1, -1]]})
+    >>> trafficfsl.import_flows(series, label="web")["payload_bytes_down"].to_list()
+    [1400]
     """
     return to_frame(pa.Table.from_batches(list(_batches(source, format, **options))))
 
 
 @checked
 def import_table(source: Any, output: PathLike, format: str = "sequences", **options: Any) -> int:
-    """Write what `import_flows` would return, in bounded memory. Return the number of flows."""
+    """Write what `import_flows` would return, in bounded memory. Return the number of flows.
+
+    Args:
+        source, format, options: As for `import_flows`.
+        output: A .parquet file.
+
+    >>> series = pl.DataFrame({"sizes": [[517, 1400]], "directions": [[1, -1]]})
+    >>> trafficfsl.import_table(series, "imported.parquet")
+    1
+    """
     if not shown(output).lower().endswith(".parquet"):
         raise UsageError(f"The output, {shown(output)}, must end in .parquet.")
     target = locate(output)

@@ -17,7 +17,16 @@ from trafficfsl.table.reading import frame_counts, table_files
 def inspect(
     subject: PathLike, *, where: Condition | None = None, report: PathLike | None = None
 ) -> inspection.Inspection:
-    """Describe a flow table, captures or a model file. `report` names an HTML page to write too."""
+    """Describe flows or a model. The result has `facts`, `pitfalls` and `to_dict()`.
+
+    Args:
+        subject: The path of a flow table, of captures or of a model.
+        where: Describe only the flows that meet this SQL condition or Polars expression.
+        report: Also write an HTML page.
+
+    >>> trafficfsl.inspect("model.safetensors").facts["Method"]
+    'fingerprint'
+    """
     target = check_report_output(report) if report else None
     state = load_state(subject) if is_model_file(subject) else None
     if state and is_given(where):

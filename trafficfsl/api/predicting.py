@@ -36,13 +36,19 @@ def iter_predictions(
     keep_going: bool = False,
     quietly: bool = False,
 ) -> Frames:
-    """Yield the predictions for any input a batch at a time, in bounded memory.
+    """Yield frames of predictions in bounded memory. Its `report` then says what was read.
 
-    The options are those of `trafficfsl predict`. The page that `report` names is written after
-    the last batch. Without `live`, a pipe gives the rows that a file would, once it has ended.
+    Args:
+        model, inputs: The model, and frames, flow tables, captures or "-" for a pipe.
+        by, explain, context, false_alarms, local, where, named_only: As for `Model.predict`.
+        report: An HTML page to write after the last frame.
+        scheduler: The address of a Dask cluster to run on.
+        live: On a pipe, yield events as they happen. Otherwise yield a file's rows at its end.
+        keep_going: Warn of a capture that cannot be read, in place of raising `TrafficError`.
+        quietly: Neither warn nor raise for such a capture. Only the iterator's `report` tells.
 
-    After the last batch, the iterator's `report` says what was read. With `quietly`, that alone
-    tells of captures that failed or were cut short.
+    >>> sum(len(rows) for rows in trafficfsl.iter_predictions(model, "office.pcap"))
+    80
     """
     request = Request(by, explain, context, false_alarms, local, where, scheduler, live)
     write_report = functools.partial(_write_page, check_report_output(report)) if report else None

@@ -36,9 +36,14 @@ def discover(
 ) -> pl.DataFrame:
     """Return the flows, in order, with the `group` of each: one app or device, or null.
 
-    With a model, its encoder compares the flows, and `known_as` is the class that it takes a group
-    for. `output` names a flow table to write as well, `rules` a CSV file in which to label the
-    groups, and `report` an HTML page.
+    Args:
+        flows: A frame, flow tables or captures. Labels are ignored.
+        model: Compare flows with its encoder, and add `known_as`, its class for each group.
+        where: Use only the flows that meet this SQL condition or Polars expression.
+        output, rules, report: Also write the flows, a CSV to label groups in, or an HTML page.
+
+    >>> trafficfsl.discover("morning.pcap")["group"].min()  # the largest group
+    1
     """
     flows_target = group_files.check_flows_output(output) if output else None
     rules_target = group_files.check_rules_output(rules) if rules else None
@@ -67,7 +72,11 @@ def discover(
 
 @checked
 def describe_groups(grouped: Any) -> pl.DataFrame:
-    """Return a row for each group in a frame from `discover`: what its rules file holds."""
+    """Return a row for each group in `grouped`, a frame from `discover`, as in its rules file.
+
+    >>> trafficfsl.describe_groups(trafficfsl.discover("morning.pcap"))["title"][0]
+    '192.168.1.10: SSH, ...'
+    """
     if not is_frame(grouped):
         raise UsageError(f"Expected the frame of `discover`, not {type(grouped).__name__}.")
     return descriptions.describe_groups(pl.DataFrame(grouped))
@@ -77,7 +86,14 @@ def describe_groups(grouped: Any) -> pl.DataFrame:
 def adapt(
     model: Model, flows: Any, all_known: bool = False, *, where: Condition | None = None
 ) -> Adaptation:
-    """Return the model of `Model.adapt`, and what was found of each class."""
+    """Return the adapted model, and each class's drift and number of flows `learned`.
+
+    Args:
+        model: The model to start from.
+        flows, all_known, where: As for `Model.adapt`.
+
+    >>> adapted, classes = trafficfsl.adapt(model, "morning.pcap")
+    """
     source = Source(flows, **model.extraction_options)
     adapted = adaptation.adapt(model.state, source, all_known, where)
     return Adaptation(Model(adapted.state), adapted.classes)
@@ -85,7 +101,15 @@ def adapt(
 
 @checked
 def drift(model: Model, flows: Any, *, where: Condition | None = None) -> pl.DataFrame:
-    """Return for each class whether its traffic is "as enrolled", "changed" or "not seen"."""
+    """Return for each class its `status` ("as enrolled", "changed" or "not seen") and `likeness`.
+
+    Args:
+        model, flows: The model, and recent traffic, which needs no labels.
+        where: Use only the flows that meet this SQL condition or Polars expression.
+
+    >>> trafficfsl.drift(model, "office.pcap").filter(status="changed")["class"].to_list()
+    []
+    """
     watch = DriftWatch(model.state)
     source = Source(flows, **model.extraction_options)
     for frame in source.read(survey_columns(model.state), where).telling():

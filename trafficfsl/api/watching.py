@@ -20,11 +20,19 @@ def watch(
     output: PathLike | None = None,
     local: str | Sequence[Any] | None = None,
 ) -> Generator[dict[str, Any], None, None]:
-    """Follow a folder of captures, or a pipe, and yield the events as `trafficfsl watch` does.
+    """Follow captures as they are written, and yield the events of `trafficfsl watch` as dicts.
 
-    A model that is given as a path is read again when its file is replaced. With `state`, a later
-    call goes on after the last event that this one gave. With `once`, it ends with the files that
-    are there. `output` is a file to which the events are added too.
+    Args:
+        models: Models or their files. A file is read again when it is replaced.
+        source: The folder that a recorder writes to, or "-" for a pipe.
+        state: A folder from which a later call resumes, after the last event of this one.
+        once: End with the files that are there now.
+        output: A file to which the events are added too.
+        local: The site's networks, such as "10.0.0.0/8". By default the traffic tells them.
+
+    >>> events = list(trafficfsl.watch(model, "examples/mqtt", once=True))
+    >>> {event["rule"]["name"] for event in events if event["event"]["kind"] == "alert"}
+    {'mqtt'}
     """
     listed = [models] if isinstance(models, Model | str | os.PathLike) else list(models)
     return iter(Sensor(listed, source, state, output, once, local or ()))

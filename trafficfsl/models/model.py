@@ -30,7 +30,11 @@ READS_HELLO = (
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Model:
-    """A trained method, and the classes that are enrolled in it. No call changes a model."""
+    """A trained method, and the classes that are enrolled in it. No call changes a model.
+
+    `fit` and `load_model` make one. Its methods take `flows` as a frame, flow tables or captures,
+    and `where` as an SQL condition or a Polars expression.
+    """
 
     state: ModelState
 
@@ -40,10 +44,12 @@ class Model:
 
     @property
     def method(self) -> str:
+        """The name of its method, such as "fingerprint"."""
         return self.state.base.method
 
     @property
     def classes(self) -> list[str]:
+        """The names of the enrolled classes."""
         return list(self.state.classes)
 
     @property
@@ -79,10 +85,14 @@ class Model:
         background_where: Condition | None = None,
         background_except: Condition | None = None,
     ) -> "Model":
-        """Return a model that also knows the labelled `flows`; with `replace`, only those.
+        """Return a model that also knows the labelled `flows`, or has more background.
 
-        `background` is traffic of none of the classes; `background_where` takes some from `flows`,
-        and `background_except` leaves some out.
+        Args:
+            replace: Drop the classes that were enrolled so far.
+            label, labels, where, background, background_where, background_except: As for `fit`.
+
+        >>> model.enroll("home.pcap", label="web", where="client_ip = '192.168.1.34'").classes[-1]
+        'web'
         """
         options = self.state.learner.options
         columns = {*self.state.learner.reader.requirements.columns, *IDENTITY_COLUMNS}
@@ -100,7 +110,11 @@ class Model:
     ) -> "Model":
         """Return a model that has learned from unlabelled `flows`, where it can show a gain.
 
-        With `all_known`, you vouch that nearly all of them are of its classes.
+        Args:
+            all_known: You vouch that nearly all of the flows are of its classes.
+            where: Use only the flows that meet this condition.
+
+        >>> adapted = model.adapt("morning.pcap")
         """
         from trafficfsl.models.unlabelled import adaptation  # SciPy takes a tenth of a second
 
@@ -111,30 +125,49 @@ class Model:
     def feedback(
         self, events: Events, wrong: str | Iterable[str] = (), right: str | Iterable[str] = ()
     ) -> "Model":
-        """Return a model that has learned from alerts, each named by its `event.id`.
+        """Return a model that has learned from alerts. `forget(batch=...)` undoes that.
 
-        `events` is the file that `watch` wrote, or the dicts that it yielded. The flows of the
-        `wrong` alerts never raise their class again, and those of the `right` ones are enrolled.
-        Each of the two is an enrolment, which `forget(batch=...)` undoes.
+        Args:
+            events: The file that `watch` wrote, or the dicts that it yielded.
+            wrong: The `event.id` of false alerts. Their flows never raise that class again.
+            right: The `event.id` of true alerts. Their flows are enrolled.
+
+        >>> model = trafficfsl.fit("examples/mqtt/mqtt-1.pcap.gz", label="mqtt")
+        >>> events = list(trafficfsl.watch(model, "examples/mqtt", once=True))
+        >>> alerts = [each["event"]["id"] for each in events if each["event"]["kind"] == "alert"]
+        >>> model.feedback(events, right=alerts).enrolments[-1].origin
+        'feedback'
         """
         return Model(feedback.with_feedback(self.state, events, wrong, right))
 
     @checked
     def merge(self, other: "Model", *more: "Model") -> "Model":
-        """Return a model in which the others' flows, background and feedback are enrolled too."""
+        """Return a model that also has the flows, background and feedback of `other` and `more`.
+
+        >>> model.forget("ssh").merge(trafficfsl.fit("examples/ssh", label="ssh"))
+        Model('fingerprint', 8 classes, 128 flows)
+        """
         return Model(merging.merged([model.state for model in (self, other, *more)]))
 
     @checked
     def forget(
         self, labels: str | Iterable[str | int] = (), *, batch: int | None = None
     ) -> "Model":
-        """Return a model without these classes, or without the enrolment of that number."""
+        """Return a model without the classes `labels`, or without the enrolment numbered `batch`.
+
+        >>> model.forget(["git", "ssh"])
+        Model('fingerprint', 6 classes, 96 flows)
+        """
         listed = [labels] if isinstance(labels, str) else [*map(str, labels)]
         return Model(enrolment.forget(self.state, listed, batch))
 
     @checked
     def rename(self, names: Mapping[Any, str | int]) -> "Model":
-        """Return a model with new names for these classes. Those that get one name are merged."""
+        """Return a model whose classes have new `names`. Those that get one name are merged.
+
+        >>> model.rename({"https": "web", "http2": "web"})
+        Model('fingerprint', 7 classes, 128 flows)
+        """
         return Model(enrolment.rename(self.state, {old: str(new) for old, new in names.items()}))
 
     @checked
@@ -150,9 +183,19 @@ class Model:
         where: Condition | None = None,
         named_only: bool = False,
     ) -> pl.DataFrame:
-        """Return one row a flow, in order, or one for each capture, host, activity or client.
+        """Return a row for each of the `flows`, in order. Its `prediction` is null if unknown.
 
-        With `named_only`, the rows that have no class are left out.
+        Args:
+            by: Return a row for each "capture", "host", "activity" or "client" instead.
+            explain: Add the enrolled flows and the sizes behind each row.
+            context: Let a flow's neighbours in time inform its verdict.
+            false_alarms: The share of unknown traffic that may get a name, if not the model's.
+            local: For hosts, the site's networks, such as "10.0.0.0/8".
+            where: Judge only the flows that meet this condition.
+            named_only: Leave out the rows that have no class.
+
+        >>> model.predict("office.pcap", by="host").select("host", "prediction").row(0)
+        ('192.168.1.20', 'git')
         """
         request = predicting.Request(
             by, explain, context=context, false_alarms=false_alarms, local=local, where=where
@@ -164,7 +207,11 @@ class Model:
 
     @checked
     def embed(self, flows: Any) -> Array:
-        """Return a float32 vector for each flow; zeros for one with no payload."""
+        """Return a float32 vector for each of the `flows`; zeros for one with no payload.
+
+        >>> len(model.embed("office.pcap"))
+        80
+        """
         source = Source(flows, **self.extraction_options)
         parts = []
         for frame in source.read(self.state.learner.reader.columns).telling():
@@ -175,16 +222,27 @@ class Model:
 
     @checked
     def save(self, path: PathLike) -> None:
+        """Write it to `path`, a file or URI, which may replace only another model.
+
+        >>> model.save("copy.safetensors")
+        """
         files.save_state(self.state, path)
 
     @staticmethod
     @checked
     def check_output(path: PathLike) -> None:
-        """Raise now, before any long work, if `save` would refuse this path."""
+        """Raise now, before any long work, if `save` would refuse this `path`.
+
+        >>> trafficfsl.Model.check_output("new.safetensors")
+        """
         files.check_model_output(path)
 
 
 @checked
 def load_model(path: PathLike, device: str = "auto") -> Model:
-    """Open a model that `Model.save` or the command line wrote."""
+    """Open the model at `path`, a file or URI. A network runs on `device`: auto, cpu or cuda.
+
+    >>> trafficfsl.load_model("model.safetensors")
+    Model('fingerprint', 8 classes, 128 flows)
+    """
     return Model(files.load_state(path, device))

@@ -107,11 +107,17 @@ class FeatureEncoder(OutsideEncoder):
 def with_encoder(
     module: Any, method: str = "baseline-nn", *, reads: str = "series", packets: int = 32
 ) -> UnlistedMethod:
-    """Return `method`, its stages of training and its head, with `module` as its encoder.
+    """Return a method for `fit` or `evaluate`, in which a network of yours is the encoder.
 
-    `module` is a torch module, or a class or function that makes one from no arguments. It gets
-    (flows, packets, 3) if it reads the "series", or (flows, 128) if it reads the "features", and
-    returns (flows, width).
+    Args:
+        module: A torch module, or a class or function that makes one from no arguments. It
+            returns (flows, width).
+        method: The method whose stages of training and head are kept.
+        reads: "series" gives it (flows, packets, 3), and "features" gives it (flows, 128).
+        packets: The length of that series.
+
+    >>> import torch
+    >>> method = trafficfsl.with_encoder(torch.nn.Linear(128, 16), reads="features")
     """
     check_choice("reads", reads, ("series", "features"))
     check_count("packets", packets)
