@@ -1,4 +1,7 @@
-"""Context, activities and hosts on mixed traffic: the tables of docs/predict.md."""
+"""Measures context, activities, clients and hosts on mixed traffic.
+
+python models/mixed_traffic.py --apps android40.parquet --devices iot-devices/
+"""
 
 import argparse
 from collections.abc import Iterator
@@ -17,6 +20,8 @@ DAY_CAPTURES = 25  # of each app
 ENROLLED_APPS = 5
 ACTIVITY_STRAY_SHARE = 0.05
 PLAIN_RUN_PAUSE = pl.duration(seconds=15)
+CROWD_LAUNCHES = 300
+CROWD_MICROSECONDS = 600_000_000
 ENROLLED_DEVICES = 8
 ENROLLED_RUNS = 3
 # By the start of a device's name. Devices of one maker share firmware, or a gateway.
@@ -157,6 +162,33 @@ def client_figures(model: trafficfsl.Model, flows: pl.DataFrame, seed: int) -> I
         }
 
 
+def crowd_figures(model: trafficfsl.Model, flows: pl.DataFrame, seed: int) -> Iterator[Figures]:
+    """Launch other apps behind one address, within ten minutes. No enrolled app runs."""
+    others = flows.filter(~pl.col("label").is_in(model.classes))
+    random = np.random.default_rng(seed)
+    captures = others["capture"].unique().sort().to_list()
+    launches = pl.DataFrame(
+        {
+            "capture": random.choice(captures, CROWD_LAUNCHES),
+            "delay": random.integers(0, CROWD_MICROSECONDS, CROWD_LAUNCHES),
+        }
+    )
+    since_first = pl.col("start_time") - pl.col("start_time").min().over("capture")
+    crowd = others.join(launches, on="capture").with_columns(
+        start_time=pl.col("start_time").min() + since_first + pl.duration(microseconds="delay"),
+        client_ip=pl.lit("192.0.2.10"),
+        capture=pl.lit("crowd"),
+        label=None,
+    )
+    named = model.predict(crowd).drop_nulls("prediction")
+    answers = {
+        "two named flows": named.filter(pl.len().over("prediction") >= 2),
+        "--by client": model.predict(crowd, by="client").drop_nulls("prediction"),
+    }
+    for answer, rows in answers.items():
+        yield {"answer": answer, "absent apps listed": rows["prediction"].n_unique() / ENROLLED_APPS}
+
+
 def device_macs(devices: pl.DataFrame) -> dict[str, str]:
     """A device's MAC is the busiest one that the captures of no other maker have."""
     maker = pl.col("label").str.extract(f"^({'|'.join(MAKERS)})")
@@ -204,6 +236,28 @@ def host_figures(devices: pl.DataFrame, seed: int, enrolled_count: int) -> Itera
         }
 
 
+def twin_figures(devices: pl.DataFrame, seed: int) -> Iterator[Figures]:
+    """Enrol eight of all the devices, twins included, and ask about one other run of each."""
+    macs = device_macs(devices)
+    enrolled = np.random.default_rng(seed).permutation(sorted(macs))[:ENROLLED_DEVICES].tolist()
+    place = capture_place(devices, seed)
+    early = devices.filter(place < ENROLLED_RUNS)
+    is_enrolled = pl.col("label").is_in(enrolled)
+    backgrounds = {"none": None, "the others": early.filter(~is_enrolled).with_columns(label=None)}
+    runs = devices.filter(place == ENROLLED_RUNS).partition_by("label", as_dict=True)
+    for kind, background in backgrounds.items():
+        model = trafficfsl.fit(early.filter(is_enrolled), background=background)
+        verdicts = {}
+        for (name,), run in runs.items():
+            hosts = model.predict(run.with_columns(label=None), by="host")
+            verdicts[name] = dict(hosts.select("mac", "prediction").rows()).get(macs[name])
+        yield {
+            "background": kind,
+            "named right": np.mean([verdicts[name] == name for name in verdicts.keys() & enrolled]),
+            "others named": np.mean([bool(verdicts[name]) for name in verdicts.keys() - enrolled]),
+        }
+
+
 def print_means(title: str, figures: list[Figures], *keys: str) -> None:
     means = pl.DataFrame(figures).group_by(keys, maintain_order=True).mean()
     print_table(title, means.columns, means.rows())
@@ -227,6 +281,7 @@ def measure_phones(table: Path, base_file: Path | None, draws: range) -> None:
             (naming_figures, ("traffic", "--context")),
             (activity_figures, ("traffic", "answer")),
             (client_figures, ("a client is",)),
+            (crowd_figures, ("answer",)),
         ):
             figures = [row for world in worlds for row in measure(*world)]
             print_means(f"5 of the apps, one capture each, {title}", figures, *keys)
@@ -239,6 +294,8 @@ def measure_sites(folder: Path, draws: range) -> None:
         row for count in counts for seed in draws for row in host_figures(devices, seed, count)
     ]
     print_means("Sites of 11 devices", figures, "devices enrolled", "answer")
+    figures = [row for seed in draws for row in twin_figures(devices, seed)]
+    print_means("Eight of all devices", figures, "background")
 
 
 if __name__ == "__main__":
