@@ -25,7 +25,7 @@ ROWS_AT_ONCE = 65_536
 # The last two settle the order of simultaneous flows, whatever the order of the input.
 CLIENT_ORDER = ("machine", "start", "p_value", "confidence")
 SERVER = ("server_ip", "server_port", "protocol")
-NOTED = ("client", *CLIENT_ORDER[1:], *SERVER, "end", "nearest", "credit", "landmarks")
+NOTED = ("client", *CLIENT_ORDER[1:], *SERVER, "end", "nearest", "credit", "belief", "landmarks")
 MOMENT = 3 * MICROSECONDS  # before and after a flow's start
 
 
