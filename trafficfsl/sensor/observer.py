@@ -69,6 +69,8 @@ class Observer:
 
     def restore(self, memory: Memory) -> None:
         self.memory = memory
+        for found in memory.by_model.values():
+            found.version = found.version or "unknown"  # a model without a file may be another
         self.use(self._detectors)
 
     def use(self, detectors: Sequence[Detector]) -> None:
@@ -80,7 +82,7 @@ class Observer:
             state = detector.state
             found = earlier.get(detector.name) or Findings(detector.version, state.classes)
             self.memory.by_model[detector.name] = found
-            if found.version != detector.version or detector.version is None:  # may differ
+            if found.version != detector.version:
                 found.inventory.follow(found.classes, state.classes)
                 found.version = detector.version
                 found.classes = state.classes
@@ -146,21 +148,23 @@ class Observer:
         now = (tick.time + tick.silence) // 1000
         newcomers = memory.register.newcomers(hosts, memory.owners, now, tick.is_live)
         hosts = hosts.filter(pl.col("machine").is_in(memory.register.keys.implode()))
-        news = list(self._verdict_news(hosts, tick))
+        news = list(self._verdict_news(hosts, tick, has_newcomers=len(newcomers) > 0))
         named = {row["machine"]: (detector, row) for detector, row in reversed(news)}
         for row in hosts.filter(pl.col("machine").is_in(newcomers.implode())).to_dicts():
             detector, row = named.get(row["machine"], (None, row))
             yield detector, row | {"event": "new"}
         yield from news
 
-    def _verdict_news(self, hosts: pl.DataFrame, tick: Tick) -> Iterator[tuple[Detector, Row]]:
+    def _verdict_news(
+        self, hosts: pl.DataFrame, tick: Tick, has_newcomers: bool
+    ) -> Iterator[tuple[Detector, Row]]:
         memory = self.memory
         site = Site(memory.owners, hosts, memory.traffic)
         ends_hour = tick.ends_hour or tick.is_last
 
         def news(detector: Detector) -> list[Row]:
             inventory = memory.by_model[detector.name].inventory
-            if not (inventory.is_stale or (inventory and ends_hour)):
+            if not (inventory.is_stale or (inventory and (ends_hour or has_newcomers))):
                 return []
             rows = inventory.news(inventory.verdicts(detector.state, site), ends_hour)
             return [row | {"time": tick.time // 1000} for row in rows]
