@@ -148,6 +148,17 @@ def test_a_sender_that_lags_splits_nothing_and_a_quiet_link_is_flushed(piped, mo
     assert take() == ("git ended", 8)
 
 
+def test_a_launch_is_no_news_while_an_open_flow_may_link_it_to_the_last(piped):
+    send, take = piped
+    *first, (stamp, last) = launch("quic")
+    send(first)
+    assert take()[0] == "quic began"
+    send(launch("quic", 28, pace=0.1))
+    time.sleep(1)
+    send([(stamp + 25 * SECOND, last), *launch("git", 300, machine=11)])
+    assert sorted([take(), take()]) == [("git began", 1), ("quic ended", 16)]
+
+
 def test_a_slow_reader_loses_and_splits_nothing(model_path, morning, morning_events):
     process = start("watch", model_path, "--input", "-")
     process.stdin.write(morning.read_bytes())

@@ -17,7 +17,7 @@ from trafficfsl.table.settings import Settings
 CLOSING = 300_000_000  # nanoseconds, which leave time for the last ACK
 STANDSTILL = 400_000_000  # a series that has not grown for so long is worth judging as it is
 TRICKLE = SECOND  # and so is one that has gone on growing for so long
-HEARTBEAT = 10 * MINUTE  # a long flow's duration is reported so often
+HEARTBEATS = (5 * SECOND, 10 * MINUTE)  # between reports of a flow that only gets older
 GROWING = 2 * MINUTE  # a series that has stood still for longer is not waited for
 
 # A slot's flow as it was last reported.
@@ -160,7 +160,8 @@ class RevisingMeter(_LiveMeter):
         stillness = np.abs(now - flows["latest_time"]) + flows["elapsed"] - flows["series_time"]
         is_ripe = is_full | (stillness >= STANDSTILL) | (gain("series_time") >= TRICKLE)
         is_due = (gain("series_length") > 0) & is_ripe
-        is_due |= (gain("elapsed") >= HEARTBEAT) | (has_closed & (gain("elapsed") > 0))
+        is_due |= gain("elapsed") >= np.clip(flows["elapsed"] // 4, *HEARTBEATS)
+        is_due |= has_closed & (gain("elapsed") > 0)
         slots = np.flatnonzero(is_open & is_due)
         if len(slots):
             slots = slots[np.argsort(flows["serial"][slots])].astype(np.int32)

@@ -13,13 +13,13 @@ from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from trafficfsl.errors import TrafficError
 from trafficfsl.extract.layers.decode import Decoder
 from trafficfsl.extract.ordering.steps_back import RightOrder, right_order
 from trafficfsl.extract.ordering.window import Window
 from trafficfsl.extract.supply import Supply
 from trafficfsl.features.summary import NANOSECONDS
 from trafficfsl.kernels import Array
+from trafficfsl.storage import putting_aside
 from trafficfsl.table.settings import Settings
 
 BATCHES_IN_MEMORY = 4
@@ -50,22 +50,13 @@ def held_back(items: Iterable[Item]) -> Iterator[Item]:
     file = tempfile.TemporaryFile()  # noqa: SIM115
     try:
         for item in rest:
-            _put_aside(item, file)
+            with putting_aside("the flows of a large capture"):
+                pickle.dump(item, file, pickle.HIGHEST_PROTOCOL)
+                file.flush()
     except BaseException:
         file.close()
         raise
     return itertools.chain(first, _taken_back(file))
-
-
-def _put_aside(item: object, file: IO[bytes]) -> None:
-    try:
-        pickle.dump(item, file, pickle.HIGHEST_PROTOCOL)
-        file.flush()
-    except OSError as error:
-        raise TrafficError(
-            f"A large capture's flows wait in {tempfile.gettempdir()} until it is read: "
-            f"{error.strerror}. Set TMPDIR to a folder with more room."
-        ) from None
 
 
 def _taken_back(file: IO[bytes]) -> Iterator[Any]:

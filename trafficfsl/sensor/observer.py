@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from trafficfsl.extract.live import HEARTBEAT, OpenFlows
+from trafficfsl.extract.live import HEARTBEATS, OpenFlows
 from trafficfsl.extract.pacing import Tick
 from trafficfsl.models.data.reader import has_payload
-from trafficfsl.models.groups.notes import facts_of
+from trafficfsl.models.groups.notes import BUSY_SECONDS_A_PACKET, facts_of
 from trafficfsl.models.predicting import needs_whole_flows
 from trafficfsl.models.predicting.batches import notes_on
 from trafficfsl.models.scoring import JudgedFrame, Readings, judge_matching
@@ -25,7 +25,7 @@ from trafficfsl.sensor.inventory import (
     Window,
 )
 from trafficfsl.sensor.timeline import Row, Timeline
-from trafficfsl.table.expressions import MICROSECONDS
+from trafficfsl.table.expressions import MICROSECONDS, start_of
 from trafficfsl.table.parquet import BATCH_ROWS
 from trafficfsl.table.totals import Totals
 
@@ -179,9 +179,9 @@ class Observer:
         memory.waiting = []
         endpoints = endpoints_of(flows)
         # A flow counts once, but a long one must keep its endpoints from being forgotten.
-        is_long = flows["duration"] >= HEARTBEAT / 1e9
-        memory.network.add(endpoints.filter(flows["is_first"] | is_long))
+        is_long = flows["duration"] >= HEARTBEATS[1] / 1e9
         is_known = endpoints["client"].is_in(memory.owners["endpoint"].implode())
+        memory.network.add(endpoints.filter(flows["is_first"] | is_long | ~is_known))
         memory.has_strangers |= not is_known.all()
         facts = _facts_of(flows, endpoints)
         # A flow's variety is known only at its end.
@@ -236,7 +236,11 @@ class Observer:
 
 
 def _facts_of(flows: pl.DataFrame, endpoints: pl.DataFrame) -> pl.DataFrame:
-    return facts_of(flows, endpoints).hstack(flows.select("serial", "is_last"))
+    """An open flow's `reach` is the `end` that one late packet could give it."""
+    packets = pl.col("packets_up") + pl.col("packets_down") + 1
+    reach = start_of(flows) + packets * BUSY_SECONDS_A_PACKET * MICROSECONDS
+    own = flows.select("serial", "is_last", reach=pl.when(~pl.col("is_over")).then(reach))
+    return facts_of(flows, endpoints).hstack(own)
 
 
 def _notes(judged: JudgedFrame, facts: pl.DataFrame) -> pl.DataFrame:

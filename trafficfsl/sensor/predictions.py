@@ -19,7 +19,7 @@ from trafficfsl.sensor.observer import Observer
 from trafficfsl.sensor.timeline import Row
 from trafficfsl.sources.frames import Frames, Reading
 from trafficfsl.table.columns import no_rows
-from trafficfsl.table.filtering import matching
+from trafficfsl.table.filtering import is_given, matching
 from trafficfsl.table.reading import to_frame
 
 TOLD_UNITS = ("activity", "client", "host")
@@ -52,6 +52,8 @@ def _told(
                 yield pl.DataFrame(rows, schema, orient="row")
         elif isinstance(step, pl.DataFrame):
             flows = matching(step, request.where)
+            if is_given(request.where):  # which a flow may meet only now
+                flows = flows.with_columns(has_grown=True)
             news.observer.add(flows)
             report.flows += int(step["is_last"].sum())
             finished = flows.filter("is_last")

@@ -90,6 +90,11 @@ class Timeline:
         notes = notes.with_columns(told=pl.when(is_heir).then("told"))
         is_named = state.naming.is_named
         is_news = (is_named.any() & pl.col("told").is_null().all()).over("run")
+        # It may yet turn out to be part of the activity before it, whose flows are still open.
+        notes = notes.with_columns(bound=pl.when(is_named.any().over("run")).then("reach"))
+        notes = notes.with_columns(pl.col("bound").fill_null(0).cum_max().shift().over(OWNER))
+        may_be_linked = (pl.col("start") <= pl.col("bound") + LONGEST_PAUSE).fill_null(False)
+        is_news &= ~may_be_linked.first().over("run")
         is_needed = (is_named.cum_sum() - is_named.cast(pl.UInt32) == 0).over("run")
         rows = self._rows(notes.filter(is_news & is_needed), state, owners)
         ids = {row["run"]: row["id"] for row in rows}
