@@ -51,10 +51,12 @@ class Calibration:
         return Coverage(classifier.index.landmarks, self.highest_coverage, flows)
 
 
-def calibrate(classifier: Classifier, support: SupportSet, false_alarms: float) -> Calibration:
+def calibrate(
+    classifier: Classifier, support: SupportSet, false_alarms: float, holds_out: bool = True
+) -> Calibration:
     learner = classifier.learner
     class_count = len(support.classes)
-    known = held_out_members(classifier, ~support.is_adapted)
+    known = held_out_members(classifier, ~support.is_adapted & holds_out)
     expected = learner.inverse_temperature if isinstance(learner, HasFixedScale) else None
     is_right = known.measures.nearest == known.labels
     calibration = Calibration(
@@ -133,11 +135,12 @@ def lookalikes(learner: Learner, support: SupportSet) -> pl.DataFrame:
         return pl.DataFrame(schema={"row": pl.Int64, "run": pl.Int64, "nearest": pl.Int32})
     alone = dataclasses.replace(support, background=stored.emptied())
     classifier = Classifier.fitted(learner, alone.examples, alone.refuted_examples)
-    calibration = calibrate(classifier, alone, DEFAULT_FALSE_ALARMS)
+    is_retired = stored.labels != USERS_BACKGROUND
+    # Held-out flows have a say only in activities, and their folds take most of the time.
+    calibration = calibrate(classifier, alone, DEFAULT_FALSE_ALARMS, holds_out=not is_retired.all())
     measures = classifier.measure_many(stored.flows)
     notes = groups.background_notes(stored, measures, calibration.scorer.scores(measures))
     coverage = calibration.coverage(classifier)
-    is_retired = stored.labels != USERS_BACKGROUND
     mixed = notes.filter(~is_retired & ~support.came_by(Origin.ADAPT, stored))
     retired = notes.with_columns(run=stored.labels.astype(np.int64)).filter(is_retired)
     found = (

@@ -30,7 +30,10 @@ class HasFixedScale(Protocol):
 @runtime_checkable
 class FitsAlike(Protocol):
     def fit_head_like(self, head: Tensors, examples: Examples) -> Tensors:
-        """Fit a head for a fold with the choices that `head` made, so that their scores compare."""
+        """Fit a head for a fold with the choices that `head` made, so that their scores compare.
+
+        Several threads may call it at once.
+        """
 
 
 @runtime_checkable

@@ -238,10 +238,10 @@ class SupportSet:
         """Drop every class. Some flows of the base classes stay, to show what is not a class."""
         retired = [*self.retired, *(name for name in self.classes if name in base_classes)]
         labels = _numbers_in(retired, self.classes, first=1)
-        rows = np.flatnonzero(~self.is_adapted)
-        rows = rows[np.argsort(self.members.identities[rows], kind="stable")]
         most = MOST_RETIRED_FLOWS // max(len(base_classes), 1) + 1
-        sample = self.members.take(np.sort(rows[places_in(self.members.labels[rows]) < most]))
+        keys = self.members.keys.struct.unnest().with_row_index().filter(~self.is_adapted)
+        chosen = keys.filter(pl.col("identity").rank("ordinal").over("label") <= most)
+        sample = self.members.take(chosen["index"].to_numpy())
         background = self.background.followed_by(sample.relabelled(labels))
         nothing = self.members.emptied()
         return SupportSet([], nothing, background, nothing, retired, self.enrolments)

@@ -4,16 +4,19 @@ Flows are assigned to folds by their content, so the order of enrolment has no s
 """
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from trafficfsl.kernels import Array
+from trafficfsl.models.capabilities import FitsAlike
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.support import SupportSet
 from trafficfsl.models.openset.classifier import SCORES_AT_ONCE, Classifier, Measures
 from trafficfsl.models.openset.temperature import logit_gaps
+from trafficfsl.threads import in_threads
 
 FOLDS = 3
 NO_FOLD = -1
@@ -21,7 +24,10 @@ LARGEST_SOURCE = 0.8  # its share of the flows, if they are to be assigned by so
 MOST_FITTED = 100_000  # in a fold; a larger model is sampled
 MOST_A_CLASS = 1500
 ENOUGH_HELD_OUT = 5000  # flows, after which no further fold is fitted
+MOST_SIDE_BY_SIDE = 5000  # enrolled flows, up to which the folds are fitted at once
 STRETCH = 600_000_000  # microseconds of one client's background, which are held out together
+
+Result = TypeVar("Result")
 
 
 class HeldOut(NamedTuple):
@@ -68,14 +74,20 @@ def held_out_members(classifier: Classifier, is_users: Array) -> HeldOut:
     folds = np.full(len(examples), NO_FOLD)
     folds[is_users] = folds_of(examples.take(is_users))
 
-    parts = [_measured(classifier, examples.take(np.empty(0, np.intp)))]
+    held: dict[int, Examples] = {}
     for fold in np.unique(folds[folds != NO_FOLD]):
-        if sum(len(part.labels) for part in parts) < ENOUGH_HELD_OUT:
-            blind = classifier.refitted(examples.take(folds != fold))
+        if sum(map(len, held.values())) < ENOUGH_HELD_OUT:
             known = examples.take(folds == fold)
-            rows = known.first_by_digest(ENOUGH_HELD_OUT // class_count + FOLDS)
-            chunks = np.array_split(rows, len(rows) * class_count // SCORES_AT_ONCE + 1)
-            parts += [_measured(blind, known.take(chunk)) for chunk in chunks]
+            held[fold] = known.take(known.first_by_digest(ENOUGH_HELD_OUT // class_count + FOLDS))
+
+    def measure_fold(fold: int) -> list[HeldOut]:
+        blind = classifier.refitted(examples.take(folds != fold))
+        rows = np.arange(len(held[fold]))
+        chunks = np.array_split(rows, len(rows) * class_count // SCORES_AT_ONCE + 1)
+        return [_measured(blind, held[fold].take(chunk)) for chunk in chunks]
+
+    parts = [part for own in _each_fold(classifier, measure_fold, [*held]) for part in own]
+    parts = parts or [_measured(classifier, examples.take(np.empty(0, np.intp)))]
     labels, captures, measures, gaps = zip(*parts)
     return HeldOut(
         np.concatenate(labels),
@@ -83,6 +95,16 @@ def held_out_members(classifier: Classifier, is_users: Array) -> HeldOut:
         Measures.join(measures),
         np.concatenate(gaps),
     )
+
+
+def _each_fold(
+    classifier: Classifier, work: Callable[[int], Result], folds: Sequence[int]
+) -> list[Result]:
+    """A small head cannot use several cores itself. Not every method may be fitted in threads."""
+    is_small = len(classifier.examples) <= MOST_SIDE_BY_SIDE
+    if is_small and isinstance(classifier.learner, FitsAlike):
+        return in_threads(work, folds)
+    return [work(fold) for fold in folds]
 
 
 def _measured(classifier: Classifier, known: Examples) -> HeldOut:
@@ -105,10 +127,12 @@ def held_out_background(classifier: Classifier, support: SupportSet) -> tuple[Ar
     examples = classifier.examples
     most = MOST_FITTED // examples.class_count + FOLDS
     fitted = examples.take(examples.first_by_digest(most))
-    parts = []
-    for fold in np.unique(folds):
+
+    def measure_fold(fold: int) -> Measures:
         negatives = support.negatives(all_folds != fold)
         blind = classifier.refitted(dataclasses.replace(fitted, background=negatives))
-        parts.append(blind.measure_many(background.flows.take(folds == fold)))
+        return blind.measure_many(background.flows.take(folds == fold))
+
+    parts = _each_fold(classifier, measure_fold, np.unique(folds).tolist())
     places = np.argsort(np.argsort(folds, kind="stable"))
     return folds, Measures.join(parts).take(places)

@@ -11,11 +11,12 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import polars as pl
 
-from trafficfsl.kernels import Array, Bytes, Floats, Int32s, entry, kernel, unsigned, widen
+from trafficfsl.kernels import Array, Bytes, Floats, Int32s, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.models.data.digests import digests_of, mixed
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, offsets_of
 from trafficfsl.models.tokens.messages import PACKETS_READ, WeightedTokens, tokens_of
+from trafficfsl.threads import in_threads
 
 MOST_INDEXED = 32_768  # flows of all classes
 MOST_A_CLASS = 512
@@ -30,6 +31,7 @@ STEPS = 255  # of a stored match in a match of 1
 ADDED_LENGTH = 4.0
 BACKGROUND_WEIGHT = 0.4  # of the logarithm of a token's count there, against one class having it
 ROUNDING = 1e-5
+SEARCHED_AT_ONCE = 2048  # flows, by one thread
 
 
 class Postings(NamedTuple):
@@ -87,29 +89,30 @@ class FlowIndex:
 
     def matches(self, tokens: list[WeightedTokens], labels: Array, rivals: Array) -> Matches:
         """A flow matches as well as its sizes or its names do. A rival of -1 is none."""
-        found = _no_matches(len(labels), LANDMARKS)
-        asked = np.column_stack([labels, rivals]).astype(np.int32).ravel()
-        for own, postings in zip(tokens, self.postings):
-            _search(own, postings, self.bounds, asked, self._room(), found)
-        return found._replace(landmarks=found.landmarks.reshape(-1, LANDMARKS))
+        asked = np.column_stack([labels, rivals]).astype(np.int32)
+        return self._searched(tokens, self.bounds, asked, LANDMARKS)
 
     def best_matches(self, tokens: list[WeightedTokens]) -> Array:
         """Return each flow's match with the closest member of any class."""
-        count = len(tokens[0].offsets) - 1
-        found = _no_matches(count, 0)
         as_one_class = np.array([0, self.bounds[-1], self.bounds[-1]], np.int32)
-        asked = np.tile(np.array([0, -1], np.int32), count)
-        for own, postings in zip(tokens, self.postings):
-            _search(own, postings, as_one_class, asked, self._room(), found)
-        return found.best
+        asked = np.tile(np.array([0, -1], np.int32), (len(tokens[0].offsets) - 1, 1))
+        return self._searched(tokens, as_one_class, asked, landmarks=0).best
 
-    def _room(self) -> Array:
-        return np.zeros(self.bounds[-1], np.float32)
+    def _searched(
+        self, tokens: list[WeightedTokens], bounds: Array, asked: Array, landmarks: int
+    ) -> Matches:
+        best, exactness, refuting, rival = np.zeros((4, len(asked)), np.float32)
+        stored = np.zeros(len(asked) * landmarks, np.uint8)
+        found = Matches(best, exactness, refuting, rival, stored)
 
+        def search(rows: Array) -> None:
+            overlaps = np.zeros(bounds[-1], np.float32)
+            for own, postings in zip(tokens, self.postings):
+                _search(own, rows, postings, bounds, asked.ravel(), overlaps, found)
 
-def _no_matches(count: int, landmarks: int) -> Matches:
-    best, exactness, refuting, rival = np.zeros((4, count), np.float32)
-    return Matches(best, exactness, refuting, rival, np.zeros(count * landmarks, np.uint8))
+        by_class = np.argsort(asked[:, 0], kind="stable")  # a class's postings stay in the cache
+        in_threads(search, np.array_split(by_class, len(asked) // SEARCHED_AT_ONCE + 1))
+        return found._replace(landmarks=stored.reshape(len(asked), landmarks))
 
 
 def _members(examples: Examples, refuted: Examples | None) -> tuple[Flows, pl.DataFrame]:
@@ -140,13 +143,15 @@ def _members(examples: Examples, refuted: Examples | None) -> tuple[Flows, pl.Da
     room = pl.when(pl.col("form") == 0).then(FIRST_FORM_LANDMARKS).otherwise(LATER_FORM_LANDMARKS)
     has_room = pl.int_range(pl.len()).over("section", "form") < room
     members = (
-        rows.with_row_index("row")
+        rows.lazy()
+        .with_row_index("row")
         .with_columns(digest=digests, form=form)
         .group_by("section", "form", "digest")
         .agg(pl.min("row"), pl.sum("weight").round(3))
         .sort(-pl.col("weight"), "digest", "form")
         .with_columns(is_landmark=has_room & (pl.col("section") % 2 == 0))
         .sort("section", ~pl.col("is_landmark"), maintain_order=True)
+        .collect()
     )
     return flows.take(members["row"].to_numpy()), members
 
@@ -223,6 +228,7 @@ def _tallied(ordered: Array) -> tuple[Array, Array]:
 @entry
 def _search(
     tokens: WeightedTokens,
+    rows: Int64s,
     postings: Postings,
     bounds: Int32s,
     asked: Int32s,
@@ -232,7 +238,7 @@ def _search(
     """Raise `out` to what is found. `asked` has each flow's class and rival; `overlaps` are 0."""
     shift = 32 - int(math.log2(len(postings.ranges) - 1))
     width = len(out.landmarks) // max(len(out.best), 1)
-    for flow in range(len(out.best)):
+    for flow in rows:
         first = bounds[2 * asked[2 * flow]]
         refuting = bounds[2 * asked[2 * flow] + 1]
         end = bounds[2 * asked[2 * flow] + 2]
@@ -257,9 +263,8 @@ def _search(
         own = overlaps[first:refuting]
         for place in range(min(len(own), width)):
             stored[place] = max(stored[place], int(own[place] * scale * STEPS))
-        for place in range(len(own)):
-            share = own[place] * scale / postings.self_matches[unsigned(first + place)]
-            out.exactness[flow] = max(out.exactness[flow], share)
+        exactness = _largest_share(own, postings.self_matches[first:refuting])
+        out.exactness[flow] = max(out.exactness[flow], scale * exactness)
         out.best[flow] = max(out.best[flow], scale * _taken(own))
         out.refuting[flow] = max(out.refuting[flow], scale * _taken(overlaps[refuting:end]))
         out.rival[flow] = max(out.rival[flow], scale * _taken(overlaps[rival_first:rival_end]))
@@ -300,10 +305,24 @@ def _add_overlaps(
 
 
 @kernel
+def _largest_share(overlaps: Floats, wholes: Floats) -> float:
+    largest = np.int32(0)
+    for place in range(len(overlaps)):
+        largest = max(largest, _bits_of(overlaps[place] / wholes[place]))
+    return float(np.int32(largest).view(np.float32))
+
+
+@kernel
 def _taken(overlaps: Floats) -> float:
     """Return the largest, and leave zeros."""
-    largest = 0.0
+    largest = np.int32(0)
     for place in range(len(overlaps)):
-        largest = max(largest, overlaps[place])
+        largest = max(largest, _bits_of(overlaps[place]))
         overlaps[place] = 0
-    return largest
+    return float(np.int32(largest).view(np.float32))
+
+
+@kernel
+def _bits_of(value: float) -> np.int32:
+    """Positive floats are in the order of their bits, whose maximum takes vector instructions."""
+    return np.float32(value).view(np.int32)

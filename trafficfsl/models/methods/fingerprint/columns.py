@@ -13,7 +13,8 @@ import numpy as np
 from trafficfsl.kernels import Array, Int32s, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.kernels.memory import prefetch
 from trafficfsl.models.data.flows import joined_offsets
-from trafficfsl.models.methods.fingerprint.vectors import FLOWS_AT_ONCE, Keys, Vectors, in_threads
+from trafficfsl.models.methods.fingerprint.vectors import FLOWS_AT_ONCE, Keys, Vectors
+from trafficfsl.threads import in_threads
 
 VALUE_BITS = 8
 STEPS_A_DOUBLING = 24

@@ -10,7 +10,7 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, offsets_of
 from trafficfsl.models.methods.fingerprint.head import Head
 from trafficfsl.models.methods.fingerprint.tokens import tokenise
-from trafficfsl.models.methods.fingerprint.vectors import Vectors, in_threads, slices_of, weigh
+from trafficfsl.models.methods.fingerprint.vectors import Vectors, slices_of, weigh
 from trafficfsl.models.methods.fingerprint.weight_table import (
     LARGEST_WEIGHT,
     gains_of,
@@ -19,6 +19,7 @@ from trafficfsl.models.methods.fingerprint.weight_table import (
     weights_of,
 )
 from trafficfsl.models.tokens.platform import with_standard_overhead
+from trafficfsl.threads import in_threads
 
 SIZES = 5
 SEARCHED_A_CLASS = 2000

@@ -19,7 +19,7 @@ from trafficfsl.models.methods.fingerprint.explaining import Explainer
 from trafficfsl.models.methods.fingerprint.head import SCORE_UNIT, Head, fit_head, ranked_rows
 from trafficfsl.models.methods.fingerprint.space import Group, Space
 from trafficfsl.models.methods.fingerprint.training import BaseTokens, learn_terms
-from trafficfsl.models.methods.fingerprint.vectors import Vectors, in_threads, slices_of
+from trafficfsl.models.methods.fingerprint.vectors import Vectors, slices_of
 from trafficfsl.models.methods.fingerprint.weights import (
     BaseWeights,
     changed,
@@ -27,6 +27,7 @@ from trafficfsl.models.methods.fingerprint.weights import (
 )
 from trafficfsl.models.options import Options
 from trafficfsl.table.settings import Settings
+from trafficfsl.threads import in_threads
 
 # What it takes to be a base. With less, the shipped weights do as well.
 LEAST_BASE_FLOWS = 1000
@@ -111,15 +112,11 @@ class Fingerprint(Learner):
         return folded
 
     def fit_head(self, examples: Examples) -> Tensors:
-        return self._fit(examples, like=None)
+        with _one_blas_thread():
+            return fit_head(examples, self.space, self.options.seed).tensors()
 
     def fit_head_like(self, head: Tensors, examples: Examples) -> Tensors:
-        return self._fit(examples, like=self._head(head))
-
-    def _fit(self, examples: Examples, like: Head | None) -> Tensors:
-        with _one_blas_thread():
-            head = fit_head(examples, self.space, self.options.seed, like)
-        return head.tensors()
+        return fit_head(examples, self.space, self.options.seed, self._head(head)).tensors()
 
     def check_head(self, head: Tensors, class_count: int) -> None:
         Head.check(head, self.space, class_count)

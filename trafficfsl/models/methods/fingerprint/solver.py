@@ -22,7 +22,6 @@ from trafficfsl.models.methods.fingerprint.columns import (
     Vocabulary,
     vocabulary_of,
 )
-from trafficfsl.models.methods.fingerprint.vectors import in_threads
 from trafficfsl.models.methods.fingerprint.weight_table import (
     LANE_COUNT,
     LARGEST_WEIGHT,
@@ -34,6 +33,7 @@ from trafficfsl.models.methods.fingerprint.weight_table import (
     zero_lanes,
 )
 from trafficfsl.models.tokens.hashing import key_of
+from trafficfsl.threads import in_threads
 
 SUMS = 4  # a score is added up in as many parts, so that no addition waits for the last
 ITEMS_A_LINE = 16

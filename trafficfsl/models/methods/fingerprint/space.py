@@ -19,13 +19,13 @@ from trafficfsl.models.methods.fingerprint.tokens import CELL_AXES, Kind, tokeni
 from trafficfsl.models.methods.fingerprint.vectors import (
     TokenWeights,
     Vectors,
-    in_threads,
     mixed,
     slices_of,
     weigh,
 )
 from trafficfsl.models.methods.fingerprint.weights import BaseWeights, shipped_weights
 from trafficfsl.models.tokens.platform import with_standard_hello, with_standard_overhead
+from trafficfsl.threads import in_threads
 
 
 class Group(IntEnum):

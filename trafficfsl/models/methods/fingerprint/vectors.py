@@ -1,9 +1,8 @@
 """Sparse vectors of length 1: tokens with their weights."""
 
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from trafficfsl.kernels.memory import prefetch_byte
 from trafficfsl.models.data.flows import gathered, joined_offsets, offsets_of
 from trafficfsl.models.methods.fingerprint.tokens import CELLS_A_KIND, Kind
 from trafficfsl.models.tokens.hashing import Tokens
-from trafficfsl.threads import usable_cores
 
 FLOWS_AT_ONCE = 1024  # so that their tokens stay in the processor's cache
 KIND_COUNT = len(Kind)
@@ -21,8 +19,6 @@ REPEAT_BIN = (1.3 * np.log2(np.arange(64) + 1)).clip(max=REPEAT_BINS - 1).astype
 IDF_BINS = 24
 
 Keys = Annotated[Array, np.dtype(np.uint32)]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Vectors(NamedTuple):
@@ -94,13 +90,6 @@ def slices_of(count: int) -> list[slice]:
     """Return at least one slice."""
     starts = range(0, max(count, 1), FLOWS_AT_ONCE)
     return [slice(start, min(start + FLOWS_AT_ONCE, count)) for start in starts]
-
-
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    if len(items) <= 1:
-        return [work(item) for item in items]
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        return list(pool.map(work, items))
 
 
 @entry
