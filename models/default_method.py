@@ -1,4 +1,4 @@
-"""The default method's figures: beside its rivals, after a move, and part by part.
+"""The default method's figures: beside its rivals, after a move, part by part, and on domains.
 
 python models/default_method.py android40.parquet sites500.parquet iscx17.parquet iot.parquet \
     pages25.parquet tunnelled79.parquet streams5.parquet malware4.parquet \
@@ -25,12 +25,13 @@ from recipe import (
 from sklearn.metrics import f1_score
 
 import trafficfsl
+from trafficfsl.domains import flow_domains
 from trafficfsl.evaluation.trainer import Trainer
 from trafficfsl.models.methods.fingerprint import Fingerprint, kernel_weights, space, weights
 from trafficfsl.models.methods.fingerprint.kernel_weights import choose_shares
 
 MOVES = ["machine", "city", "phone"]
-PARTS = ["comparison", "closed", "moves", "ablation"]
+PARTS = ["comparison", "closed", "moves", "ablation", "domains"]
 RIVALS = ["bag-of-sizes", "statistics-forest"]
 MOST_FOREST_EPISODES = 100  # it takes twenty times as long as the others
 IOT_SPLITS = 3
@@ -40,6 +41,20 @@ FULL_SEGMENT = 1300
 LARGEST_PACKET = 65535
 RECUT_DRAWS = 20
 LABEL = pl.col("label")
+# The token weights are also fitted without each of these, and judged on it.
+KINDS = (
+    ("android", "launches", "iscx"),
+    ("sites", "pages", "tunnelled"),
+    ("streams", "malware", "iot"),
+)
+LEAST_DOMAIN_FLOWS = 5  # of one that is fitted; the others stand for unknown traffic
+HIDDEN_HELLO_BYTES = 700
+DOMAIN_METHODS = {
+    "`--labels domain`": {},
+    "the same, with `ignore_hello=False`": {"ignore_hello": False},
+    "`bag-of-sizes`": {"method": "bag-of-sizes"},
+    "`statistics-forest`": {"method": "statistics-forest"},
+}
 
 
 class Task(NamedTuple):
@@ -121,12 +136,12 @@ class Study:
 
     @functools.cached_property
     def weights_without(self):
-        """Return a function that fits the token weights on all tables but one."""
+        """Return a function that fits the token weights without the tables of one kind."""
         sources = token_weights.sources_of(self.tables)
 
         @functools.cache
-        def fitted(table):
-            terms = token_weights.fitted_terms([one for one in sources if one.table != table])
+        def fitted(kind):
+            terms = token_weights.fitted_terms([one for one in sources if one.table not in kind])
             return weights.changed(weights.equal_weights(), weights.zero_terms() | terms)
 
         return fitted
@@ -154,7 +169,8 @@ class Study:
 
     def compared(self, name):
         task = self.tasks[name]
-        with with_weights(self.weights_without(task.table)):
+        (kind,) = (kind for kind in KINDS if task.table in kind)
+        with with_weights(self.weights_without(kind)):
             unseen = task.macro_f1("fingerprint")
         return [
             task.macro_f1("fingerprint"),
@@ -190,6 +206,33 @@ class Study:
             asked = flows.filter(is_asked).filter(place_in_class(seed) < 40)
             found.append(after_a_move(enrolled, asked, resegmented(asked, segment, joined_from)))
         return np.mean(found, axis=0).tolist()
+
+    def domains(self, name):
+        """Label by domain, fit on the earlier half of each app's flows, and name the later half."""
+        flows = self.tables["launches"].filter(pl.col("sizes").list.len() > 0)
+        is_early = pl.col("start_time") <= pl.col("start_time").median().over("label")
+        flows = flows.with_columns(is_early=is_early, label=flow_domains(flows)).drop_nulls("label")
+        earlier = flows.filter("is_early").filter(pl.len().over("label") >= LEAST_DOMAIN_FLOWS)
+        later = flows.filter(~pl.col("is_early"))
+        model = trafficfsl.fit(earlier, labels="domain", **DOMAIN_METHODS[name])
+        return [len(model.classes), named(model, later), named(model, with_one_hello_size(later))]
+
+
+def with_one_hello_size(flows):
+    sizes = pl.col("sizes")
+    hidden = pl.concat_list(pl.lit(HIDDEN_HELLO_BYTES, pl.Int32), sizes.list.slice(1))
+    has_hello = pl.col("server_name").is_not_null() & (pl.col("directions").list.first() == 1)
+    changed = flows.with_columns(sizes=pl.when(has_hello).then(hidden).otherwise(sizes))
+    return trafficfsl.import_flows(changed, "sequences", packets=64)  # for its views
+
+
+def named(model, flows):
+    found = model.predict(flows)
+    known = found.filter(LABEL.is_in(model.classes))
+    others = found.filter(~LABEL.is_in(model.classes))
+    nearest = (known["nearest"] == known["label"]).mean()
+    right = known["prediction"].eq_missing(known["label"]).mean()
+    return f"{nearest:.2f}; {right:.2f}; {others['prediction'].count()} of {len(others)}"
 
 
 def after_a_move(enrolled, unmoved, moved):
@@ -237,7 +280,7 @@ def print_comparison(experiment, study):
         [name, task.ways, task.shots, task.episodes, *experiment.cell(name, study.compared, name)]
         for name, task in study.tasks.items()
     ]
-    columns = ["`fingerprint`", "weights from other data", "on a base", *RIVALS]
+    columns = ["`fingerprint`", "weights from other kinds", "on a base", *RIVALS]
     print_table("Few shots", ["Data", "Ways", "Shots", "Episodes", *columns], rows)
 
 
@@ -269,10 +312,16 @@ def print_ablation(experiment, study):
     print_table("Ablations", ["Variant", *names, "devices"], rows)
 
 
+def print_domains(experiment, study):
+    rows = [[name, *experiment.cell(name, study.domains, name)] for name in DOMAIN_METHODS]
+    columns = ["Method", "Domains", "As recorded", "Every ClientHello one size"]
+    print_table("Domains: nearest right; named right; other domains named", columns, rows)
+
+
 def main():
     experiment = Experiment(__doc__, [*token_weights.TABLES, *MOVES], PARTS)
     study = Study(experiment.given)
-    printers = (print_comparison, print_closed, print_moves, print_ablation)
+    printers = (print_comparison, print_closed, print_moves, print_ablation, print_domains)
     for part, print_part in zip(PARTS, printers):
         if part in experiment.given.only:
             print_part(experiment, study)

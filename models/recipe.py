@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import importlib.metadata
+import itertools
 import json
 import re
 import sys
@@ -124,6 +125,6 @@ def place_in_class(seed: int = 0) -> pl.Expr:
 
 def print_table(title: str, header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n{title}\n")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
         cells = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row)
         print("| " + " | ".join(cells) + " |", flush=True)

@@ -1,8 +1,9 @@
-"""trafficfsl beside FlowPrint (van Ede et al., NDSS 2020), on the same flows.
+"""The default method beside FlowPrint, and beside two methods written from docs/own-methods.md.
 
-Two captures of each app are enrolled; the others, and captures of other apps, are the test.
-Both get the flow table's TCP and UDP flows; FlowPrint has the server name in place of a
-certificate.
+python models/rivals.py flowprint phone-apps phone-other
+python models/rivals.py outside android40.parquet
+
+Both need the `benchmark` extra.
 """
 
 import argparse
@@ -13,7 +14,9 @@ import numpy as np
 import polars as pl
 from flowprint.flowprint import FlowPrint
 from flowprint.flows import Flow
+from lightgbm import LGBMClassifier
 from recipe import print_table
+from torch import nn
 
 import trafficfsl
 
@@ -23,6 +26,8 @@ Names = list[str | None]  # one for each flow of a capture
 
 
 class TheirTool:
+    """FlowPrint (van Ede et al., NDSS 2020), with the server name in place of a certificate."""
+
     def fit(self, flows: pl.DataFrame) -> None:
         self._model = FlowPrint().fit(self._converted(flows), flows["label"].to_list())
 
@@ -52,7 +57,7 @@ class TheirTool:
 
 
 class OurTool:
-    def __init__(self, context: bool = True, **options: bool) -> None:
+    def __init__(self, context: bool = True, **options: object) -> None:
         self._context = context
         self._options = options
 
@@ -94,25 +99,70 @@ def measured(tool: TheirTool | OurTool, apps: pl.DataFrame, others: pl.DataFrame
     return np.mean(rows, axis=0).tolist()
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("apps", type=Path, help="a folder of captures for each app")
-    parser.add_argument("others", type=Path, help="a folder of captures of other apps")
-    given = parser.parse_args()
+def beside_flowprint(given: argparse.Namespace) -> None:
+    """Two captures of each app are enrolled; its others, and those of other apps, are the test."""
     traffic = usable_flows(given.apps), usable_flows(given.others)
-    tools = {
+    tools: dict[str, TheirTool | OurTool] = {
         "FlowPrint": TheirTool(),
-        "trafficfsl": OurTool(),
-        "trafficfsl without --context": OurTool(context=False),
-        "trafficfsl --read-names": OurTool(read_names=True),
+        "trafficfsl": OurTool(context=False),
+        "with `--context`": OurTool(),
+        "and `--read-names`": OurTool(read_names=True),
+        "`bag-of-sizes`, with `--context`": OurTool(method="bag-of-sizes"),
     }
-    header = [
-        "",
-        "known flows right",
-        "unknown flows named",
-        "captures right",
-        "unknown ones named",
-    ]
-    print_table(
-        "Phone apps", header, ([name, *measured(tool, *traffic)] for name, tool in tools.items())
+    columns = ["known flows right", "unknown flows named", "captures right", "unknown ones named"]
+    rows = ([name, *measured(tool, *traffic)] for name, tool in tools.items())
+    print_table("Phone apps", ["", *columns], rows)
+
+
+class Gru(nn.Module):
+    def __init__(self, width=64):
+        super().__init__()
+        self.gru = nn.GRU(3, width, batch_first=True)
+
+    def forward(self, series):
+        states, _ = self.gru(series)
+        is_packet = series[..., 1:2] != 0
+        return (states * is_packet).sum(1) / is_packet.sum(1).clamp(min=1)
+
+
+def beside_outside_methods(given: argparse.Namespace) -> None:
+    """The table is split 24/8/8 by popularity, and the validation classes are tested."""
+    methods = {
+        "fingerprint": "fingerprint",
+        "GRU": trafficfsl.with_encoder(Gru, "baseline-nn", packets=16),
+        # The defaults need 20 rows in a leaf and 3 in a bin, which a support set does not have.
+        "LightGBM": LGBMClassifier(
+            min_child_samples=1, min_data_in_bin=1, colsample_bytree=0.2, n_jobs=1, verbose=-1
+        ),
+        "bag-of-sizes": "bag-of-sizes",
+        "input-nn": "input-nn",
+    }
+    result = trafficfsl.evaluate(
+        given.flows,
+        methods,
+        class_counts=(24, 8, 8),
+        on="validation",
+        shots=5,
+        episodes=given.episodes,
+        max_flows=2000,
     )
+    print_table(result.describe(), *result.rows())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parts = parser.add_subparsers(required=True)
+    flowprint = parts.add_parser("flowprint", description=beside_flowprint.__doc__)
+    flowprint.add_argument("apps", type=Path, help="a folder of captures for each app")
+    flowprint.add_argument("others", type=Path, help="a folder of captures of other apps")
+    flowprint.set_defaults(run=beside_flowprint)
+    outside = parts.add_parser("outside", description=beside_outside_methods.__doc__)
+    outside.add_argument("flows", type=Path)
+    outside.add_argument("--episodes", type=int, default=200)
+    outside.set_defaults(run=beside_outside_methods)
+    given = parser.parse_args()
+    given.run(given)
+
+
+if __name__ == "__main__":
+    main()
