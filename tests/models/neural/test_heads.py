@@ -147,7 +147,7 @@ def test_each_first_stage_agrees_with_a_plain_computation(method, monkeypatch):
     learner = new_learner(method, options_for(method, {}), Settings())
     inputs = episodes(4, 32)[0][0]
     stage = learner.stages[0]
-    objective = stage.objective(stages.TrainingContext(learner.encoder, None, inputs, LABELS, 3))
+    objective = stage(stages.TrainingContext(learner.encoder, None, inputs, LABELS, 3))
     copies = torch.cat([inputs, inputs * 0.9])
     masked = torch.arange(24 * 128).view(24, 4, 32) % 3 == 0
     monkeypatch.setattr(objective, "embed", learner.encoder.forward)

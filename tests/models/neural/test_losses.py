@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from trafficfsl.models.methods.neural import Prototypes, augmentations
-from trafficfsl.models.methods.neural.losses import distillation_loss, supcon_loss
+from trafficfsl.models.methods.neural.contrastive import supcon_loss
+from trafficfsl.models.methods.neural.stages import distillation_loss
 
 
 def random(*shape):

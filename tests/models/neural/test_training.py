@@ -1,4 +1,7 @@
+import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -9,8 +12,7 @@ import trafficfsl
 from trafficfsl.models.data.labelled import examples_of
 from trafficfsl.models.methods.neural import encoders, stages, training
 from trafficfsl.models.methods.neural import learner as neural_learner
-from trafficfsl.models.methods.neural.adam import Adam
-from trafficfsl.models.methods.neural.episodic import TRAINING_QUERIES, episode_rows
+from trafficfsl.models.methods.neural.stages import TRAINING_QUERIES, episode_rows
 from trafficfsl.models.methods.registry import new_learner, options_for
 from trafficfsl.models.options import Options
 from trafficfsl.table.settings import Settings
@@ -18,15 +20,15 @@ from trafficfsl.table.settings import Settings
 
 @pytest.fixture
 def steps(monkeypatch):
-    """The learning rates at each step of any Adam."""
+    """The learning rates at each step of a stage."""
     rates = []
-    real_step = Adam.lower
+    real_step = training.lower
 
-    def step(optimiser, loss):
-        rates.append(sorted({*optimiser.rates.values()}))
-        real_step(optimiser, loss)
+    def step(loss, optimiser):
+        rates.append([group["lr"] for group in optimiser.param_groups])
+        real_step(loss, optimiser)
 
-    monkeypatch.setattr(Adam, "lower", step)
+    monkeypatch.setattr(training, "lower", step)
     monkeypatch.setattr(stages, "EPISODES_AN_EPOCH", 2)
     return rates
 
@@ -59,7 +61,7 @@ def test_cl_metaflows_episodes_train_the_views_lengths_and_barely_the_layers(sam
     [
         ("baseline", {"learning_rate": 0}, "above 0"),
         ("baseline", {"learning_rate": float("nan")}, "above 0"),
-        ("baseline", {"learning_rate": "fast"}, "above 0"),
+        ("baseline", {"learning_rate": "fast"}, "must be a number"),
         ("baseline", {"batch_size": 1}, "from 2"),
         ("protonet", {"view_encoder": "wave"}, "waves"),
         ("protonet", {"batch_size": 64}, "no option"),  # its episodes have no batches
@@ -81,23 +83,6 @@ def test_a_network_names_known_flows_and_not_unknown_ones_without_a_background(
     known = named.filter(is_known)
     assert known["prediction"].eq_missing(known["label"]).mean() > 0.6
     assert named.filter(~is_known)["prediction"].is_not_null().mean() <= 0.03
-
-
-def test_adam_takes_the_steps_of_torchs_optimiser():
-    ours, theirs = ([torch.ones(3, requires_grad=True) for _ in range(3)] for _ in range(2))
-    rates = [0.1, 0.01, 0.1]
-    optimiser = Adam(dict(zip(ours, rates)))
-    reference = torch.optim.Adam([{"params": each, "lr": lr} for each, lr in zip(theirs, rates)])
-
-    def loss(first, second, unused):
-        return (first * second - torch.arange(3)).square().sum()
-
-    for _ in range(5):
-        optimiser.lower(loss(*ours))
-        reference.zero_grad()
-        loss(*theirs).backward()
-        reference.step()
-    torch.testing.assert_close(ours, theirs)
 
 
 @pytest.mark.parametrize(("method", "fitted"), [("protonet", 100), ("input-nn", 320)])
@@ -170,3 +155,19 @@ def test_a_model_from_a_gpu_is_unpickled_on_a_machine_without_one(sample, steps,
     assert b"torch._utils" not in sent  # no tensor, which would be rebuilt on its device
     learner.device = torch.device("cpu")
     assert pickle.loads(sent).predict(few).equals(model.predict(few))
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"),
+    [({}, "10000"), ({"GOMP_SPINCOUNT": "5"}, "5"), ({"OMP_WAIT_POLICY": "passive"}, "None")],
+)
+def test_torchs_threads_spin_briefly_unless_the_user_has_chosen(given, spins):
+    program = (
+        "import os, sys\n"
+        "sys.modules['torch'] = None\n"  # so that the variable must be set before its import
+        "try: import trafficfsl.models.methods.neural\n"
+        "except ImportError: print(os.environ.get('GOMP_SPINCOUNT'))"
+    )
+    others = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    shown = subprocess.check_output([sys.executable, "-c", program], env=others | given, text=True)
+    assert shown.strip() == spins

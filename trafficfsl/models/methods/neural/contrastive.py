@@ -1,4 +1,4 @@
-"""The objectives that pull like flows together, through a projection that is then dropped."""
+"""The stages that pull like flows together, through a projection that is then dropped."""
 
 import math
 from collections.abc import Iterator
@@ -6,13 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.methods.neural.layers import Branches
-from trafficfsl.models.methods.neural.losses import supcon_loss
-from trafficfsl.models.methods.neural.objectives import FlowObjective, TrainingContext, new_decoder
+from trafficfsl.models.methods.neural.stages import Stage, TrainingContext, new_decoder
 from trafficfsl.models.methods.neural.training import low_precision
-from trafficfsl.models.methods.neural.view_encoders import VIEW_EMBEDDING_WIDTH, ViewEncoder
+from trafficfsl.models.methods.neural.view_encoders import (
+    VIEW_EMBEDDING_WIDTH,
+    Branches,
+    ViewEncoder,
+)
 
 PROJECTION_HIDDEN_WIDTH = 256
 PROJECTION_WIDTH = 128
@@ -21,9 +24,37 @@ LOWEST_TEMPERATURE = 0.025
 MASKED_SHARE = 0.5
 
 
-class SupConObjective(FlowObjective):
+def supcon_loss(
+    projections: Tensor, labels: Tensor, temperature: Tensor | float, mean_inside: bool
+) -> Tensor:
+    """Supervised contrastive loss over projections (..., n, width) with labels (n,).
+
+    The mean over an anchor's positives is inside the logarithm in CL-MetaFlow's equation 1, and
+    outside it in Khosla et al. An anchor without a positive is left out.
+    """
+    unit = functional.normalize(projections.float(), dim=-1)
+    classes = labels.unique(return_inverse=True)[1]
+    members = functional.one_hot(classes).float()
+    positives = members.sum(dim=0)[classes] - 1
+    if not positives.any():
+        raise ValueError("no two flows in the batch share a label")
+    # No similarity exceeds 1, so subtracting that keeps the exponentials in range.
+    logits = (unit / temperature) @ unit.mT - 1 / temperature
+    logits.diagonal(dim1=-2, dim2=-1).fill_(-torch.inf)
+    by_class = logits.exp() @ members
+    if mean_inside:
+        own = (by_class * members).sum(dim=-1) / positives.clamp(min=1)
+        attraction = own.clamp(min=1e-37).log()
+    else:  # a sum of dot products is one dot product with the class's sum
+        others = members @ (members.T @ unit) - unit
+        attraction = ((unit * others).sum(dim=-1) / positives.clamp(min=1) - 1) / temperature
+    return (by_class.sum(dim=-1).log() - attraction)[..., positives > 0].mean()
+
+
+class SupCon(Stage):
     """Pulls together two augmented copies of a flow and, if supervised, the flows of a class."""
 
+    option_names = (*Stage.option_names, "augment", "supcon_mean")
     is_supervised = True
     mean_in_paper = "outside"
 
@@ -50,13 +81,15 @@ class SupConObjective(FlowObjective):
         return self.contrast_copies(self.embed(copies), labels)
 
 
-class SimClrObjective(SupConObjective):
+class SimClr(SupCon):
+    option_names = (*Stage.option_names, "augment")
     is_supervised = False
 
 
-class ViewSupConObjective(SupConObjective):
+class ViewSupCon(SupCon):
     """CL-MetaFlow's first stage: a projection for each view, and a loss for each or for all."""
 
+    option_names = (*Stage.option_names, "supcon_mean", "supcon_views")
     mean_in_paper = "inside"
     encoder: ViewEncoder
 
@@ -78,8 +111,10 @@ class ViewSupConObjective(SupConObjective):
         return self.contrast(projections.flatten(0, 1), labels.repeat(len(projections)))
 
 
-class MaskedContrastObjective(SimClrObjective):
+class MaskedContrast(SimClr):
     """Restores the masked features of two copies of a flow, and pulls the copies together."""
+
+    option_names = Stage.option_names
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)

@@ -1,4 +1,4 @@
-"""Heads that compare a query with the support set. Each handles many episodes at once.
+"""Heads: each is fitted to a support set, and scores queries, for many episodes at once.
 
 Support is (episodes, n, width), with labels (n,) that all episodes share. Queries are
 (episodes, q, width), and scores (episodes, q, ways).
@@ -9,8 +9,24 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trafficfsl.models.methods.neural.encoders import Encoder
+from trafficfsl.models.methods.neural.training import adam, lower
 
+# A scale must grow tenfold within a short schedule, and Adam moves a parameter by about its rate
+# a step. So scales are kept as logarithms, under this name, and have a rate of their own.
+LOG_SCALES = "log_scales"
+SCALE_RATE = 0.02
+MANY_CLASSES = 200
 State = dict[str, Tensor]
+
+
+def cosine_logits(vectors: Tensor, weight: Tensor, log_scales: Tensor) -> Tensor:
+    """Baseline++'s layer: the cosine to each class's embedding, times that class's learned norm.
+
+    `weight` is (..., classes, width), and `log_scales` (..., classes, 1).
+    """
+    fixed_scale = 2 if weight.shape[-2] <= MANY_CLASSES else 10
+    embeddings = functional.normalize(weight, dim=-1) * log_scales.exp()
+    return fixed_scale * functional.normalize(vectors, dim=-1) @ embeddings.mT
 
 
 class Head(nn.Module):
@@ -121,3 +137,104 @@ class NearestByL1(NearestNeighbour):
 
     def closeness(self, queries: Tensor, points: Tensor) -> Tensor:
         return -torch.cdist(queries, points, p=1).log1p()  # the same order, on a calmer scale
+
+
+def _summed_loss(logits: Tensor, labels: Tensor, weight: Tensor | None = None) -> Tensor:
+    """Add over episodes, so that each gets the gradient that it would get alone."""
+    targets = labels.expand(len(logits), -1)
+    return functional.cross_entropy(logits.mT, targets, weight, reduction="sum")
+
+
+def _trainable(state: State) -> State:
+    return {name: value.requires_grad_() for name, value in state.items()}
+
+
+def _class_weights(labels: Tensor, ways: int) -> Tensor:
+    return len(labels) / (ways * labels.bincount(minlength=ways).clamp(min=1))
+
+
+class Linear(Head):
+    """A softmax layer, trained by Adam with every class weighing the same."""
+
+    rate = 1e-2
+    batch_size = 1024
+    least_steps = 100
+    passes = 10
+
+    def start(self, support: Tensor, labels: Tensor, ways: int) -> State:
+        episodes, _, width = support.shape
+        weight = support.new_zeros(episodes, ways, width)
+        bias = support.new_zeros(episodes, 1, ways)
+        return {"weight": weight, "bias": bias}
+
+    def score(self, state: State, queries: Tensor, ways: int) -> Tensor:
+        return torch.baddbmm(state["bias"], queries, state["weight"].mT)
+
+    @torch.enable_grad()
+    def fit(self, support: Tensor, labels: Tensor, ways: int) -> State:
+        state = _trainable(self.start(support, labels, ways))
+        rates = {LOG_SCALES: SCALE_RATE}
+        optimiser = adam({value: rates.get(name, self.rate) for name, value in state.items()})
+        order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+        supports = support[:, order].split(self.batch_size, dim=1)
+        targets = labels[order].split(self.batch_size)
+        weights = _class_weights(labels, ways)
+        for step in range(max(self.least_steps, self.passes * len(targets))):
+            batch = step % len(targets)
+            logits = self.score(state, supports[batch], ways)
+            lower(_summed_loss(logits, targets[batch], weights), optimiser)
+        return {name: value.detach() for name, value in state.items()}
+
+
+class ClassEmbeddings(Linear):
+    """Baseline++: a vector and a norm for each class, compared by cosine."""
+
+    def start(self, support: Tensor, labels: Tensor, ways: int) -> State:
+        weight = functional.normalize(class_means(support, labels, ways), dim=-1)
+        return {"weight": weight, LOG_SCALES: support.new_zeros(len(support), ways, 1)}
+
+    def score(self, state: State, queries: Tensor, ways: int) -> Tensor:
+        return cosine_logits(queries, state["weight"], state[LOG_SCALES])
+
+
+class BatchedLinear(Linear):
+    """With the batches and the rate of the second paper's monolithic training."""
+
+    rate = 1e-3
+    batch_size = 64
+    least_steps = 300
+    passes = 20
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder)
+        self.batch_size = encoder.options.batch_size or self.batch_size
+
+
+class BatchedClassEmbeddings(ClassEmbeddings, BatchedLinear):
+    pass
+
+
+class LogisticRegression(Linear):
+    """Multinomial, on unit vectors, with scikit-learn's default penalty."""
+
+    def score(self, state: State, queries: Tensor, ways: int) -> Tensor:
+        return super().score(state, functional.normalize(queries, dim=-1), ways)
+
+    @torch.enable_grad()
+    def fit(self, support: Tensor, labels: Tensor, ways: int) -> State:
+        state = _trainable(self.start(support, labels, ways))
+        optimiser = torch.optim.LBFGS(
+            list(state.values()), max_iter=100, history_size=10, line_search_fn="strong_wolfe"
+        )
+        unit = functional.normalize(support, dim=-1)
+        weights = _class_weights(labels, ways)
+
+        def objective() -> Tensor:
+            optimiser.zero_grad()
+            penalty = state["weight"].square().sum() / 2
+            loss = _summed_loss(Linear.score(self, state, unit, ways), labels, weights) + penalty
+            loss.backward()
+            return loss.detach()
+
+        optimiser.step(objective)
+        return {name: value.detach() for name, value in state.items()}

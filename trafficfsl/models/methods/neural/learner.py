@@ -1,4 +1,4 @@
-"""A method made of an encoder, its stages of training, and a head."""
+"""A method made of an encoder, its stages of training and a head; and a plain CNN."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from trafficfsl.models.methods.neural import training
 from trafficfsl.models.methods.neural.encoders import Encoder
 from trafficfsl.models.methods.neural.heads import Adapter, Head
 from trafficfsl.models.methods.neural.options import NeuralOptions
-from trafficfsl.models.methods.neural.stages import Episodic, Stage, train_stages
-from trafficfsl.models.methods.neural.threads import sharing_cores
+from trafficfsl.models.methods.neural.series_encoders import Cnn
+from trafficfsl.models.methods.neural.stages import CrossEntropy, Episodic, Stage, train_stages
 from trafficfsl.table.settings import Settings
 
 FLOWS_AT_ONCE = 1024
@@ -27,6 +27,8 @@ VALUES_AT_ONCE = 1 << 23
 # A head is fitted on an even share of so many flows, though never on fewer of a class than this.
 MOST_FITTED = 100_000
 ENOUGH_A_CLASS = 200
+HELD_OUT_SHARE = 0.1
+LEAST_FLOWS_TO_SPARE = 100  # a smaller class is trained on whole
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Composition:
     """Makes the learner of one row of the table of methods."""
 
     encoder: type[Encoder]
-    stages: tuple[Stage, ...]
+    stages: tuple[type[Stage], ...]
     head: type[Head]
     options_type: type[NeuralOptions] = NeuralOptions
 
@@ -71,7 +73,7 @@ class NeuralLearner(Learner):
         self.network = nn.ModuleDict({"encoder": self.encoder, "head": self.head})
         self.network.to(self.device).eval()
         self.encoder_key: object = None
-        if not any(isinstance(stage, Episodic) for stage in composition.stages):
+        if not any(issubclass(stage, Episodic) for stage in composition.stages):
             self.encoder_key = (composition.encoder, composition.stages, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,11 +109,9 @@ class NeuralLearner(Learner):
     def _for_head(self, flows: Flows) -> Tensor:
         return self.encoder.inputs(flows) if self.head.adapts_encoder else self._embed(flows)
 
-    @sharing_cores()
     def embed(self, flows: Flows) -> Array:
         return self._embed(flows).cpu().numpy()
 
-    @sharing_cores()
     @torch.no_grad()
     def fit_head(self, examples: Examples) -> Tensors:
         most = max(MOST_FITTED // examples.class_count, ENOUGH_A_CLASS)
@@ -121,7 +121,6 @@ class NeuralLearner(Learner):
         support = self._for_head(examples.flows)[None]
         return to_arrays(self.head.fit(support, labels, examples.class_count))
 
-    @sharing_cores()
     @torch.no_grad()
     def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
         state = to_tensors(head, self.device)
@@ -132,7 +131,6 @@ class NeuralLearner(Learner):
         scores = [self.head.score(state, part[None], class_count)[0] for part in parts]
         return Scores(torch.cat(scores).cpu().numpy())
 
-    @sharing_cores()
     @torch.no_grad()
     def episode_logits(self, flows: Flows, support: Array, queries: Array, ways: int) -> Array:
         """Embeds each flow once, however many episodes it is in."""
@@ -147,3 +145,49 @@ class NeuralLearner(Learner):
             state = self.head.fit(vectors[episodes[:, :enrolled]], labels, ways)
             scores.append(self.head.score(state, vectors[episodes[:, enrolled:]], ways))
         return torch.cat(scores).cpu().numpy()
+
+
+class Monolithic(Learner):
+    """The second paper's reference: a CNN trained from scratch on the enrolled flows alone."""
+
+    options_type = NeuralOptions
+    options: NeuralOptions
+    option_names = (*Cnn.option_names, *CrossEntropy.option_names)
+
+    def __init__(self, options: NeuralOptions, settings: Settings) -> None:
+        super().__init__(options, settings)
+        self.device = training.choose_device(options.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Let a Dask worker pick its own device."""
+        return type(self), (self.options.for_another_machine(), self.settings)
+
+    def requirements(self) -> InputRequirements:
+        return Cnn.requirements(self.options, self.settings)
+
+    def _new_encoder(self) -> Cnn:
+        with training.seeded(self.options.seed):
+            return Cnn(self.options, self.reader).to(self.device)
+
+    def embed(self, flows: Flows) -> Array:
+        """Its input: the whole network belongs to the head."""
+        encoder = self._new_encoder()
+        return encoder.unscaled(flows).reshape(len(flows), np.prod(encoder.shape))
+
+    def fit_head(self, examples: Examples) -> Tensors:
+        chance = np.random.default_rng(self.options.seed).random(len(examples))
+        can_be_spared = examples.counts[examples.labels] >= LEAST_FLOWS_TO_SPARE
+        held_out = (chance < HELD_OUT_SHARE) & can_be_spared
+        encoder = self._new_encoder()
+        (trained,) = train_stages((CrossEntropy,), encoder, None, examples, held_out).finished
+        assert isinstance(trained, CrossEntropy)
+        return to_arrays(nn.Sequential(encoder, trained.classifier).state_dict())
+
+    @torch.no_grad()
+    def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
+        encoder = self._new_encoder()
+        with training.seeded(0):
+            network = nn.Sequential(encoder, nn.Linear(encoder.width, class_count))
+        network.to(self.device).eval().load_state_dict(to_tensors(head, self.device))
+        parts = encoder.inputs(flows).split(FLOWS_AT_ONCE)
+        return Scores(torch.cat([network(part) for part in parts]).cpu().numpy())

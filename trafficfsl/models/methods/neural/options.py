@@ -32,7 +32,7 @@ class NeuralOptions(Options):
         if not self.views:
             raise UsageError("views must name at least one view.")
         rate = self.learning_rate
-        if rate is not None and not (isinstance(rate, int | float) and 0 < rate < math.inf):
+        if rate is not None and not 0 < rate < math.inf:
             raise UsageError(f"learning_rate must be a number above 0, not {rate!r}.")
         check_count("batch_size", self.batch_size, least=2)
         check_choice("view_encoder", self.view_encoder, ("plain", "waves"))

@@ -4,9 +4,9 @@ import contextlib
 import copy
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from trafficfsl import progress
 from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
-from trafficfsl.models.methods.neural.adam import Adam
 from trafficfsl.models.options import Options
 
 FASTEST_RATE = 1e-3
+MOST_EPOCHS = 30  # when stopping early
 PATIENCE = 3
 LEAST_HELD_OUT = 30  # flows; fewer say nothing of when to stop
 HELD_OUT_BATCHES = 20
@@ -75,11 +75,10 @@ class Objective(nn.Module):
 @dataclass(frozen=True)
 class Schedule:
     paper_epochs: int
-    rate: float | None = None  # None: the encoder's
     halving: int | None = None  # epochs after which the rate halves
     fastest_rate: float = FASTEST_RATE
     enough_steps: float = math.inf  # the default schedule ends with the epoch that reaches these
-    most_epochs: ClassVar[int] = 30  # when stopping early
+    most_epochs: int = MOST_EPOCHS
 
     def epochs(self, options: Options, stops_early: bool) -> int:
         if options.epochs is None:
@@ -139,9 +138,19 @@ class EarlyStopping:
             self._objective.load_state_dict(self._best_weights)
 
 
-def _optimiser(objective: Objective, rate: float) -> Adam:
-    trained = (pair for pair in objective.named_parameters() if pair[1].requires_grad)
-    return Adam({each: objective.rate_of(name, each, rate) for name, each in trained})
+def adam(rates: Mapping[Tensor, float]) -> torch.optim.Adam:
+    """Parameters of one learning rate share a group, which takes one fused step."""
+    groups = [
+        {"params": [each for each in rates if rates[each] == rate], "lr": rate}
+        for rate in sorted({*rates.values()})
+    ]
+    return torch.optim.Adam(groups, fused=True)
+
+
+def lower(loss: Tensor, optimiser: torch.optim.Adam) -> None:
+    loss.backward()
+    optimiser.step()
+    optimiser.zero_grad()
 
 
 def run(
@@ -155,7 +164,9 @@ def run(
     """Train for the epochs asked for or, by default, until the held-out loss stops falling."""
     stops_early = options.epochs is None and bool(held_out.sum() >= LEAST_HELD_OUT)
     epochs = schedule.epochs(options, stops_early)
-    optimiser = _optimiser(objective, schedule.raised_rate(rate, epochs))
+    rate = schedule.raised_rate(rate, epochs)
+    trained = (pair for pair in objective.named_parameters() if pair[1].requires_grad)
+    optimiser = adam({each: objective.rate_of(name, each, rate) for name, each in trained})
     stopping = EarlyStopping(objective, np.flatnonzero(held_out))
     random = np.random.default_rng(options.seed)
     rows = np.flatnonzero(~held_out)
@@ -164,7 +175,7 @@ def run(
         for epoch in range(1, epochs + 1):
             objective.train()
             for batch in objective.batches(rows, random):
-                optimiser.lower(objective.loss(batch))
+                lower(objective.loss(batch), optimiser)
                 steps += 1
             objective.end_epoch()
             objective.eval()
@@ -174,7 +185,8 @@ def run(
             if options.epochs is None and steps >= schedule.enough_steps:
                 break
             if schedule.halving and epoch % schedule.halving == 0:
-                optimiser.rates = {each: own / 2 for each, own in optimiser.rates.items()}
+                for group in optimiser.param_groups:
+                    group["lr"] /= 2
     objective.eval()
     stopping.restore_best()
     if not all(parameter.isfinite().all() for parameter in objective.parameters()):

@@ -14,7 +14,6 @@ from trafficfsl.models.data.requirements import FEATURES, InputRequirements
 from trafficfsl.models.data.scaling import compressed
 from trafficfsl.models.methods.neural import augmentations
 from trafficfsl.models.methods.neural.encoders import Encoder
-from trafficfsl.models.methods.neural.layers import Branches, like_linear
 from trafficfsl.models.methods.neural.options import NeuralOptions
 from trafficfsl.table.schema import VIEW_WIDTH, VIEWS
 from trafficfsl.table.settings import Settings
@@ -30,6 +29,31 @@ FIRST_VIEW_LENGTH = 2.0
 FASTEST_RATE_WITH_WAVES = 3e-4
 # Longer training still lowers the loss on the base classes, but new classes lose by it.
 ENOUGH_STEPS_WITH_WAVES = 500
+
+
+def like_linear(fan_in: int, *shape: int) -> nn.Parameter:
+    """Start weights as `nn.Linear` does."""
+    return nn.Parameter((2 * torch.rand(shape) - 1) / math.sqrt(fan_in))
+
+
+class Branches(nn.Module):
+    """A two-layer network for each view, all in one batched product: (views, flows, width)."""
+
+    def __init__(self, views: int, inputs: int, hidden: int, outputs: int) -> None:
+        super().__init__()
+        self.first = like_linear(inputs, views, inputs, hidden)
+        self.first_bias = like_linear(inputs, views, 1, hidden)
+        self.second = like_linear(hidden, views, hidden, outputs)
+        self.second_bias = like_linear(hidden, views, 1, outputs)
+
+    def first_layer(self, values: Tensor) -> Tensor:
+        return torch.baddbmm(self.first_bias, values, self.first)
+
+    def second_layer(self, hidden: Tensor) -> Tensor:
+        return torch.baddbmm(self.second_bias, hidden.relu(), self.second)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.second_layer(self.first_layer(values))
 
 
 class SizeWaves(nn.Module):

@@ -17,7 +17,9 @@ from trafficfsl.models.data.requirements import FEATURES, InputRequirements
 from trafficfsl.models.data.scaling import compressed
 from trafficfsl.models.methods import neural
 from trafficfsl.models.methods.neural import augmentations
+from trafficfsl.models.methods.neural.contrastive import ViewSupCon
 from trafficfsl.models.methods.neural.encoders import Encoder
+from trafficfsl.models.methods.neural.learner import Composition
 from trafficfsl.models.methods.neural.options import NeuralOptions
 from trafficfsl.models.methods.papers import PAPER_METHODS
 from trafficfsl.models.methods.row import UnlistedMethod
@@ -138,13 +140,13 @@ def with_encoder(
     return UnlistedMethod(f"{name} in {method}").making(composition)
 
 
-def _compositions() -> dict[str, neural.Composition]:
+def _compositions() -> dict[str, Composition]:
     """Return the methods that train an encoder, and need nothing of it but its vectors."""
     made = {name: row.maker(neural) for name, row in PAPER_METHODS.items()}
     return {
         name: composition
         for name, composition in made.items()
-        if isinstance(composition, neural.Composition)
+        if isinstance(composition, Composition)
         and composition.stages
-        and not any(isinstance(stage, neural.ViewSupCon) for stage in composition.stages)
+        and ViewSupCon not in composition.stages
     }
