@@ -5,7 +5,7 @@ import io
 from datetime import UTC, datetime
 
 import numpy as np
-import pandas as pd
+import polars as pl
 import pytest
 from scapy.layers.dns import DNS, DNSQR
 from scapy.layers.inet import ICMP
@@ -35,11 +35,17 @@ SHARED_COLUMNS = (
 @pytest.mark.parametrize("series", ["payload", "all"])
 def test_nfstream_gives_what_extract_gives(extract, saved, series):
     (extracted,) = extract(Connection(ports=(40000, 443)).whole(), series=series)
-    for source in (saved(NFSTREAM), pd.read_csv(io.StringIO(NFSTREAM))):
+    for source in (saved(NFSTREAM), pl.read_csv(io.StringIO(NFSTREAM))):
         flows = import_flows(source, "nfstream", series=series, label_column="application_name")
         (flow,) = flows.to_dicts()
         assert [flow[name] for name in SHARED_COLUMNS] == [extracted[n] for n in SHARED_COLUMNS]
         assert flow["label"] == "TLS"
+
+
+def test_nfstreams_own_frame_is_read_as_its_file(saved):
+    frame = pytest.importorskip("pandas").read_csv(saved(NFSTREAM))
+    flows = [import_flows(one, "nfstream") for one in (frame, saved(NFSTREAM))]
+    assert flows[0].select(SHARED_COLUMNS).equals(flows[1].select(SHARED_COLUMNS))
 
 
 def test_nfstream_sizes_with_headers_are_refused(imported, saved):
@@ -76,11 +82,11 @@ def test_nfstream_names_and_udp_sizes_are_those_of_extract(extract):
         nfstream_row((5000, 1900), 100, "SSDP", "239.255.255.250"),
     ]
     columns = ("sizes", "server_name", "dns_query", "client_name", "http_host", "tunnel_id")
-    flows = import_flows(pd.DataFrame(rows), "nfstream")
+    flows = import_flows(pl.DataFrame(rows), "nfstream")
     assert flows.select(columns).rows() == [tuple(map(f.get, columns)) for f in extract(packets)]
     with_udp_headers = [row | {"splt_ps": [row["splt_ps"][0] + 8, -1]} for row in rows]
     with pytest.raises(TrafficError, match="accounting_mode=3"):
-        import_flows(pd.DataFrame(with_udp_headers), "nfstream")
+        import_flows(pl.DataFrame(with_udp_headers), "nfstream")
 
 
 def test_nfstream_without_series_names_the_setting(imported, saved):
@@ -160,6 +166,7 @@ def test_ipfixprobe_leaves_the_series_of_a_scan_empty(saved):
 
 
 def test_datazoo_frames_whole_or_flattened():
+    pd = pytest.importorskip("pandas")
     matrix = np.zeros((3, 30), np.float32)
     matrix[:, :3] = [[0, 250, 1500], [1, -1, 1], [1250, 1200, 45]]
     names = [f"{row}_{packet}" for row in ("IPT", "DIR", "SIZE") for packet in range(1, 31)]

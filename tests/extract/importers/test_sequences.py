@@ -3,7 +3,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import polars as pl
 import pytest
 
@@ -86,7 +85,6 @@ SIGNED = np.array([[517, -1400, 80, 0], [0, 0, 90, -60]], np.int16)
         pl.DataFrame({"sizes": SIGNED, "directions": np.sign(SIGNED)}),
         pl.DataFrame({"sizes": np.abs(SIGNED), "directions": np.sign(SIGNED)}).lazy(),
         pl.DataFrame({"sizes": SIGNED}).to_arrow(),
-        pd.DataFrame({"Sizes": list(SIGNED)}),
     ],
 )
 def test_frames_in_memory_may_be_signed_and_padded_at_either_end(table):
@@ -94,6 +92,11 @@ def test_frames_in_memory_may_be_signed_and_padded_at_either_end(table):
         ([517, 1400, 80], [1, -1, 1]),
         ([90, 60], [1, -1]),
     ]
+
+
+def test_a_pandas_frame_may_hold_arrays():
+    table = pytest.importorskip("pandas").DataFrame({"Sizes": list(SIGNED)})
+    assert import_flows(table)["sizes"].to_list() == [[517, 1400, 80], [90, 60]]
 
 
 def test_sizes_that_tell_no_direction_are_refused():
@@ -255,6 +258,7 @@ def test_other_columns_of_a_csv_keep_their_digits(imported, saved):
 
 
 def test_a_missing_label_does_not_change_the_spelling_of_the_others():
+    pd = pytest.importorskip("pandas")
     table = pd.DataFrame({"sizes": [[1, -2]] * 3, "label": [10, None, 1.5]})
     assert import_flows(table)["label"].to_list() == ["10", None, "1.5"]
 

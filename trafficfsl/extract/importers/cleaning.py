@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from trafficfsl.extract.importers.cells import converted, number_lists, with_values
+from trafficfsl.extract.importers.cells import with_values
 from trafficfsl.extract.importers.source import Piece
 from trafficfsl.kernels import Array
 from trafficfsl.table.schema import SCHEMA, VIEW_COLUMNS
@@ -29,16 +29,14 @@ class Cleaned(NamedTuple):
     timed_flows: int
 
 
-def with_number_lists(piece: Piece) -> Piece:
-    columns = (number_lists(column) for column in piece.frame if column.name in LIST_RULES)
-    return piece.holding(piece.frame.with_columns(columns))
-
-
 def cleaned(piece: Piece, packets: int, keeps_empty_packets: bool) -> Iterator[Cleaned]:
     """Yield the flows without padding, cut to `packets`, with the totals of their whole series."""
-    frame = with_number_lists(piece).frame.drop(RECOMPUTED, strict=False)
-    frame = frame.with_columns(_scalars(frame, piece.rows))
-    longest = int(lists_in(frame, "sizes", piece.rows).lengths.max())
+    piece = piece.with_number_lists().without(*RECOMPUTED)
+    scalars = (piece.column(name, kind) for name, kind in SCALAR_TYPES.items() if name in piece)
+    frame = piece.frame.with_columns(scalars)
+    if "label" in piece:  # macOS writes an accent as a character apart
+        frame = frame.with_columns(pl.col("label").str.normalize("NFC"))
+    longest = int(piece.lists("sizes").lengths.max())
     step = max(PACKETS_AT_ONCE // max(longest, 1), 1)
     for start in range(0, len(frame), step):
         part = frame.slice(start, step)
@@ -48,15 +46,6 @@ def cleaned(piece: Piece, packets: int, keeps_empty_packets: bool) -> Iterator[C
         part = part.drop(LIST_RULES, strict=False).with_columns(*series, *totals)
         timed_flows = int(lists["gaps"].is_given.sum()) if "gaps" in lists else 0
         yield Cleaned(part, longest, cut_flows, timed_flows)
-
-
-def _scalars(frame: pl.DataFrame, rows: Rows) -> Iterator[pl.Series]:
-    for name, kind in SCALAR_TYPES.items():
-        if name in frame.columns:
-            column = converted(frame[name], kind, rows)
-            if name == "label":
-                column = column.str.normalize("NFC")  # macOS writes an accent as a character apart
-            yield column
 
 
 def _checked_lists(frame: pl.DataFrame, rows: Rows) -> dict[str, Lists]:

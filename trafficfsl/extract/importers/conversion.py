@@ -81,7 +81,7 @@ def imported_batches(
         with progress.stage("Reading", None):
             for piece in importer.read(data_set):
                 if label is not None:
-                    piece = piece.holding(piece.frame.with_columns(label=pl.lit(label)))
+                    piece = piece.with_columns(label=pl.lit(label))
                 for part in cleaned(piece, limit, keeps_empty_packets=series == "all"):
                     spool.add(part.frame)
                     longest = max(longest, part.longest)

@@ -6,7 +6,6 @@ import re
 import polars as pl
 
 from trafficfsl.extract.flows.clients import IS_SERVICE_PORT
-from trafficfsl.extract.importers.cells import converted
 from trafficfsl.extract.importers.source import Piece
 
 # What a column's name has for one end or direction, and its counterpart's for the other.
@@ -27,27 +26,22 @@ def with_client_first(piece: Piece) -> Piece:
     A meter's source is whoever sent first, which is the server if the start was missed. A flow
     that got no answer stays: it may go to a multicast or broadcast address, which is no client.
     """
-    frame = piece.frame
-    if not {"client_port", "server_port", "packets_down"} <= {*frame.columns}:
-        return piece
     service_ports = IS_SERVICE_PORT.nonzero()[0].tolist()
     source_serves, destination_serves = (
-        converted(frame[name], pl.Int32(), piece.rows).is_in(service_ports)
+        piece.column(name, pl.Int32()).is_in(service_ports)
         for name in ("client_port", "server_port")
     )
-    is_answered = converted(frame["packets_down"], pl.Int64(), piece.rows) > 0
+    is_answered = piece.column("packets_down", pl.Int64()) > 0
     is_reversed = (source_serves & ~destination_serves & is_answered).fill_null(False)
     if not is_reversed.any():
         return piece
     turned = {"directions": pl.col("directions") * -1}
-    for one, (pattern, counterpart) in itertools.product(frame.columns, COUNTERPARTS):
+    for one, (pattern, counterpart) in itertools.product(piece.frame.columns, COUNTERPARTS):
         other = re.sub(pattern, counterpart, one)
-        if other != one and other in frame.columns and one not in ROLES:
+        if other != one and other in piece and one not in ROLES:
             turned[one] = pl.col(other)
             turned[other] = pl.col(one)
-    return piece.holding(
-        frame.with_columns(
-            pl.when(is_reversed).then(mirror).otherwise(name).alias(name)
-            for name, mirror in turned.items()
-        )
+    return piece.with_columns(
+        pl.when(is_reversed).then(mirror).otherwise(name).alias(name)
+        for name, mirror in turned.items()
     )

@@ -44,16 +44,10 @@ def read(data_set: DataSet) -> Iterator[Piece]:
 
 
 def _json_files(location: Location) -> Iterator[tuple[str, bytes]]:
-    if location.is_folder():
+    if location.is_folder() or location.path.endswith(".json"):
         for name, file in files_below(location, re.compile(r"\.json$")):
             yield name, file.read()
-    elif location.path.endswith(".json"):
-        yield os.path.basename(location.path), location.read()
-    else:
-        yield from _archived_files(location)
-
-
-def _archived_files(location: Location) -> Iterator[tuple[str, bytes]]:
+        return
     try:
         with location.open() as file, tarfile.open(fileobj=file, mode="r:*") as archive:
             for member in archive:

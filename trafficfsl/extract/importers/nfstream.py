@@ -6,15 +6,13 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.errors import TrafficError
-from trafficfsl.extract.importers.cells import converted, with_values
-from trafficfsl.extract.importers.cleaning import with_number_lists
+from trafficfsl.extract.importers.cells import with_values
 from trafficfsl.extract.importers.meters import with_client_first
 from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.tables import table_pieces
 from trafficfsl.extract.layers.numbers import Protocol
 from trafficfsl.extract.names.dns import DNS_PORTS
 from trafficfsl.features.summary import TCP, UDP
-from trafficfsl.table.series_rules import lists_in
 
 LEAST_PACKETS = 1  # each series is padded to the length that the user chose
 LISTS = {"splt_ps": "sizes", "splt_direction": "directions", "splt_piat_ms": "gaps"}
@@ -44,26 +42,19 @@ UDP_HEADER_BYTES = 8  # and ICMP's
 AROUND_DNS_NAME = (18, 29)  # the other bytes of a query, without and with an empty EDNS record
 NTP_BYTES = 48
 NAME = "requested_server_name"  # whatever the protocol calls a host
+OTHERS = ("vlan_id", "client_fingerprint", "application_name", NAME)
+KNOWN = (*LISTS, *MILLISECONDS, *SAME_MEANING, *OTHERS)
 SETTINGS = "NFStreamer(..., splt_analysis=128, accounting_mode=3)"
 
 
 def read(data_set: DataSet) -> Iterator[Piece]:
-    known = (
-        *LISTS,
-        *MILLISECONDS,
-        *SAME_MEANING,
-        "vlan_id",
-        "client_fingerprint",
-        "application_name",
-        NAME,
-    )
-    for piece in table_pieces(data_set, known):
+    for piece in table_pieces(data_set, KNOWN):
         piece.require_columns(*LISTS, "protocol", advice=f"Make it with {SETTINGS}.")
-        piece = with_number_lists(piece.renamed(LISTS | SAME_MEANING))
+        piece = piece.renamed(LISTS | SAME_MEANING).with_number_lists()
         if piece.rows.before == 0 and not data_set.payload_sizes:
             _check_sizes_are_payloads(piece)
-        frame = piece.frame.with_columns(*_series(piece), *_other_columns(piece))
-        piece = piece.holding(frame.drop(*MILLISECONDS, "vlan_id", strict=False))
+        piece = piece.with_columns(*_series(piece), *_other_columns(piece))
+        piece = piece.without(*MILLISECONDS, "vlan_id")
         yield _with_names(with_client_first(piece)).named_after_file()
 
 
@@ -72,13 +63,13 @@ def _check_sizes_are_payloads(piece: Piece) -> None:
 
     Headers cannot be taken off afterwards: TCP's options and Ethernet's padding are not recorded.
     """
-    sizes = lists_in(piece.frame, "sizes", piece.rows)
+    sizes = piece.lists("sizes")
     protocols, ports, name_lengths = (
         np.repeat(column.fill_null(0).to_numpy(), sizes.lengths)
         for column in (
-            _column(piece, "protocol", pl.Int32()),
-            _column(piece, "server_port", pl.Int32()),
-            _column(piece, NAME, pl.String()).str.len_bytes(),
+            piece.column("protocol", pl.Int32()),
+            piece.column("server_port", pl.Int32()),
+            piece.column(NAME, pl.String()).str.len_bytes(),
         )
     )
     header_bytes = np.select(
@@ -98,37 +89,28 @@ def _check_sizes_are_payloads(piece: Piece) -> None:
         )
 
 
-def _column(piece: Piece, name: str, kind: pl.DataType) -> pl.Series:
-    absent = pl.repeat(None, len(piece.frame), dtype=kind, eager=True).alias(name)
-    return converted(piece.frame.get_column(name, default=absent), kind, piece.rows)
-
-
 def _with_names(piece: Piece) -> Piece:
     """Put the one name that NFStream gives into the column where `extract` would have it."""
-    name = _column(piece, NAME, pl.String())
-    port = _column(piece, "server_port", pl.Int32())
-    application = _column(piece, "application_name", pl.String())
+    name = piece.column(NAME, pl.String())
+    port = piece.column("server_port", pl.Int32())
+    application = piece.column("application_name", pl.String())
     is_dns = port.is_in(DNS_PORTS)
-    is_dhcp = (port == 67) & (_column(piece, "client_port", pl.Int32()) == 68)
+    is_dhcp = (port == 67) & (piece.column("client_port", pl.Int32()) == 68)
     is_http = application.str.contains(r"^HTTP(\.|$|_)").fill_null(port == 80)
     has_hello = application.str.contains("TLS|QUIC").fill_null(~(is_dns | is_dhcp | is_http))
-    has_hello |= _column(piece, "ja4", pl.String()).is_not_null()
+    has_hello |= piece.column("ja4", pl.String()).is_not_null()
     kinds = {
         "server_name": has_hello,
         "dns_query": is_dns,
         "client_name": is_dhcp,
         "http_host": is_http,
     }
-    names = {
-        column: pl.when(is_kind).then(name)
-        for column, is_kind in kinds.items()
-        if column not in piece.frame.columns
-    }
-    return piece.holding(piece.frame.with_columns(**names))
+    absent = [column for column in kinds if column not in piece]
+    return piece.with_columns(pl.when(kinds[column]).then(name).alias(column) for column in absent)
 
 
 def _series(piece: Piece) -> Iterator[pl.Series]:
-    sizes, ways, gaps = (lists_in(piece.frame, name, piece.rows) for name in LISTS.values())
+    sizes, ways, gaps = map(piece.lists, LISTS.values())
     piece.rows.require(gaps.is_given, "splt_piat_ms is missing")
     is_known = np.isin(ways.values, (FROM_SOURCE, FROM_DESTINATION, PADDING))
     ways.require(is_known, "NFStream's 0, 1 and -1", piece.rows)
@@ -140,15 +122,10 @@ def _series(piece: Piece) -> Iterator[pl.Series]:
 
 
 def _other_columns(piece: Piece) -> Iterator[pl.Series]:
-    frame = piece.frame
     for name, meaning in MILLISECONDS.items():
-        if name in frame.columns:
-            yield (converted(frame[name], pl.Float64(), piece.rows) / 1000).alias(meaning)
-    if "vlan_id" in frame.columns:
-        yield converted(frame["vlan_id"], pl.Int32(), piece.rows).replace(0, None).alias("vlan")
-    if "client_fingerprint" in frame.columns:
-        yield (
-            converted(frame["client_fingerprint"], pl.String(), piece.rows)
-            .str.extract(JA4)
-            .alias("ja4")
-        )
+        if name in piece:
+            yield (piece.column(name, pl.Float64()) / 1000).alias(meaning)
+    if "vlan_id" in piece:
+        yield piece.column("vlan_id", pl.Int32()).replace(0, None).alias("vlan")
+    if "client_fingerprint" in piece:
+        yield piece.column("client_fingerprint", pl.String()).str.extract(JA4).alias("ja4")

@@ -18,11 +18,10 @@ from trafficfsl.extract.importers.cells import (
     with_values,
     words_in,
 )
-from trafficfsl.extract.importers.cleaning import with_number_lists, without_first
+from trafficfsl.extract.importers.cleaning import without_first
 from trafficfsl.extract.importers.meters import with_client_first
 from trafficfsl.extract.importers.source import DataSet, Piece
 from trafficfsl.extract.importers.tables import table_pieces
-from trafficfsl.table.series_rules import lists_in
 
 LEAST_PACKETS = 30  # ipfixprobe's PSTATS_MAXELEMCOUNT
 MATRIX = "PPI"
@@ -59,19 +58,16 @@ def read(data_set: DataSet) -> Iterator[Piece]:
     known = (MATRIX, *SPLIT_MATRIX, PACKET_TIMES, *SAME_MEANING, "TIME_LAST", "QUIC_SNI")
     for piece in table_pieces(data_set, known, lambda heading: UNIREC_TYPE.sub("", heading)):
         piece = piece.renamed(SAME_MEANING | SPLIT_MATRIX)
-        if PACKET_TIMES in piece.frame.columns:
-            piece = _from_ipfixprobe(piece)
-        else:
-            piece = _from_data_set(piece)
-        lists_in(piece.frame, "directions", piece.rows)  # refuses what cannot be turned round
+        piece = _from_ipfixprobe(piece) if PACKET_TIMES in piece else _from_data_set(piece)
+        piece.lists("directions")  # refuses what cannot be turned round
         piece = _with_server_name(_with_times(piece))
         yield with_client_first(piece).named_after_file()
 
 
 def _from_ipfixprobe(piece: Piece) -> Piece:
-    piece = with_number_lists(piece)
+    piece = piece.with_number_lists()
     piece.require_columns("sizes", "directions", advice="Export all of the pstats plugin's fields.")
-    sizes = lists_in(piece.frame, "sizes", piece.rows)
+    sizes = piece.lists("sizes")
     lengths = sizes.lengths
     times = words_in(piece.frame[PACKET_TIMES])
     if times.dtype == pl.List(pl.String):
@@ -80,18 +76,15 @@ def _from_ipfixprobe(piece: Piece) -> Piece:
     if not (isinstance(times.dtype, pl.List) and times.dtype.inner in (pl.Datetime, pl.Null)):
         raise piece.rows.error(0, f"{PACKET_TIMES} must be a list of times, not {times.dtype}")
     microseconds = times.cast(pl.List(pl.Datetime("us"))).cast(pl.List(pl.Int64))
-    stamps = lists_in(piece.frame.with_columns(gaps=microseconds), "gaps", piece.rows)
-    stamps = stamps._replace(name=PACKET_TIMES)
+    stamps = piece.with_columns(gaps=microseconds).lists("gaps")._replace(name=PACKET_TIMES)
     piece.rows.require(stamps.is_given, f"{PACKET_TIMES} is missing")
     stamps.require(np.isfinite(stamps.values), "times such as 2024-03-01T14:30:00.25", piece.rows)
     gaps = without_first(np.diff(stamps.values, prepend=0), lengths) / 1e6
-    frame = piece.frame.with_columns(with_values("gaps", gaps, lengths))
-    if "protocol" in frame.columns:
-        protocols = converted(frame["protocol"], pl.Int32(), piece.rows)
-        headers = protocols.replace_strict(COUNTED_HEADER_BYTES, default=0).to_numpy()
-        taken = np.minimum(np.repeat(headers, lengths), sizes.values.clip(min=0))
-        frame = frame.with_columns(with_values("sizes", sizes.values - taken, lengths))
-    return piece.holding(frame.drop(PACKET_TIMES, "PPI_PKT_FLAGS", strict=False))
+    protocols = piece.column("protocol", pl.Int32())
+    headers = protocols.replace_strict(COUNTED_HEADER_BYTES, default=0).to_numpy()
+    payloads = sizes.values - np.minimum(np.repeat(headers, lengths), sizes.values.clip(min=0))
+    series = with_values("gaps", gaps, lengths), with_values("sizes", payloads, lengths)
+    return piece.with_columns(series).without(PACKET_TIMES, "PPI_PKT_FLAGS")
 
 
 def _from_data_set(piece: Piece) -> Piece:
@@ -104,9 +97,9 @@ def _from_data_set(piece: Piece) -> Piece:
             f"{piece.rows.source} has neither CESNET's column {MATRIX} nor ipfixprobe's "
             f"{PACKET_TIMES}. Run ipfixprobe with `-p pstats`, and its logger with `-t`."
         )
-    piece = with_number_lists(piece.holding(frame))
-    lists_in(piece.frame, "gaps", piece.rows)  # refuses what cannot be divided
-    return piece.holding(piece.frame.with_columns(pl.col("gaps").cast(pl.List(pl.Float64)) / 1000))
+    piece = piece.holding(frame).with_number_lists()
+    piece.lists("gaps")  # refuses what cannot be divided
+    return piece.with_columns(pl.col("gaps").cast(pl.List(pl.Float64)) / 1000)
 
 
 def _matrix_rows(matrix: pl.Series, piece: Piece) -> Iterator[pl.Series]:
@@ -137,11 +130,5 @@ def _with_times(piece: Piece) -> Piece:
 
 def _with_server_name(piece: Piece) -> Piece:
     """With both of its plugins, ipfixprobe has a column for TLS and another for QUIC."""
-    names = [name for name in ("server_name", "QUIC_SNI") if name in piece.frame.columns]
-    if not names:
-        return piece
-    server_name = pl.coalesce(
-        converted(piece.frame[name], pl.String(), piece.rows) for name in names
-    )
-    frame = piece.frame.with_columns(server_name=server_name)
-    return piece.holding(frame.drop("QUIC_SNI", strict=False))
+    names = (piece.column(name, pl.String()) for name in ("server_name", "QUIC_SNI"))
+    return piece.with_columns(server_name=pl.coalesce(names)).without("QUIC_SNI")

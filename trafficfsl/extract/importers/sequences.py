@@ -6,11 +6,10 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.errors import TrafficError
-from trafficfsl.extract.importers.cells import converted, with_numbered_columns_joined, with_values
-from trafficfsl.extract.importers.cleaning import sums_by_flow, with_number_lists, without_first
+from trafficfsl.extract.importers.cells import with_numbered_columns_joined, with_values
+from trafficfsl.extract.importers.cleaning import sums_by_flow, without_first
 from trafficfsl.extract.importers.source import SECONDS_PER_UNIT, DataSet, Piece
 from trafficfsl.extract.importers.tables import table_pieces
-from trafficfsl.table.series_rules import lists_in
 from trafficfsl.table.settings import DEFAULT_PACKETS
 
 LEAST_PACKETS = DEFAULT_PACKETS
@@ -23,14 +22,14 @@ def read(data_set: DataSet) -> Iterator[Piece]:
     tells_directions = False
     has_flows = False
     for piece in table_pieces(data_set, ()):
-        if "sizes" not in piece.frame.columns:
+        if "sizes" not in piece:
             piece = piece.holding(with_numbered_columns_joined(piece.frame, NUMBERED_COLUMNS))
         piece.require_columns("sizes")
-        piece = with_number_lists(piece)
-        sizes = lists_in(piece.frame, "sizes", piece.rows)
-        tells_directions |= "directions" in piece.frame.columns or bool((sizes.values < 0).any())
+        piece = piece.with_number_lists()
+        sizes = piece.lists("sizes")
+        tells_directions |= "directions" in piece or bool((sizes.values < 0).any())
         piece = _with_unsigned_sizes(piece)
-        if "gaps" in piece.frame.columns:
+        if "gaps" in piece:
             piece = _with_a_first_gap(piece)
             if data_set.gap_unit is None and not has_flows:
                 _check_are_seconds(piece)
@@ -47,19 +46,17 @@ def read(data_set: DataSet) -> Iterator[Piece]:
 
 def _with_unsigned_sizes(piece: Piece) -> Piece:
     """A size may carry its direction as its sign, alone or in agreement with `directions`."""
-    frame = piece.frame
-    sizes = lists_in(frame, "sizes", piece.rows)
-    if "directions" not in frame.columns:
-        frame = frame.with_columns(with_values("directions", np.sign(sizes.values), sizes.lengths))
+    sizes = piece.lists("sizes")
+    if "directions" not in piece:
+        piece = piece.with_columns(with_values("directions", np.sign(sizes.values), sizes.lengths))
     elif (sizes.values < 0).any():
-        directions = lists_in(frame, "directions", piece.rows)
+        directions = piece.lists("directions")
         is_signed = np.repeat(sums_by_flow(sizes.values < 0, sizes.lengths) > 0, sizes.lengths)
         disagrees = is_signed & (sizes.values * directions.values < 0)
         sizes.require(~disagrees, "no sign, or that of directions", piece.rows)
     else:
         return piece
-    unsigned = with_values("sizes", np.abs(sizes.values), sizes.lengths)
-    return piece.holding(frame.with_columns(unsigned))
+    return piece.with_columns(with_values("sizes", np.abs(sizes.values), sizes.lengths))
 
 
 def _with_a_first_gap(piece: Piece) -> Piece:
@@ -72,13 +69,13 @@ def _with_a_first_gap(piece: Piece) -> Piece:
     if not (lacks_one | ~has_packets).all():
         return piece
     completed = pl.when(has_packets).then(pl.concat_list(0, "gaps")).otherwise("gaps")
-    return piece.holding(frame.with_columns(gaps=completed))
+    return piece.with_columns(gaps=completed)
 
 
 def _check_are_seconds(piece: Piece) -> None:
-    gaps = lists_in(piece.frame, "gaps", piece.rows).values
+    gaps = piece.lists("gaps").values
     are_whole = (np.floor(gaps) == gaps).all()
-    is_checked = "duration" in piece.frame.columns
+    is_checked = "duration" in piece
     if are_whole and gaps.max(initial=0) >= LONG_GAP_SECONDS and not is_checked:
         raise TrafficError(
             f"{piece.rows.source} has gaps that are whole numbers up to {gaps.max():g}, which "
@@ -87,18 +84,18 @@ def _check_are_seconds(piece: Piece) -> None:
 
 
 def _with_seconds(piece: Piece, unit: str) -> Piece:
-    lists_in(piece.frame, "gaps", piece.rows)  # refuses what cannot be multiplied
+    piece.lists("gaps")  # refuses what cannot be multiplied
     if unit != "s":
         seconds = pl.col("gaps").cast(pl.List(pl.Float64)) * SECONDS_PER_UNIT[unit]
-        piece = piece.holding(piece.frame.with_columns(seconds))
-    if "duration" in piece.frame.columns:
+        piece = piece.with_columns(seconds)
+    if "duration" in piece:
         _check_duration(piece, unit)
     return piece
 
 
 def _check_duration(piece: Piece, unit: str) -> None:
-    gaps = lists_in(piece.frame, "gaps", piece.rows)
-    stated = converted(piece.frame["duration"], pl.Float64(), piece.rows).to_numpy()
+    gaps = piece.lists("gaps")
+    stated = piece.column("duration", pl.Float64()).to_numpy()
     summed = sums_by_flow(without_first(gaps.values, gaps.lengths), gaps.lengths)
     may_be_rounded = np.floor(stated) == stated
     allowed = stated * 1.01 + gaps.lengths * ROUNDING_SECONDS + may_be_rounded

@@ -47,7 +47,10 @@ def table_pieces(
 
 
 def files_below(folder: Location, suffix: re.Pattern[str]) -> Iterator[tuple[str, Location]]:
-    """Yield each visible file with that suffix, after its path below the folder."""
+    """Yield each visible file with that suffix after its path below the folder, or the one file."""
+    if not folder.is_folder():
+        yield os.path.basename(folder.path), folder
+        return
     for info in folder.listing(recursive=True):
         name = os.path.relpath(info.path, folder.path).replace(os.sep, "/")
         if suffix.search(name) and not HIDDEN.search(name):
@@ -62,7 +65,7 @@ def _labelled(piece: Piece, column: str | None) -> Piece:
     if column is None:
         return piece
     piece.require_columns(column)
-    return piece.holding(piece.frame.with_columns(label=pl.col(column)))
+    return piece.with_columns(label=pl.col(column))
 
 
 def _files(
@@ -73,11 +76,8 @@ def _files(
     if not isinstance(origin, Location):
         yield str(data_set), None, _as_polars(origin).iter_slices(BATCH_ROWS)
         return
-    files = [(os.path.basename(origin.path), origin)]
-    if origin.is_folder():
-        files = list(files_below(origin, TABLE_SUFFIX))
-        if not files:
-            raise TrafficError(f"{origin} holds no Parquet, CSV or JSON Lines file.")
+    if not (files := list(files_below(origin, TABLE_SUFFIX))):
+        raise TrafficError(f"{origin} holds no Parquet, CSV or JSON Lines file.")
     for name, file in files:
         if kind_of(file) == CAPTURE:
             raise TrafficError(f"{file} is a capture. Use `trafficfsl extract`.")

@@ -6,7 +6,6 @@ of the cell in seconds (as in WFlib and Tik-Tok), or a size in bytes.
 
 import enum
 import math
-import os
 import re
 import zipfile
 import zlib
@@ -38,11 +37,7 @@ class Magnitude(enum.Enum):
 
 
 def read(data_set: DataSet) -> Iterator[Piece]:
-    origin = data_set.location
-    files = [(os.path.basename(origin.path), origin)]
-    if origin.is_folder():
-        files = list(files_below(origin, re.compile(r"\.npz$", re.I)))
-    for name, location in files:
+    for name, location in files_below(data_set.location, re.compile(r"\.npz$", re.I)):
         try:
             with location.open() as file, zipfile.ZipFile(file) as archive:
                 yield from _pieces(archive, name, location)
