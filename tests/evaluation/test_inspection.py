@@ -76,7 +76,7 @@ def test_each_pitfall_is_found_and_its_filter_mends_it(applications, tmp_path, c
         ),
         (
             {"protocol": 6, "sizes": pl.col("sizes") * pl.when(IS_ONE).then(9).otherwise(1)},
-            "app01 have segments merged",
+            "1 of 20 have segments merged by offload: app01",
         ),
     ],
 )

@@ -84,7 +84,7 @@ def test_an_export_has_tables_and_figures_and_replaces_only_its_own_files(table,
         "--export",
         folder,
     )
-    assert (folder / "notes.txt").exists() and (folder / "roc-1.pdf").exists()
+    assert (folder / "notes.txt").exists() and (folder / "roc-1-other-classes.pdf").exists()
     assert not (folder / "shots.pdf").exists()
     assert "holds something else" in run("evaluate", table, "--export", tmp_path, status=1).stderr
 

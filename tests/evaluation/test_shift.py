@@ -118,10 +118,11 @@ def test_a_class_that_was_not_learned_is_left_out_and_named(year):
         (["--split", "time", "--period", "1s"], "at most 200 periods"),
         (["--split", "time", "--period", "soon"], "a length such as"),
         (["--train-until", "2024-03-01"], "Add --split time"),
+        (["--shots", "1.5"], "whole numbers"),
         (["--test-where", "protocol = 99"], "No labelled flow meets"),
         (["--test-where", "label LIKE 'app%'"], "none is left to learn from"),
         (["--method", "fingerprint:read_name=true"], "no option 'read_name'"),
-        (["--method", "fingerprint:read_names=no,input-nn"], "true or false, not 'no'."),
+        (["--method", "fingerprint:read_names=no,input-nn"], "True or False, not 'no'."),
     ],
 )
 def test_a_slip_is_named(year, tmp_path, options, words):

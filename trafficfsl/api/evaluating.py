@@ -335,10 +335,6 @@ def _with_options(name: str, method: Any, given: dict[str, Any], own: dict[str, 
         raise UsageError("All methods meet the same flows. Give max_flows for them all.")
     named = registry.method_named(method, name)
     registry.refuse_foreign_options([named], own)
-    defaults = registry.options_for(named, {})
-    for option, value in own.items():
-        if isinstance(getattr(defaults, option, None), bool) and value not in (True, False):
-            raise UsageError(f"{option} must be true or false, not {value!r}.")
     return {named: registry.options_for(named, given | own)}
 
 

@@ -9,29 +9,36 @@ from scipy import sparse
 
 from trafficfsl.errors import TrafficError, list_some
 from trafficfsl.evaluation import metrics
-from trafficfsl.evaluation.episode_scores import Round, answers_to
 from trafficfsl.evaluation.few_shot import embedded_sample
 from trafficfsl.evaluation.results import (
     HELD_OUT,
     INPUT_ROW,
     SERIES_HASH,
+    ClassSplit,
     Detail,
     Evaluation,
+    Round,
     Score,
+    answers_to,
 )
-from trafficfsl.evaluation.splits import ClassSplit, closed_split
 from trafficfsl.evaluation.study import Study, group_numbers, without
 from trafficfsl.evaluation.trainer import Trainer, is_seen, verdicts_of
 from trafficfsl.kernels import Array
+from trafficfsl.models.data.examples import rows_by_class
 from trafficfsl.models.data.labelled import capture_numbers, class_numbers, examples_of
 from trafficfsl.models.model import Model
 from trafficfsl.models.options import Options
 from trafficfsl.models.state import ModelState
 
 RESAMPLES = 500
+HELD_OUT_SHARE = 0.2
+# Where a capture goes. Classes may share one, and the first to meet it decides.
+UNDECIDED = 0
+TESTED = 1
+TRAINED_ON = 2
 
 
-class Trial(NamedTuple):
+class Experiment(NamedTuple):
     """One training, and the tests that its models meet."""
 
     is_trained: Array
@@ -40,18 +47,18 @@ class Trial(NamedTuple):
 
 
 def evaluate_closed_set(study: Study, result: Evaluation) -> None:
-    trials = [Trial(study.is_own, study.tests)] if study.tests else []
+    experiments = [Experiment(study.is_own, study.tests)] if study.tests else []
     if result.protocol.closed_set and study.is_own.any():
-        trials.insert(0, _held_out(study, result))
-    for trial in trials:
-        _run(study, trial, result)
+        experiments.insert(0, _held_out(study, result))
+    for experiment in experiments:
+        _run(study, experiment, result)
     order = list(study.entrants)
     result.scores.sort(key=lambda score: order.index(score.method))
 
 
-def _held_out(study: Study, result: Evaluation) -> Trial:
+def _held_out(study: Study, result: Evaluation) -> Experiment:
     if not study.trains:
-        return Trial(np.zeros_like(study.is_own), {HELD_OUT: study.is_own})
+        return Experiment(np.zeros_like(study.is_own), {HELD_OUT: study.is_own})
     protocol = result.protocol
     own = study.flows.select(pl.exclude(pl.List, pl.Array)).filter(study.is_own)
     classes, labels = class_numbers(own)
@@ -67,7 +74,37 @@ def _held_out(study: Study, result: Evaluation) -> Trial:
             f"Too few values of {protocol.unit}, so the last fifth in time is held out instead: "
             f"{', '.join(classes[label] for label in by_time)}."
         )
-    return Trial(study.is_own & ~is_held, {HELD_OUT: is_held}, bool(by_time) or not by_group)
+    return Experiment(study.is_own & ~is_held, {HELD_OUT: is_held}, bool(by_time) or not by_group)
+
+
+def closed_split(
+    labels: Array, captures: Array, by_capture: bool, seed: int
+) -> tuple[Array, list[int]]:
+    """Return a mask of a fifth of the flows, and the classes that had to be split by time.
+
+    The flows are in order of time.
+    """
+    random = np.random.default_rng(seed)
+    held = np.zeros(len(labels), bool)
+    place = np.full(captures.max() + 1, UNDECIDED, np.int8)
+    by_time = []
+    for label, rows in enumerate(rows_by_class(labels)):
+        last_fifth = slice(len(rows) - round(len(rows) * HELD_OUT_SHARE), None)
+        if not by_capture:
+            held[random.permutation(rows)[last_fifth]] = True
+            continue
+        own = random.permutation(np.unique(captures[rows]))
+        if len(own) > 1:
+            wanted = max(round(len(own) * HELD_OUT_SHARE), 1)
+            lacking = wanted - (place[own] == TESTED).sum()
+            undecided = own[place[own] == UNDECIDED]
+            place[undecided] = np.where(np.arange(len(undecided)) < lacking, TESTED, TRAINED_ON)
+            held[rows] = place[captures[rows]] == TESTED
+        if held[rows].all() or not held[rows].any():
+            held[rows] = False
+            held[rows[last_fifth]] = True
+            by_time.append(label)
+    return held, by_time
 
 
 def unseen_by_models(
@@ -84,16 +121,16 @@ def unseen_by_models(
     return dict(tests)
 
 
-def _run(study: Study, trial: Trial, result: Evaluation) -> None:
+def _run(study: Study, experiment: Experiment, result: Evaluation) -> None:
     flows = study.flows
-    trained_classes = flows["label"].filter(trial.is_trained).unique().sort().to_list()
+    trained_classes = flows["label"].filter(experiment.is_trained).unique().sort().to_list()
     if study.trains and len(trained_classes) < 2:
         raise TrafficError("A closed set needs two classes or more to train on.")
     known = [
         {*(trained_classes if isinstance(entrant, Options) else entrant.classes)}
         for entrant in study.entrants.values()
     ]
-    tests = unseen_by_models(study, trial.tests, result)
+    tests = unseen_by_models(study, experiment.tests, result)
     is_tested = np.logical_or.reduce(list(tests.values()))
     if new := sorted({*flows["label"].filter(is_tested).unique()} - set.intersection(*known)):
         reason = f"are of classes that were not learned ({list_some(new)})"
@@ -103,13 +140,13 @@ def _run(study: Study, trial: Trial, result: Evaluation) -> None:
     tested = flows.filter(is_tested)
     classes, truth = class_numbers(tested, sorted(set.union(*known)))
     result.splits = [ClassSplit(trained_classes, sorted(set.intersection(*known)))]
-    enrolled = flows.select(INPUT_ROW, SERIES_HASH).filter(trial.is_trained)
+    enrolled = flows.select(INPUT_ROW, SERIES_HASH).filter(experiment.is_trained)
     masks = {test: mask[is_tested] for test, mask in tests.items()}
     rounds = {
         test: _only_episode(test if study.tests else None, classes, enrolled, tested, truth, mask)
         for test, mask in masks.items()
     }
-    trainer = Trainer(flows, pl.Series(trial.is_trained))
+    trainer = Trainer(flows, pl.Series(experiment.is_trained))
     by_capture = {}
     for name, entrant in study.entrants.items():
         model = trainer.fitted(name, entrant)
@@ -132,7 +169,7 @@ def _run(study: Study, trial: Trial, result: Evaluation) -> None:
             )
             result.detailed_test = next(iter(rounds.values())).test
     for test, episode in rounds.items():
-        units = resampled_units(tested.filter(masks[test]), trial.mixes_groups)
+        units = resampled_units(tested.filter(masks[test]), experiment.mixes_groups)
         result.rounds.append(episode)
         for score in _scores(episode, units):
             score.capture_accuracy = by_capture[score.method, test]

@@ -4,9 +4,16 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.evaluation import metrics
-from trafficfsl.evaluation.drawing import choose_splits, drawn_splits
-from trafficfsl.evaluation.episode_scores import Round, answers_to
-from trafficfsl.evaluation.results import INPUT_ROW, SERIES_HASH, Detail, Evaluation, Score
+from trafficfsl.evaluation.episodes import choose_splits, drawn_splits
+from trafficfsl.evaluation.results import (
+    INPUT_ROW,
+    SERIES_HASH,
+    Detail,
+    Evaluation,
+    Round,
+    Score,
+    answers_to,
+)
 from trafficfsl.evaluation.study import Study
 from trafficfsl.evaluation.trainer import enrolled, verdicts_of, without_remarks
 from trafficfsl.kernels import Array

@@ -6,10 +6,9 @@ import polars as pl
 from trafficfsl import progress
 from trafficfsl.errors import TrafficError
 from trafficfsl.evaluation.closed_set import resampled_units, unseen_by_models
-from trafficfsl.evaluation.drawing import choose_splits, drawn_splits
+from trafficfsl.evaluation.episodes import choose_splits, drawn_splits
 from trafficfsl.evaluation.open_set_scores import open_set_score
-from trafficfsl.evaluation.results import INPUT_ROW, Enrolled, Evaluation
-from trafficfsl.evaluation.splits import ClassSplit
+from trafficfsl.evaluation.results import INPUT_ROW, ClassSplit, Enrolled, Evaluation
 from trafficfsl.evaluation.study import Study, group_numbers
 from trafficfsl.evaluation.trainer import Trainer, enrolled, verdicts_of, without_remarks
 from trafficfsl.kernels import Array

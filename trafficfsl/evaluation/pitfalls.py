@@ -184,9 +184,8 @@ def _capture_styles(flows: pl.DataFrame) -> Iterator[Pitfall]:
         names = judged.filter("shows")["label"].sort().to_list()
         if 0 < len(names) < len(judged):
             yield Pitfall(
-                f"Classes were captured in different ways: {list_some(names)} have "
-                f"{style.description}, and {len(judged) - len(names):,} others do not. "
-                "A model may learn the set-up.",
+                f"Classes were captured in different ways. Only {len(names):,} of {len(judged):,} "
+                f"have {style.description}: {list_some(names)}. A model may learn the set-up.",
                 f"Capture all classes at the same place{style.advice}.",
             )
     if flows["settings"].n_unique() > 1:

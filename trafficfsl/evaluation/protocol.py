@@ -121,6 +121,6 @@ def _listed(value: Any) -> list[Any]:
 
 def _whole_numbers(name: str, value: Any) -> tuple[int, ...]:
     try:
-        return tuple(map(int, _listed(value)))
+        return tuple(int(str(item)) for item in _listed(value))  # int() alone would take 1.5 for 1
     except (TypeError, ValueError):
         raise UsageError(f"{name} must be whole numbers with commas, not {value!r}.") from None

@@ -1,6 +1,7 @@
 """The charts of an evaluation. Lines differ in their marks and dashes, so they read in grey."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from trafficfsl.evaluation.reports import charts
 from trafficfsl.evaluation.results import HELD_OUT, Detail, Evaluation, Score
 
 DETAILED_METHODS = 3
+LONGEST_FILE_NAME = 80
 MOST_SHOWN = 12  # tests, periods or classes, where each needs room of its own
 DAYS_IN = {"years": 365.25, "days": 1, "hours": 1 / 24, "minutes": 1 / 1440, "seconds": 1 / 86_400}
 LINEAR_BELOW = 0.001  # an axis of rates is logarithmic above it, and still shows 0
@@ -27,7 +29,9 @@ class Chart(NamedTuple):
 
 
 def _chart(name: str, title: str, draw: Callable[..., Figure | None], *arguments: Any) -> Chart:
-    return Chart(name, title, functools.partial(draw, *arguments))
+    """The name may hold a user's text."""
+    file_name = re.sub(r"[^a-z0-9]+", "-", name.lower())[:LONGEST_FILE_NAME].strip("-")
+    return Chart(file_name, title, functools.partial(draw, *arguments))
 
 
 def charts_of(result: Evaluation) -> list[Chart]:
@@ -65,10 +69,6 @@ def _score_charts(result: Evaluation) -> Iterator[Chart]:
         yield _chart("shots", "Score against shots", _by_shots, scores)
     elif any(score.age_days is not None for score in scores):
         yield _chart("age", "Score against age", _by_age, scores)
-        method = scores[0].method
-        classes = result.classes().filter(method=method)
-        title = f"Each class against age: {method}"
-        yield _chart("age-classes", title, _recalls_by_age, scores, classes)
     else:
         yield _chart("scores", "Scores", _by_test, scores)
 
@@ -163,24 +163,24 @@ def _detail_charts(result: Evaluation) -> Iterator[Chart]:
     )
     last = {one.method: one.macro_f1 for one in result.scores if one.test == result.detailed_test}
     ranked = sorted(details, key=lambda method: -last[method])
-    flows = (
-        result.classes()
-        .filter(method=ranked[0])
-        .filter(pl.col("test").eq_missing(result.detailed_test))
-    )
-    flows = flows.filter(pl.col("shots").eq_missing(pl.col("shots").max()))
-    names = [f"{label} ({count:,})" for label, count in flows.select("label", "flows").rows()]
-    title = f"F1 of each class, with its tested flows{which}: {ranked[0]}"
-    yield _chart("classes", title, charts.bars, names, flows["f1"].to_numpy(), "F1")
+    classes = result.classes().filter(pl.col("shots").eq_missing(pl.col("shots").max()))
     for place, method in enumerate(ranked[:DETAILED_METHODS], start=1):
         detail = details[method]
-        title = f"Confusion{which}: {method}"
-        yield _chart(
-            f"confusion-{place}", title, charts.confusion_matrix, detail.classes, detail.confusion
-        )
+        own = classes.filter(method=method)
+        tested = own.filter(pl.col("test").eq_missing(result.detailed_test))
+        names = [f"{label} ({count:,})" for label, count in tested.select("label", "flows").rows()]
+        f1s = names, tested["f1"].to_numpy(), "F1"
+        matrix = detail.classes, detail.confusion
         mapped = detail.classes, detail.embeddings, detail.embedded_labels
-        title = f"Embeddings, by t-SNE: {method}"
-        yield _chart(f"embeddings-{place}", title, charts.embedding_map, *mapped)
+        drawn: list[tuple[Any, ...]] = [
+            ("classes", f"F1 of each class, with its tested flows{which}", charts.bars, *f1s),
+            ("confusion", f"Confusion{which}", charts.confusion_matrix, *matrix),
+            ("embeddings", "Embeddings, by t-SNE", charts.embedding_map, *mapped),
+        ]
+        if any(score.age_days is not None for score in result.scores):
+            drawn.append(("age", "Each class against age", _recalls_by_age, result.scores, own))
+        for kind, title, *drawing in drawn:
+            yield _chart(f"{kind}-{place}-{method}", f"{title}: {method}", *drawing)
 
 
 def _calibration(details: dict[str, Detail]) -> Figure | None:
@@ -204,9 +204,9 @@ def _open_set_charts(scores: Sequence[OpenSetScore]) -> Iterator[Chart]:
     whole = [score for score in scores if score.age_days is None]
     groups = list(_grouped(whole, "unknown", "shots", "test").items())[:MOST_SHOWN]
     for number, (which, own) in enumerate(groups, start=1):
-        yield _chart(f"roc-{number}", f"ROC: {which}", _roc, own)
+        yield _chart(f"roc-{number}-{which}", f"ROC: {which}", _roc, own)
         title = f"Known flows named right against unknown flows named: {which}"
-        yield _chart(f"named-{number}", title, _named, own)
+        yield _chart(f"named-{number}-{which}", title, _named, own)
 
 
 def _roc(scores: Sequence[OpenSetScore]) -> Figure:
