@@ -100,12 +100,12 @@ def test_batched_episodes_equal_one_at_a_time(applications, method):
 
 
 def test_a_class_that_a_model_trained_on_is_never_called_unseen(applications):
-    model = trafficfsl.fit(applications.filter(pl.col("label") < "app08"))  # enough to train on
-    assert trafficfsl.evaluate(applications, model, **QUICK).splits[0].tested[0] == "app08"
+    model = trafficfsl.fit(applications.filter(pl.col("label") < "app09"))  # enough to train on
+    assert trafficfsl.evaluate(applications, model, **QUICK).splits[0].tested[0] == "app09"
     with pytest.raises(trafficfsl.TrafficError, match="trained on app00, so they are not unseen"):
-        trafficfsl.evaluate(applications, model, test_classes="app00,app09", ways=2)
+        trafficfsl.evaluate(applications, model, test_classes="app00,app10", ways=2)
     with pytest.raises(trafficfsl.TrafficError, match="not unseen"):
-        trafficfsl.evaluate(applications.filter(pl.col("label") < "app09"), model, ways=3)
+        trafficfsl.evaluate(applications.filter(pl.col("label") < "app10"), model, ways=3)
 
 
 def test_the_notes_name_what_was_left_out_or_split_by_time(applications):
