@@ -41,7 +41,7 @@ FALSE_ALARM_COST = 4  # in known flows that are missed
 ROBUSTNESS = 0.7
 PENALTY = 3e-4
 # The unknown flows here are all of the enrolled kind. In the field, this share is taken to be.
-NEAR_SHARE = 0.5
+NEAR_SHARE = 0.65
 LEVELS = (0.8, 0.5, 0.3, 0.2, 0.1, 0.06, 0.04, 0.02, 0.01, 0.005, 0.002)
 WAYS = (1, 2, 4, 8, 3, 16)
 LABEL = pl.col("label")

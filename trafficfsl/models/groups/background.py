@@ -40,7 +40,7 @@ def background_notes(stored: StoredFlows, measures: Measures, found: OpenSetScor
         flows=pl.lit(1, pl.Int64),
         confidence=pl.lit(1.0),
     )
-    sizes = pl.lit(lists_of(stored.flows.offsets, np.abs(stored.flows.sizes)))
+    sizes = pl.lit(lists_of(stored.flows.offsets, stored.flows.sizes))
     notes = notes.with_columns(nearest=measures.nearest, variety=variety(sizes))
     return summable(notes.hstack(credits_of(measures, found)))
 

@@ -17,7 +17,6 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import offsets_of
 from trafficfsl.models.data.lists import lists_of
 from trafficfsl.models.openset.classifier import Measures
-from trafficfsl.models.openset.p_values import BACKGROUND_POWER
 from trafficfsl.models.openset.score import OpenSetScores
 from trafficfsl.models.tokens.index import FORMS, STEPS, Landmarks
 
@@ -31,6 +30,7 @@ CREDITED_SHARES = (0.2, 0.8)
 LONG_PACKETS = (32, 90)
 HALVING_P_VALUE = 0.03
 MATCH_BITS = 8  # a note has each landmark's number, and below it the match in STEPS
+BACKGROUND_POWER = 6  # of a class's distinctness, which scales its null where a background sets a bar
 MARGIN = 1.3  # on the highest coverage in the background
 
 
@@ -41,7 +41,7 @@ class Unit(IntEnum):
 
 
 # The share of unknown groups with a coverage above c is taken to be exp(-c / scale).
-NULL_SCALES = {Unit.ACTIVITY: 0.039, Unit.HOST: 0.056, Unit.CAPTURE: 0.04}
+NULL_SCALES = {Unit.ACTIVITY: 0.039, Unit.HOST: 0.056, Unit.CAPTURE: 0.036}
 
 
 def ramp(values: Array, bounds: tuple[float, float]) -> Array:

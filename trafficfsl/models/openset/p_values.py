@@ -11,9 +11,9 @@ from trafficfsl.models.openset.classifier import Measures
 from trafficfsl.models.openset.score import OpenSetScores
 
 # Negatives that share much with a class show what unknown traffic scores, and those of another kind
-# do not. So the shipped null still counts with this power of the class's distinctness from them.
-BACKGROUND_POWER = 6
-LEAST_NULL_SHARE = 0.2  # no background holds all that a network will carry
+# do not. So between these values of the class's distinctness, the shipped null's weight rises to 1.
+DISTINCTNESS_RANGE = (0.8, 0.95)
+LEAST_NULL_WEIGHT = 0.05  # no background holds all that a network will carry
 LEAST_P_VALUE = 1e-30
 
 
@@ -24,7 +24,8 @@ def flow_p_values(found: OpenSetScores, background: Array, distinctness: Array) 
     score, the shipped null takes its place. With no background, that is all there is.
     """
     count = len(background)
-    null = found.null_p_values * (distinctness**BACKGROUND_POWER).clip(min=LEAST_NULL_SHARE)
+    null_weight = LEAST_NULL_WEIGHT ** np.interp(distinctness, DISTINCTNESS_RANGE, (1, 0))
+    null = found.null_p_values * null_weight
     as_high = count - np.searchsorted(background, found.scores)
     conformal = as_high / max(count, 1) + np.minimum(1 / (count + 1), null)
     return np.asarray(np.maximum(conformal, null).clip(max=1))
