@@ -186,7 +186,10 @@ def crowd_figures(model: trafficfsl.Model, flows: pl.DataFrame, seed: int) -> It
         "--by client": model.predict(crowd, by="client").drop_nulls("prediction"),
     }
     for answer, rows in answers.items():
-        yield {"answer": answer, "absent apps listed": rows["prediction"].n_unique() / ENROLLED_APPS}
+        yield {
+            "answer": answer,
+            "absent apps listed": rows["prediction"].n_unique() / ENROLLED_APPS,
+        }
 
 
 def device_macs(devices: pl.DataFrame) -> dict[str, str]:

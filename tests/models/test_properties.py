@@ -86,7 +86,9 @@ def test_a_model_finds_nothing_in_its_own_background(fitted, of):
     assert model.predict(background)["prediction"].count() <= model.false_alarms * len(background)
     for by in GROUPINGS:
         assert findings(model, background, by).is_empty()
-    assert findings(model, placed(of(["https"], 3)), "activity")["prediction"].to_list() == ["https"]
+    assert findings(model, placed(of(["https"], 3)), "activity")["prediction"].to_list() == [
+        "https"
+    ]
 
 
 def test_the_order_and_steps_of_enrolment_do_not_matter(fitted, of):

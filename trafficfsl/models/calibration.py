@@ -30,7 +30,7 @@ from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
 class Calibration:
     inverse_temperature: float
     scorer: Scorer
-    background_scores: Array  # of the user's background, sorted
+    background_scores: Array  # of the held-out negatives, sorted
     distinctness: Array  # see `Landmarks`
     highest_coverage: Array  # see `Coverage`
     held_out_named: Array  # the share of each class's held-out flows that was named right
@@ -47,7 +47,7 @@ class Calibration:
         return flow_p_values(found, self.background_scores, self.distinctness[measures.nearest])
 
     def coverage(self, classifier: Classifier) -> Coverage:
-        flows = len(self.background_scores)
+        flows = self.expectation.background_flows
         return Coverage(classifier.index.landmarks, self.highest_coverage, flows)
 
 
@@ -68,10 +68,14 @@ def calibrate(
         held_out_named=np.zeros(class_count),
         expectation=Expectation(false_alarms, None, len(is_right), _whole_captures(known)),
     )
+    # Refuting flows have no say here, or feedback on one class would move every p-value.
+    plain = dataclasses.replace(classifier, refuted=None) if classifier.refuted else classifier
     if support.is_users_background.any():
-        # Refuting flows have no say here, or feedback on one class would move every p-value.
-        plain = dataclasses.replace(classifier, refuted=None) if classifier.refuted else classifier
         calibration = _with_background(calibration, plain, support)
+    elif support.is_retired.any():
+        _, blind = held_out_background(plain, support, support.is_retired)
+        scores = np.sort(calibration.scorer.scores(blind).scores)
+        calibration = dataclasses.replace(calibration, background_scores=scores)
     return with_recall(calibration, known)
 
 
@@ -86,13 +90,14 @@ def _with_background(
 ) -> Calibration:
     """A flow counts with the higher of its held-out and its own score, so that none is named."""
     stored = support.background.take(support.is_users_background)
-    folds, blind = held_out_background(classifier, support)
+    folds, blind = held_out_background(classifier, support, support.is_users_background)
     seen = classifier.measure_many(stored.flows)
     blind_scores, seen_scores = map(calibration.scorer.scores, (blind, seen))
     scores = np.maximum(blind_scores.scores, seen_scores.scores)
     calibration = dataclasses.replace(calibration, background_scores=np.sort(scores))
 
     coverage = calibration.coverage(classifier)
+    coverage = dataclasses.replace(coverage, background_flows=len(stored))
     blind_notes = groups.background_notes(stored, blind, blind_scores)
     seen_notes = groups.background_notes(stored, seen, seen_scores)
     highest = (groups.highest_coverage(notes, coverage) for notes in (blind_notes, seen_notes))

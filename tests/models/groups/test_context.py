@@ -90,6 +90,7 @@ def notes_of(*flows):
         server_port=443,
         end="start",
         p_value=0.05,
+        belief=1.0,
         confidence=1.0,
     )
 

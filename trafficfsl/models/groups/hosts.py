@@ -12,6 +12,7 @@ from trafficfsl.models.openset.p_values import Naming
 from trafficfsl.models.tokens.index import STEPS
 from trafficfsl.table.totals import Totals
 
+ADDED_VARIETY = 15  # unexplained, so that a host which has said next to nothing gets no name
 CONTACT = ("client", "server", "nearest")
 CAPTURE = ("capture", "label", "nearest")
 SUMMED = ("landmarks", "flows", "variety", "explained", "confidence")
@@ -26,7 +27,7 @@ def summable(notes: pl.DataFrame) -> pl.DataFrame:
 def mutual_coverage(notes: pl.DataFrame, key: str, coverage: Coverage) -> pl.DataFrame:
     """Return a row for each `key` and `nearest` class of `summable` or merged notes."""
     merged = notes.group_by(key, "nearest").agg(*MERGED)
-    explained = pl.col("explained") / STEPS / pl.sum("variety").over(key).clip(lower_bound=1)
+    explained = pl.col("explained") / STEPS / (pl.sum("variety").over(key) + ADDED_VARIETY)
     return merged.with_columns(coverage=(explained * coverage.of(merged)).sqrt()).drop("landmarks")
 
 

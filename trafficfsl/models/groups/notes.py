@@ -23,6 +23,8 @@ NOTED_COLUMNS = ("start_time", "duration", *BYTE_COLUMNS, *PACKET_COLUMNS, *EVID
 # So that a connection which is only kept alive does not make a day one activity.
 BUSY_SECONDS_A_PACKET = 2
 PACKETS_WEIGHED = 16
+FURTHER_SIZE = 10  # in a flow's variety, where its first size counts 1
+SIGNED_SIZES = pl.col("sizes") * pl.col("directions")
 FLOWS_AT_ONCE = 262_144
 
 
@@ -42,9 +44,10 @@ def busy_until(frame: pl.DataFrame) -> pl.Expr:
     return start_of(frame) + (seconds * MICROSECONDS).round().cast(pl.Int64)
 
 
-def variety(sizes: pl.Expr) -> pl.Expr:
-    """Return how much a flow tells of its host: a timer's repeated size tells little."""
-    return sizes.list.head(PACKETS_WEIGHED).list.n_unique().cast(pl.Int64)
+def variety(signed_sizes: pl.Expr) -> pl.Expr:
+    """Return how much a flow tells of its host. One size sent again, as in DHCP, tells little."""
+    distinct = signed_sizes.list.head(PACKETS_WEIGHED).list.n_unique().cast(pl.Int64)
+    return pl.when(distinct > 0).then(1 + FURTHER_SIZE * (distinct - 1)).otherwise(0)
 
 
 def facts_of(frame: pl.DataFrame, endpoints: pl.DataFrame) -> pl.DataFrame:
@@ -57,7 +60,7 @@ def facts_of(frame: pl.DataFrame, endpoints: pl.DataFrame) -> pl.DataFrame:
         start=start_of(frame),
         end=busy_until(frame),
         payload_bytes=payload_bytes_of(frame),
-        variety=variety(pl.col("sizes")),
+        variety=variety(SIGNED_SIZES),
     )
 
 

@@ -13,7 +13,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.capabilities import FitsAlike
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.support import SupportSet
+from trafficfsl.models.data.support import USERS_BACKGROUND, SupportSet
 from trafficfsl.models.openset.classifier import SCORES_AT_ONCE, Classifier, Measures
 from trafficfsl.models.openset.temperature import logit_gaps
 from trafficfsl.threads import in_threads
@@ -112,17 +112,22 @@ def _measured(classifier: Classifier, known: Examples) -> HeldOut:
     return HeldOut(known.labels, known.captures, measures, logit_gaps(logits))
 
 
-def held_out_background(classifier: Classifier, support: SupportSet) -> tuple[Array, Measures]:
-    """Return the fold and the measures of each flow of the user's background."""
-    is_users = support.is_users_background
-    background = support.background.take(is_users)
+def held_out_background(
+    classifier: Classifier, support: SupportSet, is_chosen: Array
+) -> tuple[Array, Measures]:
+    """Return the fold and the measures of each chosen flow of the background.
+
+    A retired class is held out whole, since it stands for an unknown one.
+    """
+    background = support.background.take(is_chosen)
     stretches = np.column_stack(
         [background.captures, background.clients, background.starts // STRETCH]
     )
     sources = np.unique(stretches, axis=0, return_inverse=True)[1]
+    sources = np.where(background.labels == USERS_BACKGROUND, sources, background.labels)
     folds = assigned_folds(sources, digests_of(background.flows))
-    all_folds = np.full(len(is_users), FOLDS)
-    all_folds[is_users] = folds
+    all_folds = np.full(len(is_chosen), FOLDS)
+    all_folds[is_chosen] = folds
 
     examples = classifier.examples
     most = MOST_FITTED // examples.class_count + FOLDS

@@ -25,7 +25,7 @@ def flow_p_values(found: OpenSetScores, background: Array, distinctness: Array) 
     """
     count = len(background)
     null_weight = LEAST_NULL_WEIGHT ** np.interp(distinctness, DISTINCTNESS_RANGE, (1, 0))
-    null = found.null_p_values * null_weight
+    null = found.null_p_values * (null_weight if count else 1)
     as_high = count - np.searchsorted(background, found.scores)
     conformal = as_high / max(count, 1) + np.minimum(1 / (count + 1), null)
     return np.asarray(np.maximum(conformal, null).clip(max=1))

@@ -139,7 +139,7 @@ def _for_every_row(verdicts: pl.DataFrame, judged: JudgedFrame) -> pl.DataFrame:
 def _capture_notes(frame: pl.DataFrame, judged: JudgedFrame) -> pl.DataFrame:
     found = _for_every_row(notes.verdict_notes(judged.judgement), judged)
     names = frame.with_columns(column_or_null(frame, "label", pl.String)).select(
-        "capture", "label", variety=notes.variety(pl.col("sizes"))
+        "capture", "label", variety=notes.variety(notes.SIGNED_SIZES)
     )
     return found.with_columns(pl.col("landmarks").fill_null([])).hstack(names)
 
