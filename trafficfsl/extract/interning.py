@@ -19,3 +19,9 @@ def number_of(name: bytes) -> int:
     while TEXTS.setdefault(number, text) != text:
         number += 1
     return number
+
+
+def keep_latest(count: int) -> None:
+    """Forget the older texts. A record that still has the number of one has no text."""
+    for number in list(TEXTS)[1:-count]:
+        TEXTS.pop(number, None)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trafficfsl.extract import interning
 from trafficfsl.extract.flows import tracking
 from trafficfsl.extract.flows.state import BATCH_FLOWS, CLOSED, EndReason
 from trafficfsl.extract.layers.decode import Decoded
@@ -19,6 +20,7 @@ STANDSTILL = 400_000_000  # a series that has not grown for so long is worth jud
 TRICKLE = SECOND  # and so is one that has gone on growing for so long
 HEARTBEATS = (5 * SECOND, 10 * MINUTE)  # between reports of a flow that only gets older
 GROWING = 2 * MINUTE  # a series that has stood still for longer is not waited for
+MOST_TEXTS = 100_000  # names of machines and processes, those that came last
 
 # A slot's flow as it was last reported.
 REPORTED = np.dtype(
@@ -118,6 +120,8 @@ class RevisingMeter(_LiveMeter):
                 yield from self._last_reports(ending)
                 yield from self._news(step)
                 has_ended = step.is_last
+                if step.ends_hour:
+                    interning.keep_latest(MOST_TEXTS)
             elif isinstance(step, Minute):
                 flows_before, evicted = self._counted.tolist()
                 self._counted[:] = self._counters["serial"], 0
