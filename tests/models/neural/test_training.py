@@ -12,9 +12,9 @@ import trafficfsl
 from trafficfsl.models.data.labelled import examples_of
 from trafficfsl.models.methods.neural import encoders, stages, training
 from trafficfsl.models.methods.neural import learner as neural_learner
+from trafficfsl.models.methods.neural.options import NeuralOptions
 from trafficfsl.models.methods.neural.stages import TRAINING_QUERIES, episode_rows
 from trafficfsl.models.methods.registry import new_learner, options_for
-from trafficfsl.models.options import Options
 from trafficfsl.table.settings import Settings
 
 
@@ -104,8 +104,11 @@ def test_very_many_flows_are_sampled_for_a_head_that_can_spare_them(
 class Slope(training.Objective):
     """Training moves one number up by the rate a step. Held-out rows like it best at 2."""
 
-    def __init__(self):
+    paper_rate = 1.0
+
+    def __init__(self, **schedule):
         super().__init__()
+        vars(self).update(schedule)
         self.value = torch.nn.Parameter(torch.zeros(()))
 
     def batches(self, rows, random):
@@ -117,21 +120,19 @@ class Slope(training.Objective):
 
 def test_training_stops_early_and_keeps_the_best_epoch(steps):
     slope = Slope()
-    training.run(slope, training.Schedule(0), 1.0, np.arange(100) < 50, Options(), "Slope")
+    training.run(slope, np.arange(100) < 50, NeuralOptions())
     assert len(steps) == 2 + training.PATIENCE
     assert slope.value.item() == pytest.approx(2)
 
 
 @pytest.mark.parametrize(("epochs", "taken"), [(None, 2), (4, 4)])
 def test_enough_steps_end_only_the_default_schedule(steps, epochs, taken):
-    schedule = training.Schedule(0, enough_steps=2)
-    training.run(Slope(), schedule, 1.0, np.zeros(9, bool), Options(epochs=epochs), "Slope")
+    training.run(Slope(enough_steps=2), np.zeros(9, bool), NeuralOptions(epochs=epochs))
     assert len(steps) == taken
 
 
 def test_the_rate_halves_on_schedule(steps):
-    schedule = training.Schedule(0, halving=2)
-    training.run(Slope(), schedule, 1.0, np.zeros(9, bool), Options(epochs=5), "Slope")
+    training.run(Slope(halving=2), np.zeros(9, bool), NeuralOptions(epochs=5))
     assert steps == [[1], [1], [0.5], [0.5], [0.25]]
 
 

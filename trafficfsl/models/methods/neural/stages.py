@@ -39,19 +39,19 @@ class TrainingContext:
 
 
 class Stage(Objective):
-    """An objective over shuffled batches of flows, with its schedule."""
+    """An objective over shuffled batches of flows."""
 
     option_names: ClassVar[tuple[str, ...]] = ("learning_rate", "batch_size")
-    paper_epochs = 200
-    most_epochs = training.MOST_EPOCHS
-    rate: float | None = None  # None: the encoder's
-    halving: int | None = None  # epochs after which the rate halves
+    own_rate: float | None = None  # in the place of the encoder's
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__()
         self.context = context
         self.encoder = context.encoder
-        self.options = context.encoder.options
+        self.options = self.encoder.options
+        self.paper_rate = self.own_rate or self.encoder.learning_rate
+        self.fastest_rate = self.encoder.fastest_rate
+        self.enough_steps = self.encoder.enough_steps
 
     def rate_of(self, name: str, parameter: nn.Parameter, rate: float) -> float:
         return SCALE_RATE if name.endswith(LOG_SCALES) else rate
@@ -222,7 +222,7 @@ class ProtoNetEpisodic(RelationEpisodic):
 
 class MamlEpisodic(Episodic):
     paper_epochs = 200
-    rate = 1e-4
+    own_rate = 1e-4
 
 
 def train_stages(
@@ -240,15 +240,6 @@ def train_stages(
     with training.seeded(options.seed):
         for stage in stages:
             objective = stage(context).to(inputs.device)
-            rate = options.learning_rate or stage.rate or encoder.learning_rate
-            schedule = training.Schedule(
-                stage.paper_epochs,
-                stage.halving,
-                options.learning_rate or encoder.fastest_rate,
-                encoder.enough_steps,
-                stage.most_epochs,
-            )
-            title = f"Training ({stage.__name__})"
-            training.run(objective, schedule, rate, held_out, options, title)
+            training.run(objective, held_out, options)
             context.finished.append(objective)
     return context

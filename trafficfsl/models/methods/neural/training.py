@@ -5,7 +5,6 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,9 @@ from torch import Tensor, nn
 from trafficfsl import progress
 from trafficfsl.errors import TrafficError
 from trafficfsl.kernels import Array
-from trafficfsl.models.options import Options
+from trafficfsl.models.methods.neural.options import NeuralOptions
 
 FASTEST_RATE = 1e-3
-MOST_EPOCHS = 30  # when stopping early
 PATIENCE = 3
 LEAST_HELD_OUT = 30  # flows; fewer say nothing of when to stop
 HELD_OUT_BATCHES = 20
@@ -55,7 +53,14 @@ def low_precision(device: torch.device) -> contextlib.AbstractContextManager[Any
 
 
 class Objective(nn.Module):
-    """One stage at work: what it trains, how it draws batches, and its loss."""
+    """What the loop asks of a stage: its schedule, how it draws batches, and its loss."""
+
+    paper_epochs = 200
+    most_epochs = 30  # when stopping early
+    halving: int | None = None  # epochs after which the rate halves
+    enough_steps = math.inf  # the default schedule ends with the epoch that reaches these
+    paper_rate: float
+    fastest_rate = FASTEST_RATE  # to which a short schedule may raise it
 
     def batches(self, rows: Array, random: np.random.Generator) -> Iterator[Any]:
         """Yield one epoch's batches of `rows`."""
@@ -72,27 +77,8 @@ class Objective(nn.Module):
         pass
 
 
-@dataclass(frozen=True)
-class Schedule:
-    paper_epochs: int
-    halving: int | None = None  # epochs after which the rate halves
-    fastest_rate: float = FASTEST_RATE
-    enough_steps: float = math.inf  # the default schedule ends with the epoch that reaches these
-    most_epochs: int = MOST_EPOCHS
-
-    def epochs(self, options: Options, stops_early: bool) -> int:
-        if options.epochs is None:
-            return self.most_epochs if stops_early else self.most_epochs // BLIND_SHORTENING
-        return self.paper_epochs if options.epochs == "paper" else int(options.epochs)
-
-    def raised_rate(self, rate: float, epochs: int) -> float:
-        """Let a shorter schedule than the paper's cover the same ground in longer strides."""
-        shortening = self.paper_epochs / max(epochs, 1)
-        return max(rate, min(rate * shortening, self.fastest_rate))
-
-
 def shuffled_batches(
-    rows: Array, size: int, random: np.random.Generator, options: Options
+    rows: Array, size: int, random: np.random.Generator, options: NeuralOptions
 ) -> Sequence[Array]:
     longest = LONGEST_EPOCH_FLOWS if options.epochs is None else None
     if len(rows) == 1:  # batch normalisation needs two
@@ -153,18 +139,24 @@ def lower(loss: Tensor, optimiser: torch.optim.Adam) -> None:
     optimiser.zero_grad()
 
 
-def run(
-    objective: Objective,
-    schedule: Schedule,
-    rate: float,
-    held_out: Array,
-    options: Options,
-    title: str,
-) -> None:
+def _epochs(objective: Objective, options: NeuralOptions, stops_early: bool) -> int:
+    if options.epochs is None:
+        return objective.most_epochs // (1 if stops_early else BLIND_SHORTENING)
+    return objective.paper_epochs if options.epochs == "paper" else int(options.epochs)
+
+
+def _raised_rate(objective: Objective, epochs: int) -> float:
+    """Let a shorter schedule than the paper's cover the same ground in longer strides."""
+    raised = objective.paper_rate * (objective.paper_epochs / max(epochs, 1))
+    return max(objective.paper_rate, min(raised, objective.fastest_rate))
+
+
+def run(objective: Objective, held_out: Array, options: NeuralOptions) -> None:
     """Train for the epochs asked for or, by default, until the held-out loss stops falling."""
+    title = f"Training ({type(objective).__name__})"
     stops_early = options.epochs is None and bool(held_out.sum() >= LEAST_HELD_OUT)
-    epochs = schedule.epochs(options, stops_early)
-    rate = schedule.raised_rate(rate, epochs)
+    epochs = _epochs(objective, options, stops_early)
+    rate = options.learning_rate or _raised_rate(objective, epochs)
     trained = (pair for pair in objective.named_parameters() if pair[1].requires_grad)
     optimiser = adam({each: objective.rate_of(name, each, rate) for name, each in trained})
     stopping = EarlyStopping(objective, np.flatnonzero(held_out))
@@ -182,9 +174,9 @@ def run(
             advance(1)
             if stops_early and stopping.should_stop():
                 break
-            if options.epochs is None and steps >= schedule.enough_steps:
+            if options.epochs is None and steps >= objective.enough_steps:
                 break
-            if schedule.halving and epoch % schedule.halving == 0:
+            if objective.halving and epoch % objective.halving == 0:
                 for group in optimiser.param_groups:
                     group["lr"] /= 2
     objective.eval()
