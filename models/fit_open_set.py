@@ -23,12 +23,12 @@ from trafficfsl.models.scoring import judge_frame
 
 FORMS = {
     "fixed_scale": {
-        "short": ("one", "log_match", "log_lead", "log_opening"),
+        "short": ("one", "log_match", "log_lead", "log_opening", "few_classes"),
         "long": ("one", "z", "evidence", "few_classes", "few_flows"),
         "gate": ("one", "log_packets"),
     },
     "any_scale": {
-        "short": ("one", "log_match", "log_lead", "log_opening"),
+        "short": ("one", "log_match", "log_lead", "log_opening", "few_classes"),
         "long": ("one", "z", "log_match", "log_lead", "few_classes"),
         "gate": ("one", "log_packets"),
     },
@@ -151,7 +151,7 @@ def null_of(unknown: pl.DataFrame, coefficients: dict) -> dict[str, list[float]]
     slope = (points[-1] - points[-4]) / np.log10(LEVELS[-4] / LEVELS[-1])
     return {
         "null_scores": np.round([scores.min(), *points, points[-1] + 6 * slope], 3).tolist(),
-        "null_p_values": [1, *(NEAR_SHARE * level for level in LEVELS), NEAR_SHARE * 2e-9],
+        "null_p_values": [1, *(round(NEAR_SHARE * level, 12) for level in (*LEVELS, 2e-9))],
     }
 
 

@@ -183,7 +183,7 @@ class SupportSet:
 
     @property
     def is_retired(self) -> Array:
-        """The mask of the background that is of base classes. It stands in if the user gave none."""
+        """The mask of the background that is of base classes."""
         background = self.background
         return np.asarray((background.labels != USERS_BACKGROUND) & ~background.is_superseded)
 

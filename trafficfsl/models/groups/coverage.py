@@ -30,9 +30,7 @@ CREDITED_SHARES = (0.2, 0.8)
 LONG_PACKETS = (32, 90)
 HALVING_P_VALUE = 0.03
 MATCH_BITS = 8  # a note has each landmark's number, and below it the match in STEPS
-BACKGROUND_POWER = (
-    6  # of a class's distinctness, which scales its null where a background sets a bar
-)
+BACKGROUND_POWER = 6  # of a class's distinctness, which scales its null beside a background
 MARGIN = 1.3  # on the highest coverage in the background
 
 

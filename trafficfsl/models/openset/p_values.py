@@ -12,8 +12,8 @@ from trafficfsl.models.openset.score import OpenSetScores
 
 # Negatives that share much with a class show what unknown traffic scores, and those of another kind
 # do not. So between these values of the class's distinctness, the shipped null's weight rises to 1.
-DISTINCTNESS_RANGE = (0.8, 0.95)
-LEAST_NULL_WEIGHT = 0.05  # no background holds all that a network will carry
+DISTINCTNESS_RANGE = (0.77, 0.95)
+LEAST_NULL_WEIGHT = 0.04  # no background holds all that a network will carry
 LEAST_P_VALUE = 1e-30
 
 
