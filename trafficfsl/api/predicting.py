@@ -1,6 +1,5 @@
 """Predictions for inputs of any size."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from trafficfsl.models.predicting import Findings, Request, named_rows, predicti
 from trafficfsl.sensor.predictions import TOLD_UNITS, told_predictions
 from trafficfsl.sources import Frames, Source
 from trafficfsl.sources.frames import Reading
-from trafficfsl.storage import Location, PathLike
+from trafficfsl.storage import PathLike
 from trafficfsl.table.filtering import Condition
 
 
@@ -50,8 +49,12 @@ def iter_predictions(
     >>> sum(len(rows) for rows in trafficfsl.iter_predictions(model, "office.pcap"))
     80
     """
-    request = Request(by, explain, context, false_alarms, local, where, scheduler, live)
-    write_report = functools.partial(_write_page, check_report_output(report)) if report else None
+    request = Request(
+        by, explain, context, false_alarms, local, where, scheduler, live, bool(report)
+    )
+    page = check_report_output(report) if report else None
+    state = request.applied_to(model.state)
+    findings = Findings(state, request) if page else None
     source = Source(inputs, **model.extraction_options)
     if live and by in TOLD_UNITS and source.lone_pipe and not scheduler:
         if explain:
@@ -59,21 +62,18 @@ def iter_predictions(
                 "On a pipe, findings can be explained only once it has ended. Add -o FILE, or "
                 "live=False in Python; or use `watch`, whose events hold their flows."
             )
-        predictions = told_predictions(model.state, source.lone_pipe, request, write_report)
+        frames = Frames(told_predictions(state, source.lone_pipe, request, findings), is_live=True)
     else:
-        predictions = predictions_of(model.state, source, request, write_report)
-    if named_only:
-        predictions = Frames(_named(predictions), predictions.is_live)
+        frames = predictions_of(state, source, request, findings)
+
+    def reading() -> Reading[pl.DataFrame]:
+        yield from map(named_rows, frames) if named_only else frames
+        if page and findings:
+            # Matplotlib takes half a second to import.
+            from trafficfsl.evaluation.reports.prediction_page import write_prediction_page
+
+            write_prediction_page(findings, page)
+        return frames.report
+
+    predictions = Frames(reading(), frames.is_live)
     return predictions if quietly else predictions.telling(keep_going)
-
-
-def _named(predictions: Frames) -> Reading[pl.DataFrame]:
-    yield from map(named_rows, predictions)
-    return predictions.report
-
-
-def _write_page(target: Location, findings: Findings) -> None:
-    # Matplotlib takes half a second to import.
-    from trafficfsl.evaluation.reports.prediction_page import write_prediction_page
-
-    write_prediction_page(findings, target)

@@ -5,10 +5,9 @@ import hashlib
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from trafficfsl.errors import TrafficError, UsageError
 from trafficfsl.models.data.requirements import conflicts_between
@@ -16,13 +15,10 @@ from trafficfsl.models.model import Model, load_model
 from trafficfsl.models.state import ModelState
 from trafficfsl.storage import PathLike, locate, shown
 from trafficfsl.table.settings import Settings
-from trafficfsl.threads import usable_cores
+from trafficfsl.threads import in_threads
 
 log = logging.getLogger(__name__)
 CHECKSUM_DIGITS = 16
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 reload_models = threading.Event()  # once set, every file is read again, changed or not
 
@@ -51,14 +47,7 @@ def open_detectors(models: Sequence[Model | PathLike]) -> list[Detector]:
         name = os.path.basename(shown(model))
         return _opened(name if file_names.count(name) == 1 else shown(model), model)
 
-    return for_each(opened, list(enumerate(models, 1)))
-
-
-def for_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Use all cores, but do the first alone: it may leave something for the others to share."""
-    results = list(map(work, items[:1]))
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        return [*results, *pool.map(work, items[1:])]
+    return in_threads(opened, list(enumerate(models, 1)))
 
 
 def shared_settings(detectors: Sequence[Detector]) -> Settings:

@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 from trafficfsl.extract.pacing import MINUTE, Minute
 from trafficfsl.extract.report import USED
 from trafficfsl.sensor.detectors import Detector
+from trafficfsl.sensor.timeline import Row
 
 Event: TypeAlias = dict[str, Any]
-Row: TypeAlias = dict[str, Any]
 ECS_VERSION = "8.11.0"
 EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 SERVER_NAMES = ("server_name", "http_host", "dns_name")

@@ -14,7 +14,7 @@ from trafficfsl.models.predicting import needs_whole_flows
 from trafficfsl.models.predicting.batches import notes_on
 from trafficfsl.models.scoring import JudgedFrame, Readings, judge_matching
 from trafficfsl.network import Network, endpoints_of
-from trafficfsl.sensor.detectors import Detector, for_each
+from trafficfsl.sensor.detectors import Detector
 from trafficfsl.sensor.inventory import (
     AMOUNTS,
     PAIR,
@@ -28,6 +28,7 @@ from trafficfsl.sensor.timeline import Row, Timeline
 from trafficfsl.table.expressions import MICROSECONDS, start_of
 from trafficfsl.table.parquet import BATCH_ROWS
 from trafficfsl.table.totals import Totals
+from trafficfsl.threads import in_threads
 
 MOST_WAITING_FLOWS = 131_072  # each model has a cost for each batch, so many wait for more flows
 NETWORK_MEMORY = 2 * WINDOW_HOURS * 3600 * MICROSECONDS
@@ -224,7 +225,8 @@ class Observer:
                 found.timeline.forget(finished)
                 found.inventory.revise(flows, notes)
 
-        for_each(judge, detectors)
+        judge(detectors[0])  # alone, so that the others find its readings
+        in_threads(judge, detectors[1:])
 
     def _earliest_growing(self, serials: pl.Series) -> pl.DataFrame:
         memory = self.memory
@@ -251,5 +253,5 @@ def _notes(judged: JudgedFrame, facts: pl.DataFrame) -> pl.DataFrame:
 def _paired(
     detectors: Sequence[Detector], news: Callable[[Detector], list[Row]]
 ) -> Iterator[tuple[Detector, Row]]:
-    found = zip(detectors, for_each(news, detectors))
+    found = zip(detectors, in_threads(news, detectors))
     return ((detector, row) for detector, rows in found for row in rows)

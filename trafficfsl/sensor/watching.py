@@ -145,18 +145,18 @@ class _Schedule:
     def __init__(self) -> None:
         self.is_urgent = False
         self._saved = time.monotonic()
-        self._asked: float | None = None
+        self._is_asked = False
         self._pause = SOONEST_CHECKPOINT_SECONDS
 
     def take_turn(self) -> bool:
         pause = self._pause if self.is_urgent else max(self._pause, LATEST_CHECKPOINT_SECONDS)
-        is_due = self._asked is None and time.monotonic() - self._saved >= pause
+        is_due = not self._is_asked and time.monotonic() - self._saved >= pause
         if is_due:
-            self._asked = time.monotonic()
+            self._is_asked = True
             self.is_urgent = False
         return is_due
 
     def note_saved(self, seconds: float) -> None:
         self._pause = max(seconds / CHECKPOINT_SHARE, SOONEST_CHECKPOINT_SECONDS)
         self._saved = time.monotonic()
-        self._asked = None
+        self._is_asked = False

@@ -1,19 +1,17 @@
 """From a source of flows to the rows of a prediction: as a stream here, or on a cluster."""
 
-import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from trafficfsl.errors import UsageError
 from trafficfsl.extract.live import Promptness
 from trafficfsl.models.capabilities import ChoosesScope
 from trafficfsl.models.data.requirements import STORED_VIEWS
 from trafficfsl.models.groups import context
 from trafficfsl.models.groups.foreground import NEIGHBOURS
-from trafficfsl.models.predicting.answers import Findings, answers, named_rows
+from trafficfsl.models.predicting.answers import Findings, Site, named_rows
 from trafficfsl.models.predicting.batches import JudgedBatch, columns_read, judged_batches
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.state import ModelState
@@ -27,37 +25,36 @@ REMEMBERED = 600 * MICROSECONDS  # by a live context
 
 
 def predictions_of(
-    state: ModelState,
-    source: Source,
-    request: Request,
-    write_report: Callable[[Findings], None] | None = None,
+    state: ModelState, source: Source, request: Request, findings: Findings | None = None
 ) -> Frames:
-    """Yield at least one frame of predictions. `write_report` is called after the last."""
-    if request.local and request.by != "host" and write_report is None:
-        raise UsageError("--local says which machines are hosts. Add --by host, or leave it out.")
-    if request.false_alarms is not None:
-        state = dataclasses.replace(state, false_alarms=request.false_alarms)
-    for_report = write_report is not None
+    """Yield at least one frame of predictions. The `findings` of a report see every batch."""
+    state = request.applied_to(state)
     is_live = request.live and source.has_pipe
     results = source.map(
-        functools.partial(judged_batches, request=request, for_report=for_report),
+        functools.partial(judged_batches, request=request),
         state,
-        columns=columns_read(state, request, for_report),
+        columns=columns_read(state, request),
         where=request.where,
         early=_promptness(state) if is_live and request.by is None else None,
         scheduler=request.scheduler,
     )
 
+    def batches() -> Iterator[JudgedBatch]:
+        for batch in itertools.chain.from_iterable(results):
+            if findings:
+                findings.add(batch)
+            yield batch
+
     def reading() -> Reading[pl.DataFrame]:
-        findings = Findings(state, request) if for_report else None
-        batches = itertools.chain.from_iterable(results)
-        seen = batches if findings is None else _shown_to(findings, batches)
         if is_live and request.is_in_context:
-            yield from _in_live_context(state, seen)
+            yield from _in_live_context(state, batches())
+        elif request.by or request.is_in_context:
+            site = Site(state, request)
+            for batch in batches():
+                site.add(batch)
+            yield from site.rows()
         else:
-            yield from answers(state, request, seen)
-        if write_report and findings:
-            write_report(findings)
+            yield from (batch.predictions for batch in batches())
         return results.report
 
     return Frames(reading(), results.is_live)
@@ -90,9 +87,3 @@ def _in_live_context(state: ModelState, batches: Iterable[JudgedBatch]) -> Itera
             is_fresh = (pl.col("start") - notes["start"].median()).abs() <= REMEMBERED
             is_near = pl.int_range(pl.len()).reverse().over("client") < NEIGHBOURS
             earlier = [recent.filter(is_fresh, is_near).with_columns(row=pl.lit(None, pl.Int64))]
-
-
-def _shown_to(findings: Findings, batches: Iterable[JudgedBatch]) -> Iterator[JudgedBatch]:
-    for batch in batches:
-        findings.add(batch)
-        yield batch

@@ -17,25 +17,6 @@ from trafficfsl.network import Network
 Rows = Iterator[pl.DataFrame]
 
 
-def answers(state: ModelState, request: Request, batches: Iterable[JudgedBatch]) -> Rows:
-    reasons = Reasons()
-    if request.explains_findings:
-        batches = _shown_to(reasons, batches)
-    site = Site(state, request, {request.by or "context"})
-    if request.by == "capture":
-        rows: Iterable[pl.DataFrame] = [_captures(state, batches)]
-    elif request.needs_machines:
-        for batch in batches:
-            site.add(batch)
-        site.network.warn()
-        rows = site.rows(request.by)
-    else:
-        rows = (batch.predictions for batch in batches)
-    if request.by and request.explain:
-        rows = [reasons.explained(pl.concat(rows), request.by, site.network.owners())]
-    yield from (frame.drop("machine") if request.by == "host" else frame for frame in rows)
-
-
 def named_rows(rows: pl.DataFrame) -> pl.DataFrame:
     """Keep those that have a class and, on a pipe, the events that take a class back."""
     is_kept = pl.col("prediction").is_not_null()
@@ -44,68 +25,69 @@ def named_rows(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(is_kept)
 
 
-def _shown_to(reasons: Reasons, batches: Iterable[JudgedBatch]) -> Iterator[JudgedBatch]:
-    for batch in batches:
-        reasons.add(batch.reasons)
-        yield batch
-
-
-def _captures(state: ModelState, batches: Iterable[JudgedBatch]) -> pl.DataFrame:
-    totals = hosts.capture_totals()
-    count = 0
-    for batch in batches:
-        totals.add(
-            hosts.summable(batch.capture_notes).with_columns(place=pl.int_range(pl.len()) + count)
-        )
-        count += len(batch.capture_notes)
-    return hosts.capture_rows(totals.whole(), state.coverage, state.naming)
-
-
 class Site:
-    """Gathers what the `wanted` answers need. They share one view of who is who."""
+    """Gathers what the rows of a request need. They share one view of who is who."""
 
-    def __init__(self, state: ModelState, request: Request, wanted: set[str]) -> None:
+    def __init__(self, state: ModelState, request: Request) -> None:
         self.naming = state.naming
         self.network = Network(request.local or ())
         self._coverage = state.coverage
-        self._wanted = wanted
+        self._request = request
+        self._units = {request.by}
         self._timeline = Timeline(self._coverage)
         self._traffic = clients.traffic_totals()
         self._contacts = hosts.contact_totals()
+        self._captures = hosts.capture_totals()
+        self._flow_count = 0
         self._context = InContext(self._coverage, self.naming)
+        self._reasons = Reasons()
 
     def add(self, batch: JudgedBatch) -> None:
+        if self._request.explains_findings:
+            self._reasons.add(batch.reasons)
+        if "capture" in self._units:
+            place = pl.int_range(pl.len()) + self._flow_count
+            self._captures.add(hosts.summable(batch.capture_notes).with_columns(place=place))
+            self._flow_count += len(batch.capture_notes)
+            return
         self.network.add(batch.endpoints)
         notes = batch.notes.drop("probabilities", "likeliest", strict=False)
-        if "context" in self._wanted:
+        if self._request.is_in_context:
             self._context.add(batch.predictions, batch.notes.drop_nulls("start"))
-        if "activity" in self._wanted:
+        if "activity" in self._units:
             self._timeline.add(notes.drop_nulls("start"))
-        if "client" in self._wanted:
+        if "client" in self._units:
             self._timeline.add(notes)
             self._traffic.add(notes)
-        if "host" in self._wanted:
+        if "host" in self._units:
             self._contacts.add(hosts.summable(notes))
 
-    def rows(self, unit: str | None) -> Iterable[pl.DataFrame]:
-        """Hosts keep their `machine`."""
+    def rows(self) -> Rows:
+        """Yield them once all batches are in."""
+        unit = self._request.by
+        self.network.warn()
+        rows = self._rows_by(unit)
+        if unit and self._request.explain:
+            rows = [self._reasons.explained(pl.concat(rows), unit, self.network.owners())]
+        return (frame.drop("machine") if unit == "host" else frame for frame in rows)
+
+    def _rows_by(self, unit: str | None) -> Iterable[pl.DataFrame]:
         if unit is None:
             return self._context.rows(self.network.owners())
         if unit == "activity":
             return (found.drop("flows_behind") for found in self.activities())
-        return [self.clients() if unit == "client" else self._hosts()]
+        if unit == "capture":
+            return [hosts.capture_rows(self._captures.whole(), self._coverage, self.naming)]
+        return [self._clients() if unit == "client" else self._hosts()]
 
     def activities(self) -> Rows:
         owners = self.network.owners()
         return activities_in(self._timeline.runs(owners), owners, self.naming)
 
-    def clients(self) -> pl.DataFrame:
+    def _clients(self) -> pl.DataFrame:
         owners = self.network.owners()
         present = clients.present_classes(self._timeline.runs(owners), self._coverage, self.naming)
         return clients.client_rows(self._traffic.whole(), present, owners, self.naming)
-
-    def hosts(self) -> pl.DataFrame:
-        return self._hosts().drop("machine")
 
     def _hosts(self) -> pl.DataFrame:
         machines = (self.network.owners(), self.network.hosts())
@@ -117,7 +99,8 @@ class Findings(Site):
     """All that a report shows, gathered on the side while any prediction is made."""
 
     def __init__(self, state: ModelState, request: Request) -> None:
-        super().__init__(state, request, {"activity", "host"})
+        super().__init__(state, Request("host", local=request.local))
+        self._units = {"activity", "host"}
         self.traffic = Traffic()
         self._drift_watch = drift().DriftWatch(state)
 
@@ -125,6 +108,9 @@ class Findings(Site):
         super().add(batch)
         self.traffic.add(batch.traffic)
         self._drift_watch.add(batch.drift_sample)
+
+    def hosts(self) -> pl.DataFrame:
+        return self._hosts().drop("machine")
 
     def drift(self) -> pl.DataFrame:
         result: pl.DataFrame = self._drift_watch.result()

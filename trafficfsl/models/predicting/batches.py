@@ -9,12 +9,11 @@ import polars as pl
 
 from trafficfsl import network
 from trafficfsl.models.groups import context, notes
-from trafficfsl.models.groups.activities import matching
 from trafficfsl.models.openset.classifier import SCORES_AT_ONCE
 from trafficfsl.models.predicting.explanations import explanations_of, reasons_of
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.predicting.traffic import NAME_COLUMNS, TALKER, traffic_of
-from trafficfsl.models.scoring import JudgedFrame, Readings, judge_frame, judge_matching
+from trafficfsl.models.scoring import JudgedFrame, judge_frame, judge_matching
 from trafficfsl.models.state import ModelState
 from trafficfsl.table.expressions import column_or_null
 from trafficfsl.table.schema import IDENTIFYING_COLUMNS, SCHEMA
@@ -60,13 +59,13 @@ def drift() -> Any:
     return drift
 
 
-def columns_read(state: ModelState, request: Request, for_report: bool) -> ColumnsRead:
+def columns_read(state: ModelState, request: Request) -> ColumnsRead:
     names = {*state.learner.reader.columns}
     if request.by is None:
         names |= {*KEPT_COLUMNS}
-    if request.needs_notes or for_report:
+    if request.needs_notes:
         names |= {*notes.NOTED_COLUMNS, *network.COLUMNS}
-    if for_report:
+    if request.for_report:
         names |= {*TALKER, *NAME_COLUMNS, *drift().survey_columns(state)}
     return ColumnsRead(frozenset(names), with_users_own=request.by is None)
 
@@ -76,33 +75,22 @@ def notes_on(judged: JudgedFrame, facts: pl.DataFrame) -> pl.DataFrame:
     return facts.filter(judged.present).hstack(notes.verdict_notes(judged.judgement))
 
 
-def matching_notes(
-    state: ModelState, frame: pl.DataFrame, facts: pl.DataFrame, readings: Readings | None = None
-) -> pl.DataFrame:
-    """Return only the notes that can be part of an activity, which takes less work."""
-    return matching(notes_on(judge_matching(state, frame, readings), facts))
-
-
-def judged_batches(
-    frame: pl.DataFrame, state: ModelState, request: Request, for_report: bool
-) -> list[JudgedBatch]:
+def judged_batches(frame: pl.DataFrame, state: ModelState, request: Request) -> list[JudgedBatch]:
     """Return at least one. Among many classes, whose scores take memory, the frame is cut up."""
     _check_columns(frame, request)
     pieces = list(frame.iter_slices(SCORES_AT_ONCE // len(state.classes))) or [frame]
-    return [_judged_batch(piece, state, request, for_report) for piece in pieces]
+    return [_judged_batch(piece, state, request) for piece in pieces]
 
 
-def _judged_batch(
-    frame: pl.DataFrame, state: ModelState, request: Request, for_report: bool
-) -> JudgedBatch:
+def _judged_batch(frame: pl.DataFrame, state: ModelState, request: Request) -> JudgedBatch:
     batch = JudgedBatch()
-    is_timeline_only = request.by == "activity" and not for_report
+    is_timeline_only = request.by == "activity" and not request.for_report
     judged = (judge_matching if is_timeline_only else judge_frame)(state, frame)
     if request.by is None:
         batch.predictions = _predictions(frame, judged, request.explain)
     if request.by == "capture":
         batch.capture_notes = _capture_notes(frame, judged)
-    if request.needs_notes or for_report:
+    if request.needs_notes:
         batch.endpoints = network.endpoints_of(frame)
         batch.notes = notes_on(judged, notes.facts_of(frame, batch.endpoints))
     if request.is_in_context:
@@ -111,7 +99,7 @@ def _judged_batch(
         captures = frame.with_columns(column_or_null(frame, "capture", pl.String))["capture"]
         noted = batch.notes.with_columns(captures.filter(judged.present))
         batch.reasons = reasons_of(judged.state, judged.flows, noted)
-    if for_report:
+    if request.for_report:
         is_named = _for_every_row(judged.judgement.frame().select(state.naming.is_named), judged)
         batch.traffic = traffic_of(frame, is_named.to_series().fill_null(False))
         batch.drift_sample = drift().drift_sample(frame)

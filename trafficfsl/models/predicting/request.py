@@ -1,10 +1,11 @@
 """What a prediction is asked to be."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trafficfsl.errors import UsageError
 from trafficfsl.models.options import checked_false_alarms
+from trafficfsl.models.state import ModelState
 from trafficfsl.network.addresses import networks_of
 from trafficfsl.table.filtering import Condition
 
@@ -21,15 +22,25 @@ class Request:
     where: Condition | None = None
     scheduler: str | None = None
     live: bool = False  # on a pipe, announce what is found instead of waiting for its end
+    for_report: bool = False
 
     def __post_init__(self) -> None:
         if self.by is not None and self.by not in UNITS:
             raise UsageError(f"by must be one of {', '.join(UNITS)}, not {self.by!r}.")
         if self.is_in_context and self.explain:
             raise UsageError("Explanations are of a flow alone. Leave out --context or --explain.")
+        if self.local and self.by != "host" and not self.for_report:
+            raise UsageError(
+                "--local says which machines are hosts. Add --by host, or leave it out."
+            )
         if self.false_alarms is not None:
             checked_false_alarms(self.false_alarms)
         networks_of(self.local or ())
+
+    def applied_to(self, state: ModelState) -> ModelState:
+        if self.false_alarms is None:
+            return state
+        return replace(state, false_alarms=self.false_alarms)
 
     @property
     def is_in_context(self) -> bool:
@@ -46,4 +57,4 @@ class Request:
 
     @property
     def needs_notes(self) -> bool:
-        return self.needs_machines or self.explains_findings
+        return self.needs_machines or self.explains_findings or self.for_report
