@@ -18,7 +18,7 @@ from tests.support.sensing import (
     timeless,
     write,
 )
-from trafficfsl.sensor import timeline
+from trafficfsl.sensor import inventory, timeline
 
 HOUR = 3600
 # The fields of ECS 8 that events use, with the JSON type of each.
@@ -151,6 +151,20 @@ def test_a_machine_that_comes_to_do_something_else_is_told_of(model_path, tmp_pa
         "192.168.1.11 is new",
         "192.168.1.10 no longer looks like mqtt, but postgresql",
     ]
+
+
+def test_a_verdict_at_the_threshold_names_only_a_young_machine_and_keeps_a_name():
+    def news(found, days, novelty):
+        start = datetime.datetime(2024, 3, 1)
+        row = {"machine": 1, "prediction": "hub", "novelty": novelty, "judged_flows": 99}
+        row |= {"first_seen": start, "last_seen": start + datetime.timedelta(days)}
+        return [each["event"] for each in found.news(pl.DataFrame(row), ends_hour=True)]
+
+    assert news(inventory.Inventory(), 0.1, -0.1) == ["named"]
+    old = inventory.Inventory()
+    assert news(old, 4, -0.1) == []
+    assert news(old, 400, -2) == ["named"]
+    assert news(old, 401, -0.1) == []
 
 
 def test_an_endless_run_is_ended_at_its_limit(model_path, tmp_path, monkeypatch):

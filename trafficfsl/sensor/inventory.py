@@ -23,6 +23,7 @@ from trafficfsl.table.expressions import MICROSECONDS
 from trafficfsl.table.totals import Totals
 
 WINDOW_HOURS = 12
+MOST_TRIES = 14  # the windows of a week
 LEAST_FLOWS = 20  # in the window; fewer say nothing against a machine's class
 SETTLING = 5 * MICROSECONDS  # for a new machine's first flows to show its addresses and name
 MOST_REMEMBERED = 200_000  # machines and endpoints, those seen last
@@ -161,10 +162,12 @@ class Inventory:
     def news(self, verdicts: pl.DataFrame, ends_hour: bool) -> Iterator[Row]:
         """Only a class that has stood at the end of an hour can be said to change."""
         for row in verdicts.to_dicts():
-            if row["prediction"] is None and row["machine"] not in self.names:
-                continue
-            name = self.names.setdefault(row["machine"], _Name())
+            name = self.names.get(row["machine"], _Name())
             previous = name.text
+            if row["prediction"] not in (previous, None) and _may_be_luck(row):
+                row["prediction"] = None
+            if row["prediction"]:
+                self.names[row["machine"]] = name
             is_different = row["prediction"] != previous
             if previous and not ends_hour:
                 continue
@@ -176,6 +179,12 @@ class Inventory:
                 yield row | event | {"changes": name.changes}
             name.text = row["prediction"]
             name.has_stood = ends_hour and name.text is not None
+
+
+def _may_be_luck(row: Row) -> bool:
+    """Each window of a machine's life is another try. So a name is harder to get than to keep."""
+    hours = (row["last_seen"] - row["first_seen"]).total_seconds() / 3600
+    return bool(10 ** row["novelty"] * min(hours / WINDOW_HOURS, MOST_TRIES) > 1)
 
 
 class Site:

@@ -247,7 +247,7 @@ def _facts_of(flows: pl.DataFrame, endpoints: pl.DataFrame) -> pl.DataFrame:
 
 def _notes(judged: JudgedFrame, facts: pl.DataFrame) -> pl.DataFrame:
     """Return a note on each flow that matches a class at all."""
-    return notes_on(judged, facts).filter(pl.col("credit") > 0)
+    return notes_on(judged, facts).filter(pl.col("landmarks").list.len() > 0)
 
 
 def _paired(
