@@ -39,11 +39,13 @@ def test_it_helps_a_phone_and_does_no_harm_behind_a_nat(phones, least_gain):
 
 def test_the_kernel_is_forward_backward():
     random = np.random.default_rng(0)
-    likelihoods = random.random((6, 3), np.float32)
+    votes = random.random((6, 3), np.float32)
+    shares = np.array([0.7, 0.1], np.float32)
+    likelihoods = 0.7 * votes + 0.1
     stays = random.random(6, np.float32)
     stays[0] = 0
     found = np.empty(18, np.float32)
-    context.follow_foreground(likelihoods.ravel(), stays, np.empty(3, np.float32), found)
+    context.follow_foreground(votes.ravel(), shares, stays, np.empty(3, np.float32), found)
 
     expected = np.zeros((6, 3))
     for path in np.ndindex(*[3] * 6):

@@ -17,7 +17,7 @@ from trafficfsl.table.spool import Spool, in_blocks
 from trafficfsl.threads import chain_ahead, usable_cores
 
 PROBABILITIES_AT_ONCE = 1 << 19  # so that the chains work within the processor's cache
-MOST_PROBABILITIES = 1 << 24  # in all threads together
+MOST_PROBABILITIES = 1 << 23  # in all threads together
 MARGIN = 4 * foreground.NEIGHBOURS  # flows further away have no say
 MARGINS_A_BLOCK = (2, 8)  # at least, and where memory allows
 LIKELIEST_CLASSES = 64  # of a flow, whose probabilities are kept; the others share the rest evenly
@@ -34,9 +34,13 @@ def likeliest(probabilities: Array) -> pl.DataFrame:
     probabilities = probabilities.astype(np.float32, copy=False)
     if probabilities.shape[1] <= LIKELIEST_CLASSES:
         return pl.DataFrame({"probabilities": probabilities})
-    classes = np.argpartition(probabilities, -LIKELIEST_CLASSES)[:, -LIKELIEST_CLASSES:]
+    classes = np.empty((len(probabilities), LIKELIEST_CLASSES), np.uint16)
+    step = PROBABILITIES_AT_ONCE // probabilities.shape[1] + 1  # their order takes much memory
+    for at in range(0, len(classes), step):
+        order = np.argpartition(probabilities[at : at + step], -LIKELIEST_CLASSES)
+        classes[at : at + step] = order[:, -LIKELIEST_CLASSES:]
     kept = np.take_along_axis(probabilities, classes, axis=1)
-    return pl.DataFrame({"probabilities": kept, "likeliest": classes.astype(np.uint16)})
+    return pl.DataFrame({"probabilities": kept, "likeliest": classes})
 
 
 def _probabilities_in(notes: pl.DataFrame, class_count: int) -> Array:

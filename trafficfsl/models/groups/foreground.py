@@ -115,11 +115,10 @@ def _expected_classes(votes: Array, pauses: Array, chain: Chain) -> Array:
     """Return each flow's class as the other flows alone predict it."""
     class_count = votes.shape[1]
     stray = np.float32((1 - chain.foreground_share) / class_count)
-    likelihoods = np.float32(chain.foreground_share) * votes
-    likelihoods += stray
+    shares = np.array([chain.foreground_share, stray], np.float32)
     stays = (LONGEST_STAY * np.exp(-pauses / chain.seconds)).astype(np.float32)
     foreground = np.empty(votes.size, np.float32)
-    follow_foreground(likelihoods.ravel(), stays, np.empty(class_count, np.float32), foreground)
+    follow_foreground(votes.ravel(), shares, stays, np.empty(class_count, np.float32), foreground)
     foreground = _normalised(foreground.reshape(votes.shape))
     foreground *= np.float32(chain.foreground_share)
     foreground += stray
@@ -127,13 +126,18 @@ def _expected_classes(votes: Array, pauses: Array, chain: Chain) -> Array:
 
 
 @entry
-def follow_foreground(likelihoods: Floats, stays: Floats, belief: Floats, out: Floats) -> int:
+def follow_foreground(
+    votes: Floats, shares: Floats, stays: Floats, belief: Floats, out: Floats
+) -> int:
     """Forward-backward over rows of `len(belief)` classes, each row leaving itself out.
 
-    `stays[row]` is the chance that the foreground is not drawn anew since the row before.
+    A likelihood is `shares[0]` times the vote, plus `shares[1]` for flows not of the foreground.
+    `stays[row]` is the probability that the foreground is not drawn anew since the row before.
     """
     class_count = len(belief)
     flow_count = len(stays)
+    share = shares[0]
+    stray = shares[1]
     out[:] = 1
     for is_forward in (True, False):
         belief[:] = 1
@@ -145,12 +149,12 @@ def follow_foreground(likelihoods: Floats, stays: Floats, belief: Floats, out: F
                 stay = stays[row]
             kept = stay / total
             drawn = (np.float32(1) - stay) / np.float32(class_count)
-            own = likelihoods[row * class_count : (row + 1) * class_count]
+            own = votes[row * class_count : (row + 1) * class_count]
             foreground = out[row * class_count : (row + 1) * class_count]
             for label in range(class_count):
                 expected = kept * belief[label] + drawn
                 foreground[label] *= expected
-                belief[label] = expected * own[label]
+                belief[label] = expected * (share * own[label] + stray)
             total = np.float32(0)
             for label in range(class_count):
                 total += belief[label]

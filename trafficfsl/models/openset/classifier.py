@@ -18,7 +18,7 @@ from trafficfsl.models.tokens.messages import WeightedTokens, tokens_of
 from trafficfsl.models.tokens.platform import with_standard_overhead
 from trafficfsl.table.settings import MAX_PACKETS
 
-SCORES_AT_ONCE = 1 << 22
+SCORES_AT_ONCE = 1 << 21
 FLOWS_AT_ONCE = 65_536
 
 

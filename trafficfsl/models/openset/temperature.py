@@ -12,7 +12,8 @@ LEAST_DOUBT = 1e-6
 
 
 def softmax(logits: Array) -> Array:
-    raised = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    raised = logits - logits.max(axis=-1, keepdims=True)
+    np.exp(raised, out=raised)
     raised /= raised.sum(axis=-1, keepdims=True)
     return np.asarray(raised)
 

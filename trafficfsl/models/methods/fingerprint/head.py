@@ -49,7 +49,8 @@ class Head:
     def scores(self, flows: Flows) -> Array:
         """Return (flows, classes): about 1 for a class's own flows, and 0 for flows unlike them."""
         scores = scores_of(self.space.vectors(flows), self.table, len(self.class_factors))
-        return np.asarray(scores * self.class_factors)
+        scores *= self.class_factors
+        return scores
 
 
 def fit_head(examples: Examples, plain: Space, seed: int, like: Head | None = None) -> Head:

@@ -127,7 +127,7 @@ class Fingerprint(Learner):
 
         def score_slice(rows: slice) -> Array:
             scores = own.scores(flows.take(rows))
-            logits[rows] = _logits(scores)
+            _logits(scores, out=logits[rows])
             return np.asarray(scores.max(axis=1))
 
         return Scores(logits, np.concatenate(in_threads(score_slice, slices_of(len(flows)))))
@@ -183,8 +183,9 @@ def _training_sample(examples: Examples, held_out: Array) -> Examples:
     return Examples(sample.flows, labels, firsts[captures], len(ranked))
 
 
-def _logits(scores: Array) -> Array:
-    return np.asarray(np.arcsinh(scores / np.float32(SCORE_UNIT)))
+def _logits(scores: Array, out: Array | None = None) -> Array:
+    logits: Array = np.divide(scores, np.float32(SCORE_UNIT), out=out)
+    return np.asarray(np.arcsinh(logits, out=logits))
 
 
 @functools.cache
