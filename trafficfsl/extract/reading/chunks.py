@@ -20,7 +20,7 @@ from trafficfsl.extract.reading.frames import (
 from trafficfsl.extract.reading.sources import CaptureFile
 from trafficfsl.extract.reading.streams import open_plain
 
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 3584 << 10  # so that a chunk and its frames mostly fit in two huge pages
 # Those of pipes and of small pieces wait in their thousands, so they keep no whole buffer.
 SMALL_CHUNK_BYTES = 512 << 10
 MAGIC_NUMBER_BYTES = 4
