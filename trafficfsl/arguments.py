@@ -1,7 +1,7 @@
-"""Checks a public call's arguments against their annotations, so that a slip gets a UsageError.
+"""Checks a public call's arguments, so that a slip gets a UsageError.
 
-Public functions are marked `@checked`. Their `**options` end in a dataclass, which calls
-`check_fields`, or in another checked function.
+Public functions are marked `@checked`, which goes by their annotations. Their `**options` end in a
+dataclass, which calls `check_fields`, or in another checked function.
 """
 
 import dataclasses
@@ -104,3 +104,23 @@ def _described(kind: Any) -> str:
     if inner and issubclass(origin, Iterable):
         return "a list" if inner[0] is Any else f"a list, each item {_described(inner[0])}"
     return DESCRIPTIONS.get(origin.__name__, f"a {origin.__name__}")
+
+
+def is_frame(flows: Any) -> bool:
+    """Tell without importing Polars, pandas or Arrow."""
+    return hasattr(type(flows), "columns")
+
+
+def is_scapy_packet(item: Any) -> bool:
+    return hasattr(type(item), "payload_guess")
+
+
+def as_list(inputs: Any) -> list[Any]:
+    """Take one input or several."""
+    if isinstance(inputs, str | os.PathLike) or is_frame(inputs) or is_scapy_packet(inputs):
+        return [inputs]
+    if not hasattr(inputs, "__iter__") and not hasattr(inputs, "__getitem__"):
+        raise UsageError(
+            f"Expected a frame of flows, a path or a list of those, not {type(inputs).__name__}."
+        )
+    return list(inputs)

@@ -14,9 +14,9 @@ from tests.support.hellos import initial
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.layers.decode import Decoder
 from trafficfsl.extract.layers.tallies import TALLY
+from trafficfsl.extract.ordering.sorting import with_sorting
 from trafficfsl.extract.reading.frames import FRAME, Chunk
 from trafficfsl.extract.reading.sources import Capture, CaptureFile
-from trafficfsl.extract.resorting import with_sorting
 from trafficfsl.extract.task import Task
 from trafficfsl.table.schema import VIEW_COLUMNS
 from trafficfsl.table.settings import Settings

@@ -21,7 +21,7 @@ from tests.support.captures import (
     pcap,
     section,
 )
-from trafficfsl.extract.reading.codecs import ZSTD
+from trafficfsl.extract.reading.streams import ZSTD
 
 PACKETS = Connection().whole()
 CODECS = {

@@ -13,7 +13,7 @@ from trafficfsl.threads import Prefetcher
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="this system has no named pipes")
 def test_an_open_flow_is_reported_once_when_its_series_is_full(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    run = plan_extraction([tmp_path / "pipe"]).run(live=Promptness(packets=2))
+    run = plan_extraction([tmp_path / "pipe"]).run(promptness=Promptness(packets=2))
     flows = Prefetcher((flow for batch in run for flow in batch.to_pylist()), 9, patient=False)
     packets = Connection().whole()
     times = spaced(8)

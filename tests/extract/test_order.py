@@ -18,11 +18,11 @@ from tests.support.captures import (
     udp,
 )
 from tests.support.commands import run
-from trafficfsl.extract import resorting, supply
-from trafficfsl.extract.ordering import pieces, sorting, steps_back, window
+from trafficfsl.extract.ordering import merging, sorting, steps_back, window
 from trafficfsl.extract.plan import plan_extraction
 from trafficfsl.extract.reading.chunks import CHUNK_BYTES
 from trafficfsl.extract.reading.pcap import PCAP_HEADER_BYTES
+from trafficfsl.extract.task import CaptureReader
 
 SECOND = 1000 * MILLISECOND
 pytestmark = pytest.mark.filterwarnings("error")
@@ -63,7 +63,7 @@ def table_of(folder, *files, chunk_bytes=1 << 20, join=False):
         task.to_sort = to_sort
         return pa.Table.from_batches(task.batches()).drop_columns("capture")
 
-    table = resorting.with_sorting(attempt)
+    table = sorting.with_sorting(attempt)
     assert task.report.warnings == []
     assert task.report.frames["used"] == sum(
         table[name].to_numpy().sum() for name in ("packets_up", "packets_down")
@@ -88,7 +88,7 @@ def test_a_card_may_write_each_direction_in_batches(tmp_path, batch, chunk_bytes
 @pytest.mark.parametrize("chunk_bytes", [300, 1 << 20])
 @pytest.mark.parametrize("split", ["legs", "queues", "rotating legs"])
 def test_joined_pieces_may_overlap(tmp_path, monkeypatch, split, chunk_bytes):
-    monkeypatch.setattr(pieces, "MERGED_BYTES", 1000)
+    monkeypatch.setattr(merging, "MERGED_BYTES", 1000)
     timed = traffic(step=2 * SECOND)
     parts = {
         "legs": legs(timed),
@@ -140,11 +140,11 @@ def test_an_unclear_step_back_names_the_cause_and_the_cure(extract):
 @pytest.fixture
 def large(tmp_path, monkeypatch):
     """A tap's legs end to end, with flows that wait on disk; and the right table."""
-    monkeypatch.setattr(resorting, "BATCHES_IN_MEMORY", 1)
+    monkeypatch.setattr(sorting, "BATCHES_IN_MEMORY", 1)
     monkeypatch.setattr(sorting, "RUN_BYTES", 100_000)
     monkeypatch.setattr(sorting, "PIECE_FRAMES", 50)
-    monkeypatch.setattr(pieces, "MERGED_BYTES", 10_000)
-    monkeypatch.setattr(supply, "PIECE_CHUNK_BYTES", 30_000)
+    monkeypatch.setattr(merging, "MERGED_BYTES", 10_000)
+    monkeypatch.setattr("trafficfsl.extract.task.PIECE_CHUNK_BYTES", 30_000)
     timed = traffic(step=2 * SECOND)
     up, down = legs(timed)
     others = many_flows(9000, start=START + 1000 * SECOND)[PCAP_HEADER_BYTES:]
@@ -210,7 +210,7 @@ def test_small_pieces_that_all_overlap_keep_no_buffers(tmp_path):
         times = [START + number, START + 9 * SECOND]
         (tmp_path / f"{number}.pcap").write_bytes(pcap([own, own], times))
     plan = plan_extraction([tmp_path], join=True)
-    source = supply.Supply(plan.captures(), CHUNK_BYTES, False, lambda count: None, None)
+    source = CaptureReader(plan.captures(), CHUNK_BYTES, False, lambda count: None, None)
     tracemalloc.start()
     try:
         frame_count = sum(len(chunk.frames) for chunk in source.chunks())

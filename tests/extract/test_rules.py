@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
-from trafficfsl.extract.labels.conditions import Pattern
+from trafficfsl.extract.labels.rules import Pattern
 from trafficfsl.extract.labels.rules_file import read_rules
 
 

@@ -9,8 +9,7 @@ import pytest
 import trafficfsl
 from tests.support.captures import MILLISECOND, START, Connection, udp
 from trafficfsl.features.catalogue import FEATURE_NAMES, GAP_BINS, SIZE_BINS
-from trafficfsl.features.frames import series_of
-from trafficfsl.features.series import series_views
+from trafficfsl.features.series import series_of, series_views
 from trafficfsl.table.schema import VIEW_COLUMNS
 
 Seen = collections.namedtuple("Seen", "time way payload flags repeated")

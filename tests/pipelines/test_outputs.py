@@ -14,9 +14,9 @@ import trafficfsl
 from tests.support.captures import START, many_flows
 from tests.support.commands import run
 from tests.support.s3 import Refusing
+from trafficfsl.api import extracting
 from trafficfsl.api.prediction_files import as_csv, as_json_lines
 from trafficfsl.demo import SAMPLE
-from trafficfsl.extract import output
 from trafficfsl.storage import Location, whole_or_nothing
 
 CAPTURE = SAMPLE / "ssh/ssh-1.pcap.gz"
@@ -58,7 +58,7 @@ def test_an_output_that_cannot_be_copied_either_is_kept_and_named(tmp_path):
 
 def test_a_role_that_may_not_delete_keeps_a_folder_of_parts(tmp_path, monkeypatch):
     (parts := tmp_path / "parts").mkdir()
-    monkeypatch.setattr(output, "locate", lambda _: in_a_store(parts, **NO_DELETE))
+    monkeypatch.setattr(extracting, "locate", lambda _: in_a_store(parts, **NO_DELETE))
     for flows in (5, 9):
         (tmp_path / "a.pcap").write_bytes(many_flows(flows, START))
         run("extract", tmp_path / "a.pcap", "parts/")

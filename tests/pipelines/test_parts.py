@@ -25,8 +25,7 @@ from tests.support.captures import (
 from tests.support.commands import run, wait_until
 from trafficfsl.demo import SAMPLE
 from trafficfsl.extract.parts import footer
-from trafficfsl.extract.parts.content import CaptureContent
-from trafficfsl.extract.parts.digesting import content_of
+from trafficfsl.extract.parts.content import CaptureContent, content_of
 from trafficfsl.extract.reading.sources import CaptureFile
 
 DAY = 86_400 * 10**9

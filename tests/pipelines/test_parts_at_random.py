@@ -13,8 +13,8 @@ import pytest
 
 from tests.support.captures import START, many_flows
 from trafficfsl import storage
+from trafficfsl.api.extracting import write_output
 from trafficfsl.extract import plan
-from trafficfsl.extract.output import write_output
 from trafficfsl.extract.parts import ledger
 from trafficfsl.storage import Location
 

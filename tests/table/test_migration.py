@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import trafficfsl
-from trafficfsl.table.migration import migrated
+from trafficfsl.table.reading import migrated
 from trafficfsl.table.settings import FORMAT_VERSION, Settings, format_version_of
 
 RELEASED = Path(__file__).parents[1] / "released/format-1/flows.parquet"

@@ -18,15 +18,15 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from trafficfsl.api.fitting import fit
 from trafficfsl.api.importing import import_flows
+from trafficfsl.arguments import is_frame
 from trafficfsl.errors import UsageError
-from trafficfsl.extract.inputs import is_frame
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.labels import class_names
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.methods.registry import DEFAULT_METHOD
 from trafficfsl.models.model import Model, load_model
 from trafficfsl.models.scoring import judge_frame
-from trafficfsl.sources.in_memory import as_frame
+from trafficfsl.sources.source import as_frame
 
 SERIES_COLUMN = re.compile(r"sizes|(direction|gap)s?\D?\d+")  # which a matrix of sizes has not
 

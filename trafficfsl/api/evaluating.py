@@ -14,7 +14,7 @@ import polars as pl
 
 from trafficfsl.api.exported_results import check_export_folder, export_result
 from trafficfsl.api.prediction_files import check_derived_output
-from trafficfsl.arguments import checked
+from trafficfsl.arguments import as_list, checked
 from trafficfsl.errors import TrafficError, TrafficWarning, UsageError, suggest
 from trafficfsl.evaluation import record
 from trafficfsl.evaluation.closed_set import evaluate_closed_set
@@ -25,7 +25,6 @@ from trafficfsl.evaluation.reports import check_report_output
 from trafficfsl.evaluation.results import INPUT_ROW, Evaluation
 from trafficfsl.evaluation.study import GROUP, IN_TEST, study_of
 from trafficfsl.evaluation.trainer import Entrant, Entrants
-from trafficfsl.extract.inputs import as_list
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.files import is_model_file

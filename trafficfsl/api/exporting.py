@@ -6,9 +6,8 @@ from typing import Any
 import polars as pl
 
 from trafficfsl.api.prediction_files import check_derived_output, write_predictions
-from trafficfsl.arguments import checked
+from trafficfsl.arguments import as_list, checked
 from trafficfsl.errors import TrafficError, UsageError, suggest
-from trafficfsl.extract.inputs import as_list
 from trafficfsl.features.catalogue import FEATURE_NAMES
 from trafficfsl.kernels import Array
 from trafficfsl.sources import Source, extraction_like_tables

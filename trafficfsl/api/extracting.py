@@ -1,12 +1,18 @@
 """Extracts captures to disk. It does without Polars, whose import would slow the command."""
 
+import os
 from typing import Any
 
-from trafficfsl.arguments import checked
-from trafficfsl.extract.inputs import as_list
-from trafficfsl.extract.output import check_output_name, write_output
-from trafficfsl.extract.plan import plan_extraction
-from trafficfsl.storage import PathLike
+import pyarrow as pa
+
+from trafficfsl.arguments import as_list, checked
+from trafficfsl.errors import UsageError
+from trafficfsl.extract.plan import Plan, plan_extraction
+from trafficfsl.extract.report import Report, Stream
+from trafficfsl.storage import PathLike, locate, shown
+from trafficfsl.table.writing import write_table
+
+FOLDER_ENDS = ("/", os.sep)
 
 
 @checked
@@ -29,9 +35,34 @@ def extract_table(
     >>> trafficfsl.extract_table("examples", "parts/")["flows"]
     128
     """
-    check_output_name(output)
+    if not shown(output).lower().endswith((".parquet", *FOLDER_ENDS)):
+        raise UsageError(
+            f"The output, {shown(output)}, must end in .parquet, or in / for a folder of parts."
+        )
     plan = plan_extraction(as_list(inputs), **options)
     report = write_output(plan, output, scheduler)
     report.tell(keep_going)
     rules = plan.labelling.rules.rules if plan.labelling.rules else ()
     return report.to_dict() | {"rule_labels": {str(rule.line): rule.label for rule in rules}}
+
+
+def write_output(plan: Plan, output: PathLike, scheduler: str | None) -> Report:
+    if scheduler:
+        plan.check_can_use_cluster()
+    target = locate(output)
+    if shown(output).endswith(FOLDER_ENDS):
+        from trafficfsl.extract.parts.folder import update_folder
+
+        return update_folder(plan, target, scheduler)
+
+    def write(batches: Stream[pa.RecordBatch]) -> Report:
+        def metadata() -> dict[str, Any]:
+            batches.report.check_something_read()  # or an empty table would replace a good one
+            return batches.report.table_metadata()
+
+        write_table(target, plan.schema, batches, metadata)
+        return batches.report
+
+    return (
+        write(Stream(plan.run_on_cluster(scheduler, list))) if scheduler else plan.run_into(write)
+    )

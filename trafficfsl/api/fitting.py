@@ -5,8 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from trafficfsl.arguments import checked
-from trafficfsl.extract.inputs import as_list
+from trafficfsl.arguments import as_list, checked
 from trafficfsl.models import admission, enrolment
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.data.labelled import class_numbers

@@ -8,13 +8,11 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from trafficfsl.arguments import checked
+from trafficfsl.arguments import as_list, checked, is_frame
 from trafficfsl.errors import TrafficError, UsageError, suggest
-from trafficfsl.extract.inputs import as_list, is_frame
-from trafficfsl.extract.output import check_something_read
 from trafficfsl.extract.plan import check_option_name, plan_extraction
 from trafficfsl.sources import Source, settings_like_tables
-from trafficfsl.sources.parts import Captures
+from trafficfsl.sources.source import Captures
 from trafficfsl.storage import PathLike, locate, shown
 from trafficfsl.table.filtering import Condition
 from trafficfsl.table.reading import table_files, to_frame
@@ -36,7 +34,7 @@ def extract_flows(
     """
     plan = plan_extraction([*as_list(inputs), *more], **options)
     batches, report = plan.run_into(lambda run: (list(run), run.report))
-    check_something_read(report)
+    report.check_something_read()
     report.tell(keep_going)
     return to_frame(pa.Table.from_batches(batches, plan.schema))
 

@@ -8,11 +8,11 @@ import polars as pl
 from trafficfsl.arguments import checked
 from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.reports import check_report_output
+from trafficfsl.extract.report import Reading
 from trafficfsl.models.model import Model
 from trafficfsl.models.predicting import Findings, Request, named_rows, predictions_of
 from trafficfsl.sensor.predictions import TOLD_UNITS, told_predictions
 from trafficfsl.sources import Frames, Source
-from trafficfsl.sources.frames import Reading
 from trafficfsl.storage import PathLike
 from trafficfsl.table.filtering import Condition
 

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from trafficfsl.api import group_files
-from trafficfsl.arguments import checked
+from trafficfsl.arguments import checked, is_frame
 from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.reports import check_report_output
-from trafficfsl.extract.inputs import is_frame
 from trafficfsl.models.model import Model
 from trafficfsl.models.unlabelled import adaptation, descriptions
 from trafficfsl.models.unlabelled.discovery import with_groups

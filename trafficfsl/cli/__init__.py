@@ -13,27 +13,23 @@ from trafficfsl import __version__
 from trafficfsl.cli.printing import error, prepare_streams, show_messages
 from trafficfsl.errors import TrafficError, UsageError, WriteError, suggest
 
-COMMANDS = (
-    "extract",
-    "import",
-    "export",
-    "hosts",
-    "fit",
-    "enroll",
-    "merge",
-    "forget",
-    "rename",
-    "upgrade",
-    "predict",
-    "watch",
-    "feedback",
-    "discover",
-    "adapt",
-    "evaluate",
-    "inspect",
-    "methods",
-    "demo",
-)
+# In the order of the help, each with its module.
+COMMANDS = {
+    "extract": "extract",
+    "import": "import_",
+    "export": "export",
+    "hosts": "hosts",
+    **dict.fromkeys(("fit", "enroll", "merge", "forget", "rename", "upgrade"), "models"),
+    "predict": "predict",
+    "watch": "watch",
+    "feedback": "models",
+    "discover": "discover",
+    "adapt": "models",
+    "evaluate": "evaluate",
+    "inspect": "inspect",
+    "methods": "models",
+    "demo": "demo",
+}
 INTERRUPTED = 130
 
 
@@ -44,8 +40,9 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in COMMANDS:
             ctx.fail(f"There is no command {cmd_name!r}. {suggest(cmd_name, COMMANDS)}")
-        module = "import_" if cmd_name == "import" else cmd_name
-        command: click.Command = importlib.import_module(f"trafficfsl.cli.{module}").command
+        module = importlib.import_module(f"trafficfsl.cli.{COMMANDS[cmd_name]}")
+        # A module of one command calls it so.
+        command: click.Command = getattr(module, "command", None) or getattr(module, cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

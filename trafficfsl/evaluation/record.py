@@ -11,10 +11,10 @@ from typing import Any
 import polars as pl
 
 import trafficfsl
+from trafficfsl.arguments import as_list
 from trafficfsl.errors import TrafficError
-from trafficfsl.extract.inputs import as_list
 from trafficfsl.sources import Source
-from trafficfsl.sources.parts import Captures, InMemory, Table
+from trafficfsl.sources.source import Captures, InMemory, Table
 from trafficfsl.storage import Location, PathLike, locate, shown
 from trafficfsl.table.parquet import open_parquet, stored_metadata
 from trafficfsl.table.writing import column_names_in

@@ -1,7 +1,7 @@
 """Turns the meter's rows into Arrow batches of the flow table."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,17 +20,9 @@ from trafficfsl.table.schema import SCHEMA, VIEW_COLUMNS
 from trafficfsl.table.settings import Settings
 
 
-class Batch(NamedTuple):
-    """Flows that no rule has labelled yet."""
-
-    flows: pa.RecordBatch
-    scalars: Array  # the same rows, as the meter gave them
-
-    def between(self, start: int, end: int) -> "Batch":
-        return Batch(self.flows[start:end], self.scalars[start:end])
-
-
 class BatchBuilder:
+    """Turns the meter's rows into Arrow batches of the flow table, which no rule has labelled."""
+
     def __init__(self, captures: Sequence[Capture], settings: Settings, labelling: Labelling):
         self._settings = settings
         self._schema = labelling.schema
@@ -40,7 +32,7 @@ class BatchBuilder:
             labels = [capture.labels[index] for capture in captures]
             self._by_capture[name] = _options(labels)
 
-    def build(self, rows: Rows) -> Batch:
+    def build(self, rows: Rows) -> pa.RecordBatch:
         scalars = rows.scalars
         made = _identifying_columns(rows) | _feature_columns(rows)
         for name, options in self._by_capture.items():
@@ -51,7 +43,7 @@ class BatchBuilder:
             if field.name not in made:
                 made[field.name] = columns.numbers(scalars[field.name], field.type)
         arrays = [made[name] for name in self._schema.names]
-        return Batch(pa.RecordBatch.from_arrays(arrays, schema=self._schema), scalars)
+        return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
 
 
 def _identifying_columns(rows: Rows) -> dict[str, pa.Array]:

@@ -10,8 +10,7 @@ from trafficfsl.extract.flows import tracking
 from trafficfsl.extract.flows.state import BATCH_FLOWS, CLOSED, EndReason
 from trafficfsl.extract.layers.decode import Decoded
 from trafficfsl.extract.meter import Meter, Rows
-from trafficfsl.extract.pacing import MINUTE, SECOND, Checkpoint, Mark, Minute, Tick
-from trafficfsl.extract.snapshots import Snapshot
+from trafficfsl.extract.pacing import MINUTE, SECOND, Checkpoint, Mark, Minute, Snapshot, Tick
 from trafficfsl.kernels import Array
 from trafficfsl.table.settings import Settings
 

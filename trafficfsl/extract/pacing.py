@@ -8,17 +8,19 @@ import contextlib
 import dataclasses
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from time import monotonic, monotonic_ns
 from typing import Any, NamedTuple
 
+import lz4.frame
 import numpy as np
 
-from trafficfsl.extract.accounting import frames_by_outcome
+from trafficfsl.extract import interning
 from trafficfsl.extract.layers.decode import Decoded, Decoder
 from trafficfsl.extract.ordering.window import Window
 from trafficfsl.extract.reading.frames import Chunk
-from trafficfsl.extract.snapshots import Snapshot
+from trafficfsl.extract.report import frames_by_outcome
 from trafficfsl.kernels import Array
 from trafficfsl.table.settings import Settings
 from trafficfsl.threads import Prefetcher
@@ -31,6 +33,28 @@ BACKLOG_TICK_FRAMES = 1 << 21
 CREDIBLE_STEP = 30 * SECOND  # a time that is further from the last needs a second witness
 LONGEST_WAIT = SECOND  # that counts as silence; a longer one means that this process was suspended
 LONGEST_LAG = MINUTE  # of a sender; after a longer silence the link is taken to be quiet
+
+
+class Snapshot(NamedTuple):
+    """Copies of the kernels' tables, from which another process goes on where this one was."""
+
+    tables: list[bytes]
+    texts: dict[int, str]  # that the tables refer to by number
+    seconds: float  # that it took
+
+    @classmethod
+    def of(cls, tables: Sequence[Array]) -> "Snapshot":
+        started = time.thread_time()
+        # Most of a table is zeros, which LZ4 passes over faster than they could be copied.
+        packed = [lz4.frame.compress(table.view(np.uint8)) for table in tables]
+        return cls(packed, dict(interning.TEXTS), time.thread_time() - started)
+
+    def restore(self, tables: Sequence[Array]) -> None:
+        """Fill the beginning of each table."""
+        interning.TEXTS.update(self.texts)
+        for table, packed in zip(tables, self.tables, strict=True):
+            content = np.frombuffer(lz4.frame.decompress(packed), np.uint8)
+            table.view(np.uint8)[: len(content)] = content
 
 
 class Arrival(NamedTuple):

@@ -7,43 +7,29 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from trafficfsl import progress
-from trafficfsl.arguments import checked
+from trafficfsl.arguments import checked, is_scapy_packet
 from trafficfsl.cluster import map_on_cluster
 from trafficfsl.errors import UsageError, suggest
-from trafficfsl.extract.inputs import is_scapy_packet
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.live import Promptness
 from trafficfsl.extract.ordering.rotation import heads_of, rotations
+from trafficfsl.extract.ordering.sorting import Unsorted, held_back, with_sorting
 from trafficfsl.extract.reading.scapy_packets import scapy_source
 from trafficfsl.extract.reading.sources import Capture, CaptureFile, Labels, find_sources
-from trafficfsl.extract.report import Report
-from trafficfsl.extract.resorting import Unsorted, held_back, with_sorting
+from trafficfsl.extract.report import Reading, Report, Stream
 from trafficfsl.extract.task import BATCHES_AHEAD, Task
-from trafficfsl.features.catalogue import FEATURE_NAMES
 from trafficfsl.storage import PathLike
-from trafficfsl.table.schema import FEATURE_NAMES_KEY, FRAME_COUNTS_KEY
 from trafficfsl.table.settings import EXTRACTION_OPTIONS, Settings
 from trafficfsl.threads import run_ahead, usable_cores
 
 TASK_BYTES = 128 << 20  # fixed, so that the table does not depend on the number of jobs
 
 Item = TypeVar("Item")
-
-
-class Run(Generic[Item]):
-    """Work that is done as it is iterated, once. After that, `report` is whole."""
-
-    def __init__(self, items: Iterator[Item], report: Report) -> None:
-        self._items = items
-        self.report = report
-
-    def __iter__(self) -> Iterator[Item]:
-        return self._items
 
 
 @dataclass(frozen=True)
@@ -100,7 +86,7 @@ class Plan:
         groups: dict[Labels, list[CaptureFile]] = {}
         for capture in labelled:
             groups.setdefault(capture.labels, []).extend(capture.sources)
-        return [joined(sources, labels) for labels, sources in groups.items()]
+        return [joined_capture(sources, labels) for labels, sources in groups.items()]
 
     def tasks(self, captures: Sequence[Capture]) -> list[Task]:
         """A rotation stays in one task, and a pipe, which cannot be read again, has its own."""
@@ -121,33 +107,42 @@ class Plan:
         return Task(list(captures), self.settings, self.labelling, self.width > 1)
 
     def run(
-        self, work: Callable[[pa.RecordBatch], Any] = lambda b: b, live: Promptness | None = None
-    ) -> Run[Any]:
+        self,
+        work: Callable[[pa.RecordBatch], Any] = lambda batch: batch,
+        promptness: Promptness | None = None,
+    ) -> Stream[Any]:
         """Give `work(batch)` for the whole table in order, each task's once they are final.
 
-        With `live`, a pipe's flows come as promptly as that says.
+        With `promptness`, a pipe's flows come as promptly as that says.
         """
-        report = self.new_report()
-        return Run(self._final_results(work, live, report), report)
+        return Stream(self._final_results(work, promptness))
 
-    def run_into(self, consume: Callable[[Run[pa.RecordBatch]], Item]) -> Item:
-        """Return `consume(run)`, which is given each batch at once, and so may be called again."""
+    def run_into(self, consume: Callable[[Stream[pa.RecordBatch]], Item]) -> Item:
+        """Return `consume(batches)`, which is given each at once, and so may be called again."""
         if self.has_pipe:
             return consume(self.run())
         captures = self.captures()
 
         def attempt(to_sort: frozenset[str]) -> Item:
-            report = self.new_report()
             tasks = [dataclasses.replace(task, to_sort=to_sort) for task in self.tasks(captures)]
-            return consume(Run(self._batches(tasks, report), report))
+            return consume(Stream(self._batches(tasks)))
 
         return with_sorting(attempt)
 
-    def run_on_cluster(self, scheduler: str, work: Callable[..., Item], *shared: Any) -> Run[Item]:
-        """Give `work(batches, *shared)` for each task in order. It must use up the batches."""
+    def run_on_cluster(
+        self, scheduler: str, work: Callable[..., list[Item]], *shared: Any
+    ) -> Reading[Item]:
+        """Give the items of `work(batches, *shared)` for each task. It must use up the batches."""
         self.check_can_use_cluster()
         report = self.new_report()
-        return Run(self._results(scheduler, work, shared, report), report)
+        tasks = self.tasks(self.captures())
+        outcomes = map_on_cluster(scheduler, functools.partial(_work_on, work), tasks, *shared)
+        with self.showing_progress() as on_read:
+            for task, (items, task_report) in zip(tasks, outcomes, strict=True):
+                on_read(sum(source.size for source in task.sources))
+                report.add(task_report)
+                yield from items
+        return report
 
     def _lanes(self, tasks: Sequence[Task]) -> Iterator[Iterable[pa.RecordBatch]]:
         with self.showing_progress() as on_read:
@@ -155,7 +150,8 @@ class Plan:
             is_serial = self.width == 1 or self.has_pipe
             yield from lanes if is_serial else run_ahead(lanes, self.width, BATCHES_AHEAD)
 
-    def _batches(self, tasks: Sequence[Task], report: Report) -> Iterator[pa.RecordBatch]:
+    def _batches(self, tasks: Sequence[Task]) -> Reading[pa.RecordBatch]:
+        report = self.new_report()
         unsorted: list[str] = []  # of all tasks, so that one more attempt is enough
         for task, lane in zip(tasks, self._lanes(tasks), strict=True):
             try:
@@ -165,36 +161,28 @@ class Plan:
             report.add(task.report)
         if unsorted:
             raise Unsorted(*unsorted)
+        return report
 
     def _final_results(
-        self, work: Callable[[pa.RecordBatch], Item], live: Promptness | None, report: Report
-    ) -> Iterator[Item]:
+        self, work: Callable[[pa.RecordBatch], Item], promptness: Promptness | None
+    ) -> Reading[Item]:
         def attempt(task: Task, lane: Iterable[Any], to_sort: frozenset[str]) -> Iterator[Item]:
             if to_sort:
                 task.to_sort = to_sort
                 lane = task.ahead()
             return held_back(map(work, lane))
 
+        report = self.new_report()
         tasks = self.tasks(self.captures())
         for task in tasks:
-            task.live = live if task.captures[0].is_pipe else None
+            task.promptness = promptness if task.captures[0].is_pipe else None
         for task, lane in zip(tasks, self._lanes(tasks), strict=True):
             if task.captures[0].is_pipe:
                 yield from map(work, lane)
             else:
                 yield from with_sorting(functools.partial(attempt, task, lane))
             report.add(task.report)
-
-    def _results(
-        self, scheduler: str, work: Callable[..., Item], shared: Sequence[Any], report: Report
-    ) -> Iterator[Item]:
-        tasks = self.tasks(self.captures())
-        outcomes = map_on_cluster(scheduler, functools.partial(_work_on, work), tasks, *shared)
-        with self.showing_progress() as on_read:
-            for task, (result, task_report) in zip(tasks, outcomes, strict=True):
-                on_read(sum(source.size for source in task.sources))
-                report.add(task_report)
-                yield result
+        return report
 
 
 def in_tasks(items: Iterable[Item], size_of: Callable[[Item], int]) -> list[list[Item]]:
@@ -210,7 +198,7 @@ def in_tasks(items: Iterable[Item], size_of: Callable[[Item], int]) -> list[list
     return groups
 
 
-def joined(sources: Sequence[CaptureFile], labels: Labels) -> Capture:
+def joined_capture(sources: Sequence[CaptureFile], labels: Labels) -> Capture:
     """Make one capture of pieces, in the order in which they start."""
     pieces = [
         dataclasses.replace(source, first_time=head.first if head else None)
@@ -256,7 +244,3 @@ def check_option_name(name: str) -> None:
     known = [*EXTRACTION_OPTIONS, "label", "labels", "join", "jobs"]
     if name not in known:
         raise UsageError(f"There is no option {name!r}. {suggest(name, known)}")
-
-
-def table_metadata(report: Report) -> dict[str, Any]:
-    return {FEATURE_NAMES_KEY: FEATURE_NAMES, FRAME_COUNTS_KEY: report.frame_counts()}

@@ -58,7 +58,10 @@ def ahead_of(sequence: int, other: int) -> int:
 
 @kernel
 def mix(total: int, value: int) -> int:
-    """Add a value to a hash, whose high bits are the best. It is the same in every run."""
+    """Add a value to a hash, whose high bits are the best. It is the same in every run.
+
+    Folders of parts store such hashes, so a change here needs a new format version.
+    """
     product = (unsigned(total) ^ unsigned(value)) * GOLDEN_RATIO
     return widen(product ^ product >> HALF)
 

@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.errors import TrafficError, TrafficWarning, UsageError, list_some
-from trafficfsl.features.frames import series_of
-from trafficfsl.features.series import series_views
+from trafficfsl.features.series import series_of, series_views
 from trafficfsl.kernels import Array
 from trafficfsl.models import admission, enrolment
 from trafficfsl.models.calibration import with_recall

@@ -11,8 +11,7 @@ from trafficfsl.errors import TrafficWarning, list_some
 from trafficfsl.network.addresses import in_address_order, is_random_mac, networks_of, vendors_of
 from trafficfsl.network.census import Census
 from trafficfsl.network.endpoints import SEGMENT, endpoints_of
-from trafficfsl.network.machines import with_machines
-from trafficfsl.network.macs import with_nics
+from trafficfsl.network.machines import with_machines, with_nics
 from trafficfsl.table.expressions import as_time
 
 FLOWS_AT_ONCE = 131_072  # much of the work on a batch is the same for any size

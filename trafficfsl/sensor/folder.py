@@ -183,10 +183,10 @@ class FolderFeed(Feed):
             yield Arrival(Chunk(data, unread), self.is_waiting, (file.identity, reading))
             if self._has_stopped():
                 return
-        for failure in reader.findings.failures.values():
+        for failure in reader.problems.failures.values():
             self._fail(source, failure)
             size = np.iinfo(np.int64).max  # whatever is added cannot be reached
-        if (self._pending and not is_replaced) or reader.findings.failures:
+        if (self._pending and not is_replaced) or reader.problems.failures:
             reading = reading._replace(size=size)
         self._read[file.identity] = reading
         yield Arrival(NO_FRAMES, self.is_waiting, (file.identity, reading))

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from trafficfsl import __version__
-from trafficfsl.extract.accounting import account
 from trafficfsl.extract.batches import BatchBuilder
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.layers.decode import DECODER
@@ -19,7 +18,7 @@ from trafficfsl.extract.pacing import Arrival, Checkpoint, Feed, Minute, Pacer
 from trafficfsl.extract.reading.chunks import ChunkReader
 from trafficfsl.extract.reading.sources import Capture, CaptureFile
 from trafficfsl.extract.reading.streams import stop_reading_pipes
-from trafficfsl.extract.report import Report
+from trafficfsl.extract.report import Report, account
 from trafficfsl.table.reading import to_frame
 from trafficfsl.table.settings import Settings
 from trafficfsl.threads import Prefetcher
@@ -71,11 +70,11 @@ class Metering:
             yield from Prefetcher(self._built(self._meter.run(steps)), BATCHES_AHEAD)
 
     def report_on(self, pipe: PipeFeed, report: Report) -> None:
-        account(pipe.reader.sources, self.tallies, pipe.reader.findings, report)
+        account(pipe.reader.sources, self.tallies, pipe.reader.problems, report)
 
     def _built(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
             if isinstance(item, Revisions):
-                flows = to_frame(self._builder.build(item.rows).flows)
+                flows = to_frame(self._builder.build(item.rows))
                 item = flows.hstack(pl.DataFrame(item.facts))
             yield item

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from trafficfsl.extract.live import OpenFlows
-from trafficfsl.extract.output import check_something_read
 from trafficfsl.extract.plan import Plan
-from trafficfsl.extract.report import Report
+from trafficfsl.extract.report import Reading, Report
 from trafficfsl.models.predicting import Findings, Request
 from trafficfsl.models.predicting.answers import Site
 from trafficfsl.models.predicting.batches import judged_batches
@@ -16,7 +15,6 @@ from trafficfsl.sensor.detectors import Detector
 from trafficfsl.sensor.metering import Metering, PipeFeed
 from trafficfsl.sensor.observer import Observer
 from trafficfsl.sensor.timeline import Row
-from trafficfsl.sources.frames import Reading
 from trafficfsl.table.columns import no_rows
 from trafficfsl.table.filtering import is_given, matching
 from trafficfsl.table.reading import to_frame
@@ -58,7 +56,7 @@ def told_predictions(
             if (has_final_rows or findings) and flows["is_last"].any():
                 gather(flows.filter("is_last"), site if has_final_rows else None, findings)
     metering.report_on(feed, report)
-    check_something_read(report)
+    report.check_something_read()
     yield next(site.rows()).with_columns(event=pl.lit("final"))
     return report
 

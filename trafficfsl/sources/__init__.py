@@ -1,7 +1,6 @@
 """Frames, flow tables and captures as one kind of source."""
 
-from trafficfsl.sources.frames import Frames, Stream
-from trafficfsl.sources.source import Source
+from trafficfsl.sources.source import Frames, Source
 from trafficfsl.sources.training import (
     TrainingFlows,
     TrainingInputs,
@@ -12,7 +11,6 @@ from trafficfsl.sources.training import (
 __all__ = [
     "Frames",
     "Source",
-    "Stream",
     "TrainingFlows",
     "TrainingInputs",
     "extraction_like_tables",

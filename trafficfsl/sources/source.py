@@ -1,28 +1,185 @@
-"""Whatever a user gives as flows, as one stream of frames."""
+"""Whatever a user gives as flows, as one stream of frames.
+
+A source is made of frames in memory, flow tables and captures. Each is read alike, here or on a
+cluster.
+"""
 
 import collections
 import dataclasses
+import functools
 import itertools
 import os
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from trafficfsl.arguments import checked
+import polars as pl
+import pyarrow as pa
+
+from trafficfsl import progress
+from trafficfsl.arguments import as_list, checked, is_frame
+from trafficfsl.cluster import map_on_cluster
 from trafficfsl.errors import UsageError
-from trafficfsl.extract.inputs import as_list, is_frame
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.labels.rules import Rules
 from trafficfsl.extract.live import Promptness
-from trafficfsl.extract.output import check_something_read
 from trafficfsl.extract.plan import Plan, plan_extraction
-from trafficfsl.extract.report import Report
+from trafficfsl.extract.report import Item, Reading, Report, Stream
 from trafficfsl.forking import check_not_forked
-from trafficfsl.sources.frames import Frames, Item, Reading, Stream
-from trafficfsl.sources.in_memory import as_frame
-from trafficfsl.sources.parts import Captures, InMemory, Part, Selection, Table, Work
-from trafficfsl.storage import PathLike, shown
-from trafficfsl.table.filtering import Condition
-from trafficfsl.table.reading import table_files
+from trafficfsl.storage import Location, PathLike, shown
+from trafficfsl.table.columns import no_rows
+from trafficfsl.table.filtering import Condition, matching
+from trafficfsl.table.parquet import BATCH_ROWS, open_parquet
+from trafficfsl.table.reading import check_is_flow_table, frames_of, migrated, table_files, to_frame
+from trafficfsl.table.series_rules import check_series
+
+Frames = Stream[pl.DataFrame]
+Work = Callable[..., Item]  # of a batch of flows, and of what all batches share
+
+
+def as_frame(flows: Any) -> pl.DataFrame:
+    if isinstance(flows, pl.LazyFrame):
+        flows = flows.collect()
+    frame = flows if isinstance(flows, pl.DataFrame) else pl.DataFrame(flows)
+    check_is_flow_table(frame.columns, "The frame")
+    # A user who edits the series need not keep up windows, which few models read.
+    check_series(frame.drop("tcp_windows", strict=False), "The frame")
+    return migrated(frame)
+
+
+@dataclass(frozen=True)
+class Selection:
+    columns: Container[str] | None = None  # those of them that there are; None for all
+    where: Condition | None = None
+    promptness: Promptness | None = None  # when a pipe's flows are reported before they end
+
+    def of(self, frame: pl.DataFrame) -> pl.DataFrame:
+        # Not by `select`, which would take a name such as * for a pattern.
+        own = matching(frame, self.where).get_columns()
+        return pl.DataFrame([c for c in own if self.columns is None or c.name in self.columns])
+
+
+@dataclass(frozen=True)
+class InMemory:
+    frame: pl.DataFrame
+    rules: Rules | None = None  # which label the flows anew
+
+    def read(self, selection: Selection, work: Work[Item], *shared: Any) -> Reading[Item]:
+        for piece in self._pieces():
+            frame = self.rules.label_frame(piece.frame) if self.rules else piece.frame
+            yield work(selection.of(frame), *shared)
+        return Report()
+
+    def on_cluster(
+        self, scheduler: str, selection: Selection, work: Work[Item], *shared: Any
+    ) -> Reading[Item]:
+        return _pieces_on_cluster(self._pieces(), scheduler, selection, work, *shared)
+
+    def capture_names(self) -> set[str]:
+        return _capture_names(self.frame)
+
+    def _pieces(self) -> list["InMemory"]:
+        return [InMemory(rows, self.rules) for rows in self.frame.iter_slices(BATCH_ROWS)] or [self]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    files: list[Location]
+    rules: Rules | None = None  # which label the flows anew
+    prefixed: bool = False  # with its name, to keep its captures apart from another input's
+
+    def read(self, selection: Selection, work: Work[Item], *shared: Any) -> Reading[Item]:
+        with progress.stage("Reading", self._row_count()) as advance:
+            for frame in self._frames(selection):
+                if self.prefixed and "capture" in frame.columns:
+                    frame = frame.with_columns(capture=pl.lit(f"{self.name}/") + pl.col("capture"))
+                yield work(frame, *shared)
+                advance(len(frame))
+        return Report()
+
+    def on_cluster(
+        self, scheduler: str, selection: Selection, work: Work[Item], *shared: Any
+    ) -> Reading[Item]:
+        pieces = [dataclasses.replace(self, files=[file]) for file in self.files]
+        return _pieces_on_cluster(pieces, scheduler, selection, work, *shared)
+
+    def capture_names(self) -> set[str]:
+        frames = frames_of(self.files, ["capture"])
+        return {name for frame in frames for name in _capture_names(frame)}
+
+    def _frames(self, selection: Selection) -> Iterator[pl.DataFrame]:
+        if self.rules is None:
+            return frames_of(self.files, selection.columns, selection.where)
+        return map(selection.of, map(self.rules.label_frame, frames_of(self.files)))
+
+    def _row_count(self) -> int:
+        count = 0
+        for location in self.files:
+            with open_parquet(location) as file:
+                count += file.metadata.num_rows
+        return count
+
+
+@dataclass(frozen=True)
+class Captures:
+    plan: Plan
+
+    def read(self, selection: Selection, work: Work[Item], *shared: Any) -> Reading[Item]:
+        def work_on(batch: pa.RecordBatch) -> list[Item]:
+            return [work(selection.of(to_frame(batch)), *shared)] if batch.num_rows else []
+
+        run = self.plan.run(work_on, selection.promptness)
+        yield from itertools.chain.from_iterable(run)
+        yield work(selection.of(to_frame(no_rows(self.plan.schema))), *shared)
+        return run.report
+
+    def on_cluster(
+        self, scheduler: str, selection: Selection, work: Work[Item], *shared: Any
+    ) -> Reading[Item]:
+        task = functools.partial(
+            _work_on_batches, schema=self.plan.schema, selection=selection, work=work
+        )
+        return self.plan.run_on_cluster(scheduler, task, *shared)
+
+    def capture_names(self) -> set[str]:
+        return {source.name for source in self.plan.sources}
+
+
+SourcePart = InMemory | Table | Captures
+
+
+def _capture_names(frame: pl.DataFrame) -> set[str]:
+    return {*frame["capture"].unique()} if "capture" in frame.columns else set()
+
+
+def _pieces_on_cluster(
+    pieces: Iterable[SourcePart],
+    scheduler: str,
+    selection: Selection,
+    work: Work[Item],
+    *shared: Any,
+) -> Reading[Item]:
+    task = functools.partial(_work_on_piece, selection=selection, work=work)
+    yield from itertools.chain.from_iterable(map_on_cluster(scheduler, task, pieces, *shared))
+    return Report()
+
+
+def _work_on_piece(
+    piece: SourcePart, *shared: Any, selection: Selection, work: Work[Item]
+) -> list[Item]:
+    return list(piece.read(selection, work, *shared))
+
+
+def _work_on_batches(
+    batches: Iterable[pa.RecordBatch],
+    *shared: Any,
+    schema: pa.Schema,
+    selection: Selection,
+    work: Work[Item],
+) -> list[Item]:
+    batches = itertools.chain(batches, [no_rows(schema)])
+    return [work(selection.of(to_frame(batch)), *shared) for batch in batches]
 
 
 class Source:
@@ -38,7 +195,7 @@ class Source:
     ) -> None:
         check_not_forked()
         labelling = Labelling.choose(label, labels)
-        parts: list[Part] = []
+        parts: list[SourcePart] = []
         stored = [(item, _stored_part(item, labelling.rules)) for item in as_list(inputs)]
         for are_captures, run in itertools.groupby(stored, key=lambda pair: pair[1] is None):
             if are_captures:
@@ -63,20 +220,19 @@ class Source:
     @property
     def lone_pipe(self) -> Plan | None:
         """The plan, if a pipe is the only input."""
-        part = self.parts[0]
-        is_lone = (
-            len(self.parts) == 1 and isinstance(part, Captures) and len(part.plan.sources) == 1
-        )
-        return part.plan if is_lone and isinstance(part, Captures) and self.has_pipe else None
+        first, *others = self.parts
+        if others or not isinstance(first, Captures):
+            return None
+        return first.plan if first.plan.has_pipe and len(first.plan.sources) == 1 else None
 
     def read(
         self,
         columns: Container[str] | None = None,
         where: Condition | None = None,
-        early: Promptness | None = None,
+        promptness: Promptness | None = None,
     ) -> Frames:
-        """Yield the flows in batches. With `early`, pipes are read as `PromptMeter` does."""
-        return self.map(lambda frame: frame, columns=columns, where=where, early=early)
+        """Yield the flows in batches. With `promptness`, pipes are read as `PromptMeter` does."""
+        return self.map(lambda frame: frame, columns=columns, where=where, promptness=promptness)
 
     def map(
         self,
@@ -84,11 +240,11 @@ class Source:
         *shared: Any,
         columns: Container[str] | None = None,
         where: Condition | None = None,
-        early: Promptness | None = None,
+        promptness: Promptness | None = None,
         scheduler: str | None = None,
     ) -> Stream[Item]:
         """Yield `work(batch, *shared)` for each batch in order, from here or from a cluster."""
-        selection = Selection(columns, where, early)
+        selection = Selection(columns, where, promptness)
 
         def reading() -> Reading[Item]:
             report = Report()
@@ -98,7 +254,7 @@ class Source:
                 else:
                     report.add((yield from part.on_cluster(scheduler, selection, work, *shared)))
             if len(self.parts) == 1 and isinstance(self.parts[0], Captures):
-                check_something_read(report)
+                report.check_something_read()
             return report
 
         return Stream(reading(), self.has_pipe)
@@ -113,7 +269,7 @@ def _stored_part(item: Any, rules: Rules | None) -> InMemory | Table | None:
     return None
 
 
-def _with_captures_apart(parts: list[Part]) -> list[Part]:
+def _with_captures_apart(parts: list[SourcePart]) -> list[SourcePart]:
     names = [part.capture_names() for part in parts]
     uses = collections.Counter(name for own in names for name in own if name)
     return [

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from trafficfsl import network
+from trafficfsl.arguments import as_list
 from trafficfsl.domains import HOST_NAME_COLUMNS, flow_domains
 from trafficfsl.errors import TrafficError, TrafficWarning, UsageError
-from trafficfsl.extract.inputs import as_list
 from trafficfsl.extract.labels import OWN_SCHEMES
-from trafficfsl.sources.parts import InMemory, Selection
-from trafficfsl.sources.source import Source
+from trafficfsl.sources.source import InMemory, Selection, Source
 from trafficfsl.storage import PathLike
 from trafficfsl.table.expressions import column_or_null
 from trafficfsl.table.filtering import Condition, is_given, matching, meets

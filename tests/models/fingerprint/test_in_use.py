@@ -141,7 +141,7 @@ def test_inspect_says_what_a_model_relies_on(model_path):
 def test_pooling_in_pieces_equals_pooling_at_once(model, sample, monkeypatch):
     mixed = sample.sample(fraction=1, shuffle=True, seed=0)
     whole = model.predict(mixed, by="capture")
-    monkeypatch.setattr("trafficfsl.sources.parts.BATCH_ROWS", 3)
+    monkeypatch.setattr("trafficfsl.sources.source.BATCH_ROWS", 3)
     pieces = model.predict(mixed, by="capture")
     assert pieces.select("capture", "flows", "prediction").equals(
         whole.select("capture", "flows", "prediction")

@@ -20,8 +20,7 @@ from trafficfsl.errors import TrafficError, TrafficWarning, UsageError, suggest
 from trafficfsl.extract.importers import FORMATS
 from trafficfsl.extract.importers.cleaning import cleaned
 from trafficfsl.extract.importers.source import DataSet
-from trafficfsl.features.frames import series_of
-from trafficfsl.features.series import series_views
+from trafficfsl.features.series import series_of, series_views
 from trafficfsl.storage import putting_aside
 from trafficfsl.table import columns
 from trafficfsl.table.schema import SCHEMA, VIEW_COLUMNS

@@ -4,7 +4,7 @@ import ipaddress
 import re
 
 from trafficfsl.errors import suggest
-from trafficfsl.extract.labels.conditions import Pattern, Range, address_key
+from trafficfsl.extract.labels.rules import Pattern, Range, address_key
 
 PROTOCOLS = {
     "icmp": 1,

@@ -11,13 +11,12 @@ import chardet
 
 from trafficfsl.errors import TrafficError, suggest
 from trafficfsl.extract.labels import cells
-from trafficfsl.extract.labels.conditions import Pattern, Range
-from trafficfsl.extract.labels.rules import ColumnNames, Condition, Rule, Rules
+from trafficfsl.extract.labels.rules import ColumnNames, Criterion, Pattern, Range, Rule, Rules
 from trafficfsl.storage import Location, PathLike, locate
 from trafficfsl.table.times import MAX_NANOSECONDS, day_comes_first, parse_time
 
 # By heading: the flow table's columns that it is about, and how its cells are read.
-CONDITIONS: dict[str, tuple[ColumnNames, Callable[[str], Condition]]] = {
+CONDITIONS: dict[str, tuple[ColumnNames, Callable[[str], Criterion]]] = {
     "capture": (("capture",), cells.path),
     "group": (("group",), cells.group),
     "address": (("client_ip", "server_ip"), cells.network),

@@ -23,7 +23,7 @@ from trafficfsl.extract.layers.steps import HEADERS, Step, forget_link, network_
 from trafficfsl.extract.layers.tallies import Tallies, count_frame
 from trafficfsl.extract.layers.walking import walk
 from trafficfsl.extract.layers.wifi import looks_like_wifi
-from trafficfsl.extract.reading.frames import Chunk, Frames
+from trafficfsl.extract.reading.frames import Chunk, FrameRecords
 from trafficfsl.extract.wire import read_u8
 from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, widen
 from trafficfsl.kernels.memory import prefetch_byte, read_i64
@@ -93,7 +93,7 @@ class Decoder:
 @entry
 def decode_frames(
     chunk: Bytes,
-    frames: Frames,
+    frames: FrameRecords,
     state: Annotated[Array, DECODER],
     packets: Packets,
     candidates: duplicates.Candidates,

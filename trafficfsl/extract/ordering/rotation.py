@@ -17,7 +17,7 @@ import numpy as np
 from trafficfsl.extract.layers.tallies import Tallies
 from trafficfsl.extract.ordering.window import WINDOW
 from trafficfsl.extract.reading.chunks import ChunkReader
-from trafficfsl.extract.reading.frames import Chunk, Frames
+from trafficfsl.extract.reading.frames import Chunk, FrameRecords
 from trafficfsl.extract.reading.sources import COMPRESSION_SUFFIX, Capture, CaptureFile, Labels
 from trafficfsl.features.summary import NANOSECONDS
 from trafficfsl.kernels import Array, Int64s, entry
@@ -47,7 +47,7 @@ class Head(NamedTuple):
     is_whole: bool
 
 
-def series_of(source: CaptureFile, labels: Labels) -> tuple[str, Labels]:
+def rotation_key(source: CaptureFile, labels: Labels) -> tuple[str, Labels]:
     """Return what the files of one rotation have in common."""
     path = _COMPRESSION.sub("", source.location.path if source.location else source.name, count=1)
     folder = path[: len(path) - len(_COMPRESSION.sub("", source.below, count=1))]
@@ -64,7 +64,7 @@ def rotations(
     by_series = collections.defaultdict(list)
     for number, capture in enumerate(captures):
         if not capture.is_pipe:
-            by_series[series_of(capture.sources[-1], capture.labels)].append(number)
+            by_series[rotation_key(capture.sources[-1], capture.labels)].append(number)
     groups = {number: [capture] for number, capture in enumerate(captures)}
     for numbers in by_series.values():
         if len(numbers) == 1:
@@ -116,7 +116,7 @@ def first_chunk(source: CaptureFile) -> tuple[Chunk | None, str | None]:
     """Return a file's first frames, and what is wrong with it if it shows so early."""
     short = dataclasses.replace(source, size=HEAD_BYTES)  # or a store would send much more
     reader = ChunkReader([short], HEAD_BYTES)
-    return next(iter(reader), None), reader.findings.failures.get(0)
+    return next(iter(reader), None), reader.problems.failures.get(0)
 
 
 def _head_of(source: CaptureFile) -> Head | None:
@@ -160,7 +160,7 @@ def with_seams_closed(
 
 @entry
 def _close_seams(
-    frames: Frames,
+    frames: FrameRecords,
     planned: Int64s,
     pauses: Int64s,
     clocks: Annotated[Array, SEAM_CLOCK],

@@ -6,8 +6,8 @@ from typing import Annotated
 import numpy as np
 
 from trafficfsl.extract.layers.tallies import Tallies
-from trafficfsl.extract.ordering.merging import Ranked, in_order, joined, parts_between
-from trafficfsl.extract.reading.frames import Chunk, Frames
+from trafficfsl.extract.ordering.merging import Ranked, concatenated, in_order, parts_between
+from trafficfsl.extract.reading.frames import Chunk, FrameRecords
 from trafficfsl.kernels import Array, Int64s, entry
 
 WINDOW = 10**9  # nanoseconds; a frame that is later than this is a step back
@@ -38,7 +38,7 @@ class Window:
 
     def copy_held(self) -> list[Chunk]:
         """Return the frames that are held, in order, for another window to be given."""
-        return [joined(list(in_order(self._held)))] if self._held else []
+        return [concatenated(list(in_order(self._held)))] if self._held else []
 
     def sort(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
@@ -77,7 +77,7 @@ class Window:
 
 @entry
 def _rank_frames(
-    frames: Frames, clocks: Annotated[Array, CLOCK], ranks: Int64s, tallies: Tallies
+    frames: FrameRecords, clocks: Annotated[Array, CLOCK], ranks: Int64s, tallies: Tallies
 ) -> int:
     """Give each frame its time on a clock that skips ahead for a new capture or a step back.
 

@@ -1,13 +1,62 @@
-"""Finds a folder's captures by their content, or by a file that has not changed."""
+"""The files that a run was given, and the folder's captures that hold their content."""
 
 import collections
+import os
+import re
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from trafficfsl.extract.parts.content import CaptureContent, ContentIndex
-from trafficfsl.extract.parts.footer import StoredCapture, StoredPiece
-from trafficfsl.extract.parts.input_files import Comparer, InputFile, Sameness
-from trafficfsl.extract.parts.rows import as_stored
+from trafficfsl.extract.labels import Labelling
+from trafficfsl.extract.parts.content import CaptureContent, Comparer, ContentIndex, Sameness
+from trafficfsl.extract.parts.footer import (
+    Sighting,
+    StoredCapture,
+    StoredPiece,
+    as_stored,
+    stand_in,
+)
+from trafficfsl.extract.reading.sources import COMPRESSION_SUFFIX, CaptureFile, Labels
+
+# From a capture's suffix on, or else a number and a compression; and what `free_name` adds.
+ROTATION = re.compile(
+    rf"(?i)(\.(pcapng|pcap|cap|ntar)(?![a-z])[^/]*|(\.\d+)?{COMPRESSION_SUFFIX}(#\d+)?)$"
+)
+
+
+@dataclass(eq=False)
+class InputFile:
+    source: CaptureFile
+    labels: Labels
+    place: str
+    home: str  # as in `Sighting`
+    labelled_by: str | None  # likewise
+    is_read: bool = False  # by this run
+    content: CaptureContent | None = None  # once it is read, if it is a capture
+    has_failed: bool = False
+    is_stored: bool = False  # this run has kept rows of it
+
+    @classmethod
+    def of(cls, source: CaptureFile, labelling: Labelling) -> "InputFile":
+        labels = labelling.of(source)
+        path = source.location.path if source.location else source.name
+        home = path if labelling.reads_file_names else os.path.dirname(path)
+        labelled_by = source.name if labelling.rules else labels[0]
+        return cls(source, labels, stand_in(path), stand_in(home), labelled_by)
+
+    def sighting(self, frames: int) -> Sighting:
+        return Sighting(*self._size_and_times, frames, self.home, self.labelled_by)
+
+    @property
+    def _size_and_times(self) -> tuple[int, int, int]:
+        return self.source.size, self.source.modified, self.source.changed
+
+    def is_as(self, sighting: Sighting) -> bool:
+        return self._size_and_times == (sighting.size, sighting.modified, sighting.changed)
+
+
+def without_rotation(name: str) -> str:
+    return ROTATION.sub("", name, count=1)
 
 
 class Holding(NamedTuple):
@@ -16,6 +65,8 @@ class Holding(NamedTuple):
 
 
 class Catalogue:
+    """Finds a folder's captures by their content, or by a file that has not changed."""
+
     def __init__(self, files: Sequence[InputFile]) -> None:
         self.comparer = Comparer()
         self._files = {file.place: file for file in files}

@@ -5,13 +5,12 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from trafficfsl.extract.ordering.rotation import rotations, series_of
-from trafficfsl.extract.parts.catalogue import Catalogue
+from trafficfsl.extract.ordering.rotation import rotation_key, rotations
+from trafficfsl.extract.parts.catalogue import Catalogue, InputFile
 from trafficfsl.extract.parts.content import CaptureContent, ContentIndex
 from trafficfsl.extract.parts.footer import StoredCapture, StoredPiece
-from trafficfsl.extract.parts.input_files import InputFile
 from trafficfsl.extract.parts.relabelling import FilesByPiece, files_by_capture, moved_file
-from trafficfsl.extract.plan import Plan, joined
+from trafficfsl.extract.plan import Plan, joined_capture
 from trafficfsl.extract.reading.sources import Capture, Labels
 
 
@@ -32,7 +31,7 @@ class PlannedCapture(NamedTuple):
     def capture(self) -> Capture:
         sources = [stretch.file.source for stretch in self.stretches]
         if len(sources) > 1:
-            return dataclasses.replace(joined(sources, self.labels), pause=self.pause)
+            return dataclasses.replace(joined_capture(sources, self.labels), pause=self.pause)
         return Capture(sources[0].name, (sources[0],), self.labels, self.pause)
 
 
@@ -49,7 +48,7 @@ def lone_files(files: Sequence[InputFile], plan: Plan) -> list[InputFile]:
     """Return the files that are not to be joined with any of the others."""
     if not plan.finds_rotations:
         return [] if plan.join else list(files)
-    series = [series_of(file.source, file.labels) for file in files]
+    series = [rotation_key(file.source, file.labels) for file in files]
     sizes = collections.Counter(series)
     return [file for file, own in zip(files, series) if sizes[own] == 1]
 
@@ -107,12 +106,12 @@ def _rotation_claims(
     planned = [PlannedCapture([each], labels) for labels, own in new.items() for each in own]
     captures = [each.capture() for each in planned]
     has_news = {capture.name for capture in captures}
-    new_series = {series_of(capture.sources[0], capture.labels) for capture in captures}
+    new_series = {rotation_key(capture.sources[0], capture.labels) for capture in captures}
     ends = {}
     for stored in whole:
         claim = [PlannedCapture(own, labels) for labels, own in stored.by_labels.items()]
         files = [stretch.file for stretch in claim[0].stretches]
-        series = (series_of(file.source, claim[0].labels) for file in files)
+        series = (rotation_key(file.source, claim[0].labels) for file in files)
         is_timed = _latest_time(stored) > 0  # format 1 did not record it
         if len(claim) > 1:
             claims.append(claim)

@@ -1,9 +1,15 @@
 """Brings a folder of parts up to date."""
 
+import dataclasses
 import itertools
+import time
 from collections.abc import Callable, Sequence
 
+import pyarrow as pa
+
+from trafficfsl.extract.live import Promptness
 from trafficfsl.extract.parts import changes
+from trafficfsl.extract.parts.catalogue import InputFile
 from trafficfsl.extract.parts.claims import (
     Claim,
     each_alone,
@@ -11,18 +17,19 @@ from trafficfsl.extract.parts.claims import (
     lone_files,
     unread_files,
 )
-from trafficfsl.extract.parts.drafts import Drafted, Job
-from trafficfsl.extract.parts.input_files import InputFile
-from trafficfsl.extract.parts.jobs import job_for, running
-from trafficfsl.extract.parts.ledger import Ledger
-from trafficfsl.extract.parts.part_files import exclusive, part_names
-from trafficfsl.extract.parts.pipes import follow_pipe
+from trafficfsl.extract.parts.drafts import Drafted, DraftJob, job_for, running
+from trafficfsl.extract.parts.footer import StoredCapture, as_stored, restated
+from trafficfsl.extract.parts.ledger import Ledger, exclusive, part_names
 from trafficfsl.extract.parts.relabelling import follow_files
 from trafficfsl.extract.plan import Plan, in_tasks
+from trafficfsl.extract.reading.sources import Capture, CaptureFile
 from trafficfsl.extract.report import Report
 from trafficfsl.storage import Location
 
 JOIN_ATTEMPTS = 4  # each but the first only if a piece is not what it was a moment before
+
+PART_SECONDS = 60
+PART_FLOWS = 100_000
 
 
 def update_folder(plan: Plan, folder: Location, scheduler: str | None) -> Report:
@@ -31,7 +38,7 @@ def update_folder(plan: Plan, folder: Location, scheduler: str | None) -> Report
         update.add_files()
         for source in plan.sources:
             if source.is_pipe:
-                update.report.add(follow_pipe(source, plan, update.ledger, on_read))
+                update.report.add(_follow_pipe(source, plan, update.ledger, on_read))
         if not part_names(folder):  # an empty table still has a schema
             update.ledger.write_new([], [])
     return update.report
@@ -93,7 +100,7 @@ class _Update:
                 if job.draft:
                     self._commit(task, part, job, drafted)
 
-    def _learn(self, job: Job, drafted: Drafted) -> None:
+    def _learn(self, job: DraftJob, drafted: Drafted) -> None:
         for file, content in zip(job.files, drafted.contents):
             file.content = content
             file.is_read = True
@@ -103,7 +110,7 @@ class _Update:
         self.report.failures |= drafted.report.failures
         self.report.warnings = list(dict.fromkeys(self.report.warnings + drafted.report.warnings))
 
-    def _commit(self, claims: Sequence[Claim], part: str, job: Job, drafted: Drafted) -> None:
+    def _commit(self, claims: Sequence[Claim], part: str, job: DraftJob, drafted: Drafted) -> None:
         assert job.draft
         captures = iter(drafted.captures)
         by_claim = []
@@ -140,3 +147,35 @@ class _Update:
 
 def _bytes_in(claim: Claim) -> int:
     return sum(stretch.file.source.size for each in claim for stretch in each.stretches)
+
+
+def _follow_pipe(
+    source: CaptureFile, plan: Plan, ledger: Ledger, on_read: Callable[[int], None]
+) -> Report:
+    """Add a pipe as one capture, a part now and then, so that a crash after days loses little."""
+    labels = plan.labelling.of(source)
+    task = plan.task([Capture(source.name, (source,), labels)])
+    task = dataclasses.replace(task, promptness=Promptness())
+    name = ledger.catalogue.free_name(source.name)
+
+    def write(batches: list[pa.RecordBatch]) -> None:
+        capture = StoredCapture(name, labels, [], dict(task.report.frames))
+        rows = pa.Table.from_batches(batches, plan.schema).combine_chunks().to_batches()
+        owners = {as_stored(source.name): capture}
+        ledger.write_new([capture], restated(rows, owners, plan.labelling))
+
+    held: list[pa.RecordBatch] = []
+    flows = 0
+    due = time.monotonic() + PART_SECONDS
+    for batch in task.batches(on_read):
+        if batch.num_rows:
+            held.append(batch)
+            flows += batch.num_rows
+        if flows >= PART_FLOWS or (flows and time.monotonic() >= due):
+            write(held)
+            held = []
+            flows = 0
+            due = time.monotonic() + PART_SECONDS
+    if task.report.frames.total():
+        write(held)
+    return task.report

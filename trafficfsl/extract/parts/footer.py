@@ -1,19 +1,34 @@
-"""What a part's footer says of the captures in it. Rows and record thus appear in one rename."""
+"""What a part's footer says of the captures in it, and how rows take their names and labels.
+
+Rows and record thus appear in one rename.
+"""
 
 import base64
 import hashlib
+import json
 import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.parts.content import CaptureContent
-from trafficfsl.extract.plan import Plan, table_metadata
+from trafficfsl.extract.plan import Plan
 from trafficfsl.extract.reading.sources import Labels
 from trafficfsl.extract.report import Report
+from trafficfsl.kernels import Array
+from trafficfsl.table import columns
+from trafficfsl.table.parquet import stored_metadata
 from trafficfsl.table.settings import FORMAT_VERSION, Settings
 
 LEDGER_KEY = "trafficfsl.ledger"
 PLACES_KEPT = 8  # for each piece; rotation would add one a day
+
+NUMBER_OF_REUSED_NAME = re.compile(r"#\d+$")
 
 
 def short_hash(content: bytes) -> str:
@@ -124,7 +139,7 @@ class Footer(NamedTuple):
             "recipe": self.settings._asdict(),
             "captures": captures,
         }
-        return table_metadata(report) | {LEDGER_KEY: ledger}
+        return report.table_metadata() | {LEDGER_KEY: ledger}
 
     @classmethod
     def from_json(cls, ledger: dict[str, Any]) -> "Footer":
@@ -140,6 +155,10 @@ class Footer(NamedTuple):
         return cls(FolderSettings(**ledger["recipe"]), captures)
 
 
+def ledger_in(file: Any) -> dict[str, Any]:
+    return dict(json.loads(stored_metadata(file)[LEDGER_KEY]))
+
+
 def _piece_as_json(piece: StoredPiece) -> dict[str, Any]:
     *numbers, marks = piece.content
     return vars(piece) | {"content": [*numbers, base64.b64encode(marks).decode()]}
@@ -153,3 +172,44 @@ def _piece_from_json(piece: dict[str, Any]) -> StoredPiece:
         {place: Sighting(*sighting) for place, sighting in piece["sightings"].items()},
         piece["migration_note"],
     )
+
+
+def as_stored(name: str) -> str:
+    """Return a file's name as the `capture` column holds it, which must be valid text."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def restated(
+    batches: Iterable[pa.RecordBatch], captures: Mapping[str, StoredCapture], labelling: Labelling
+) -> Iterator[pa.RecordBatch]:
+    """Keep the rows whose `capture` is a key of `captures`, and make them its value's."""
+    for batch in batches:
+        names, codes = capture_names(batch)
+        owners = [captures.get(name) for name in names]
+        if not all(owners):
+            kept = np.flatnonzero(np.array([bool(owner) for owner in owners])[codes])
+            batch = batch.take(columns.numbers(kept))
+            codes = codes[kept]
+        if not batch.num_rows:
+            continue
+        for number, column in enumerate(labelling.columns):
+            labels = [owner.labels[number] if owner else None for owner in owners]
+            batch = with_text(batch, column, labels, codes)
+        own_names = [owner.name if owner else "" for owner in owners]
+        if labelling.rules:
+            file_names = [NUMBER_OF_REUSED_NAME.sub("", name) for name in own_names]
+            batch = labelling.rules.label_batch(with_text(batch, "capture", file_names, codes))
+        yield with_text(batch, "capture", own_names, codes)
+
+
+def capture_names(batch: pa.RecordBatch) -> tuple[list[str], Array]:
+    """Return the distinct values of `capture`, and each row's position among them."""
+    encoded = batch["capture"].dictionary_encode()
+    return encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices)
+
+
+def with_text(
+    batch: pa.RecordBatch, column: str, texts: Sequence[str | None], codes: Array
+) -> pa.RecordBatch:
+    values = columns.choices(columns.strings(texts), codes)
+    return batch.set_column(batch.schema.get_field_index(column), column, values)

@@ -4,11 +4,9 @@ import collections
 import logging
 from collections.abc import Iterable, Sequence
 
-from trafficfsl.extract.parts.catalogue import Catalogue
-from trafficfsl.extract.parts.footer import StoredCapture, StoredPiece
-from trafficfsl.extract.parts.input_files import InputFile, without_rotation
+from trafficfsl.extract.parts.catalogue import Catalogue, InputFile, without_rotation
+from trafficfsl.extract.parts.footer import StoredCapture, StoredPiece, as_stored
 from trafficfsl.extract.parts.ledger import Ledger
-from trafficfsl.extract.parts.rows import as_stored
 from trafficfsl.extract.plan import Plan
 from trafficfsl.extract.report import Report
 

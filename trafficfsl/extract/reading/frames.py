@@ -51,7 +51,7 @@ FRAME = np.dtype(
         ("interface", "u2"),
     ]
 )
-Frames: TypeAlias = Annotated[Array, FRAME]
+FrameRecords: TypeAlias = Annotated[Array, FRAME]
 INTERFACE = np.dtype(
     [
         ("ticks_per_second", "u8"),
@@ -99,7 +99,7 @@ def new_container() -> Container:
 def add_frame(
     data: Bytes,
     container: Container,
-    frames: Frames,
+    frames: FrameRecords,
     interface: Record,
     at: int,
     captured: int,

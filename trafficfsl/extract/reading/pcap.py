@@ -5,7 +5,7 @@ from trafficfsl.extract.reading.frames import (
     Container,
     Damage,
     Format,
-    Frames,
+    FrameRecords,
     add_frame,
     fetch_ahead,
 )
@@ -54,7 +54,7 @@ def read_pcap_header(data: Bytes, cursor: Record, interface: Record) -> None:
 
 
 @kernel
-def walk_pcap(data: Bytes, container: Container, frames: Frames) -> Damage:
+def walk_pcap(data: Bytes, container: Container, frames: FrameRecords) -> Damage:
     cursor = container.cursor[0]
     interface = container.interfaces[0]
     big = cursor.big_endian

@@ -6,7 +6,7 @@ from trafficfsl.extract.reading.frames import (
     MAX_RECORD_BYTES,
     Container,
     Damage,
-    Frames,
+    FrameRecords,
     add_frame,
     fetch_ahead,
 )
@@ -35,7 +35,7 @@ OPTION_EFFECTIVE_PROCESS = 0x8003  # for which a daemon sends
 
 
 @kernel
-def walk_pcapng(data: Bytes, container: Container, frames: Frames) -> Damage:
+def walk_pcapng(data: Bytes, container: Container, frames: FrameRecords) -> Damage:
     cursor = container.cursor[0]
     while cursor.at + 12 <= len(data):
         at = cursor.at
@@ -78,7 +78,7 @@ def walk_pcapng(data: Bytes, container: Container, frames: Frames) -> Damage:
 
 @kernel
 def _read_packet_block(
-    data: Bytes, at: int, end: int, kind: int, container: Container, frames: Frames
+    data: Bytes, at: int, end: int, kind: int, container: Container, frames: FrameRecords
 ) -> Damage:
     cursor = container.cursor[0]
     big = cursor.big_endian
@@ -160,7 +160,7 @@ def _read_custom_block(body: Bytes, container: Container) -> None:
 
 @kernel
 def _read_simple_block(
-    data: Bytes, at: int, end: int, container: Container, frames: Frames
+    data: Bytes, at: int, end: int, container: Container, frames: FrameRecords
 ) -> Damage:
     """A simple packet block has no time, so it takes that of the packet before."""
     cursor = container.cursor[0]

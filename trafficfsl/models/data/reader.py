@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.errors import TrafficError
-from trafficfsl.features.frames import aligned_values, series_of
-from trafficfsl.features.series import series_views
+from trafficfsl.features.series import aligned_values, series_of, series_views
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.names import hashed_names

@@ -12,7 +12,7 @@ from enum import IntEnum
 import numpy as np
 import polars as pl
 
-from trafficfsl.features.frames import flat_values, list_lengths
+from trafficfsl.features.series import flat_values, list_lengths
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import offsets_of
 from trafficfsl.models.data.lists import lists_of

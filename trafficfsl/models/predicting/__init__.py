@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from trafficfsl.extract.live import Promptness
+from trafficfsl.extract.report import Reading
 from trafficfsl.models.capabilities import ChoosesScope
 from trafficfsl.models.data.requirements import STORED_VIEWS
 from trafficfsl.models.groups import context
@@ -16,7 +17,6 @@ from trafficfsl.models.predicting.batches import JudgedBatch, columns_read, judg
 from trafficfsl.models.predicting.request import Request
 from trafficfsl.models.state import ModelState
 from trafficfsl.sources import Frames, Source
-from trafficfsl.sources.frames import Reading
 from trafficfsl.table.expressions import MICROSECONDS
 
 __all__ = ["Findings", "Request", "named_rows", "needs_whole_flows", "predictions_of"]
@@ -35,7 +35,7 @@ def predictions_of(
         state,
         columns=columns_read(state, request),
         where=request.where,
-        early=_promptness(state) if is_live and request.by is None else None,
+        promptness=_promptness(state) if is_live and request.by is None else None,
         scheduler=request.scheduler,
     )
 
