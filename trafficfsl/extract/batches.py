@@ -7,8 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from trafficfsl.extract import interning
-from trafficfsl.extract.flows.addresses import LONGEST_ADDRESS, MAC_TEXT_BYTES, spell_addresses
-from trafficfsl.extract.flows.community_id import community_ids
+from trafficfsl.extract.flows.identifiers import (
+    LONGEST_ADDRESS,
+    MAC_TEXT_BYTES,
+    community_ids,
+    spell_addresses,
+)
 from trafficfsl.extract.flows.rows import CLIENT, SERVER, TextColumn, copy_chosen_texts, empty_text
 from trafficfsl.extract.flows.state import EndReason
 from trafficfsl.extract.labels import Labelling

@@ -32,7 +32,7 @@ HMAC_KEY = np.dtype([("inner", "u4", 8), ("outer", "u4", 8)])
 
 
 @kernel
-def hash_bytes(message: Bytes, sha: Record) -> None:
+def hash_message(message: Bytes, sha: Record) -> None:
     """Fill `sha.digest`."""
     _copy_state(INITIAL_HASH, sha.state[:])
     _finish(message, 0, sha)

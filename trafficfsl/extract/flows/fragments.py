@@ -6,7 +6,7 @@ that may yet show a name, in the bounded ring of `names.assembly`.
 """
 
 from trafficfsl.extract.flows.counting import count_packet
-from trafficfsl.extract.flows.naming import look_for_names, may_show_name
+from trafficfsl.extract.flows.name_search import look_for_names, may_show_name
 from trafficfsl.extract.flows.state import FRAGMENT_BITS, NONE, Tracker
 from trafficfsl.extract.layers.packet import Fragment
 from trafficfsl.extract.names.assembly import MAX_MESSAGE_BYTES, join_pieces, keep_piece
@@ -92,8 +92,8 @@ def _add_bytes(tracker: Tracker, datagram: Record, packet: Record, payload: Byte
     """Once the payload is whole, show it to the search for names."""
     if datagram.reader == UNWANTED:
         return
-    bench = tracker.bench[0]
-    keep_piece(bench.pieces, datagram, widen(0), widen(packet.datagram_at), payload)
+    shared = tracker.shared[0]
+    keep_piece(shared.pieces, datagram, widen(0), widen(packet.datagram_at), payload)
     slot = widen(datagram.reader)
     if slot == NONE or tracker.flows[slot].serial != datagram.reader_serial:
         return
@@ -101,13 +101,13 @@ def _add_bytes(tracker: Tracker, datagram: Record, packet: Record, payload: Byte
     start = widen(first.datagram_at)
     size = datagram.length - start if first.fragment == Fragment.FIRST else widen(first.size)
     size = min(size, MAX_MESSAGE_BYTES)
-    if size <= 0 or join_pieces(bench.pieces, datagram, widen(0), start) < size:
+    if size <= 0 or join_pieces(shared.pieces, datagram, widen(0), start) < size:
         return
     _settle_waiting(tracker, datagram)
     _forget_bytes(datagram)
     first.fragment = Fragment.WHOLE
-    first.captured = copy_bytes(bench.pieces.message[:size], bench.datagram[:], 0)
-    look_for_names(tracker, slot, first, bench.datagram[:size])
+    first.captured = copy_bytes(shared.pieces.message[:size], shared.datagram[:], 0)
+    look_for_names(tracker, slot, first, shared.datagram[:size])
 
 
 @outlined_kernel

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 import numpy as np
 
 from trafficfsl.extract.flows import table
-from trafficfsl.extract.flows.naming import mac_of
+from trafficfsl.extract.flows.name_search import mac_of
 from trafficfsl.extract.flows.state import BLOCK_PACKETS, Tracker
 from trafficfsl.extract.layers.packet import port_of, protocol_of, version_of
 from trafficfsl.extract.names.texts import NAME_COUNT, spell_name
@@ -151,7 +151,7 @@ def _copy_series(tracker: Tracker, flow: Record, series: SeriesColumns, start: i
 
 @entry
 def copy_names(tracker: Tracker, slots: Int32s, kind: int, column: TextColumn) -> int:
-    texts = tracker.bench[0].texts
+    texts = tracker.shared[0].texts
     at = 0
     for index, slot in enumerate(slots):
         prefetch(tracker.identities[slots[min(index + 8, len(slots) - 1)]])

@@ -8,7 +8,7 @@ import numpy as np
 
 from trafficfsl.extract.buffers import aligned_zeros
 from trafficfsl.extract.layers.packet import KEY_WORDS, PACKET
-from trafficfsl.extract.names.state import SEARCH, WORKBENCH
+from trafficfsl.extract.names.state import SEARCH, SHARED
 from trafficfsl.features.catalogue import SAMPLED_PAYLOAD_BYTES
 from trafficfsl.features.summary import NANOSECONDS, SUMMARY
 from trafficfsl.kernels import Array, Int32s, Int64s
@@ -175,7 +175,7 @@ class Tracker(NamedTuple):
     holes: Annotated[Array, HOLES]
     blocks: Annotated[Array, BLOCK]
     fragments: Annotated[Array, DATAGRAM]
-    bench: Annotated[Array, WORKBENCH]
+    shared: Annotated[Array, SHARED]
     remembered: Int64s  # the clients of TCP connections that went quiet
     finished: Int32s  # slots that wait to be written out and freed
 
@@ -193,7 +193,7 @@ def new_tracker(settings: Settings) -> Tracker:
         holes=np.empty(slots, HOLES),
         blocks=np.empty(slots * blocks_a_flow, BLOCK),
         fragments=np.zeros(1 << FRAGMENT_BITS, DATAGRAM),
-        bench=np.zeros(1, WORKBENCH),
+        shared=np.zeros(1, SHARED),
         remembered=aligned_zeros(1 << REMEMBERED_BITS, np.int64),
         finished=np.empty(slots, np.int32),
     )

@@ -144,7 +144,7 @@ def free(tracker: Tracker, slot: int) -> None:
         tracker.blocks[flow.last_block].next = counters.free_block
         counters.free_block = flow.first_block
     for kind in range(NAME_COUNT):
-        release_name(tracker.bench[0].texts, tracker.identities[slot].search.names, kind)
+        release_name(tracker.shared[0].texts, tracker.identities[slot].search.names, kind)
     flow.serial = 0
     flow.next_in_bucket = counters.free_slot
     counters.free_slot = slot

@@ -1,4 +1,4 @@
-"""Turns a chunk's frames into packets, and counts how each frame ended."""
+"""Walks each frame's headers down to its innermost flow, and counts how each frame ended."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated, NamedTuple
@@ -6,9 +6,9 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from trafficfsl.extract.buffers import BufferPool, aligned_zeros
-from trafficfsl.extract.layers import duplicates
-from trafficfsl.extract.layers.internet import looks_like_bare_ip
-from trafficfsl.extract.layers.numbers import LinkType, by_link_type, steps_by_udp_port
+from trafficfsl.extract.layers import duplicates, link, tunnels, wifi
+from trafficfsl.extract.layers.internet import decode_ip, decode_ip_payload, looks_like_bare_ip
+from trafficfsl.extract.layers.numbers import LinkType, Protocol, by_link_type, steps_by_udp_port
 from trafficfsl.extract.layers.packet import (
     FIRST_PORT_SHIFT,
     LEAD_BYTES,
@@ -19,14 +19,20 @@ from trafficfsl.extract.layers.packet import (
     Packets,
     port_of,
 )
-from trafficfsl.extract.layers.steps import HEADERS, Step, forget_link, network_with
+from trafficfsl.extract.layers.steps import (
+    HEADERS,
+    OUTCOME_COUNT,
+    Step,
+    advance,
+    forget_link,
+    network_with,
+)
 from trafficfsl.extract.layers.tallies import Tallies, count_frame
-from trafficfsl.extract.layers.walking import walk
 from trafficfsl.extract.layers.wifi import looks_like_wifi
 from trafficfsl.extract.reading.frames import Chunk, FrameRecords
 from trafficfsl.extract.wire import read_u8
-from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, widen
-from trafficfsl.kernels.memory import prefetch_byte, read_i64
+from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, outlined_kernel, widen
+from trafficfsl.kernels.memory import copy_record, prefetch_byte, read_i64
 from trafficfsl.table.settings import Settings
 
 FRAMES_AT_ONCE = 16_384  # so that the packets that wait for the tracker fit in the cache
@@ -44,6 +50,9 @@ DECODER = np.dtype(
     ],
     align=True,
 )
+
+MAX_HEADERS = 64
+PPPOE_HEADER_BYTES = 6
 
 
 class Decoded(NamedTuple):
@@ -116,7 +125,7 @@ def decode_frames(
         while True:  # once, unless the frame is a Wi-Fi aggregate or is not what its file says
             headers.next_subframe = 0
             headers.fragment = Fragment.WHOLE
-            step = widen(walk(data, widen(frame.wire_bytes), step, decoder))
+            step = widen(_walk(data, widen(frame.wire_bytes), step, decoder))
             if step == Step.USED or step == Step.LATER_FRAGMENT:
                 _write_packet(data, headers, frame, tally.capture, packets[count])
                 if decoder.drops_duplicates and step == Step.USED:
@@ -219,3 +228,123 @@ def _write_key(key: Array, packet: Record) -> None:
     reversed_word = key[4] >> PROTOCOL_SHIFT << PROTOCOL_SHIFT | reversed_ports
     packet.key[4] = reversed_word if is_reversed else key[4]
     packet.side = is_reversed
+
+
+@kernel
+def _walk(data: Bytes, wire_bytes: int, first_step: int, decoder: Record) -> int:
+    """Fill `decoder.headers`, from the header of kind `first_step`. Return how that ended."""
+    headers = decoder.headers
+    step = widen(first_step)
+    is_in_tunnel = False
+    for _ in range(MAX_HEADERS):
+        if step == Step.ETHERNET:
+            step = link.decode_ethernet(data, headers)
+        elif step == Step.IP:
+            step = decode_ip(data, headers, wire_bytes)
+        elif step == Step.IP_PAYLOAD:
+            step = decode_ip_payload(data, headers, decoder.steps_by_port[:])
+            if step >= OUTCOME_COUNT and step != Step.IP_PAYLOAD:
+                if not decoder.opens_tunnels:
+                    return Step.USED
+                _enter_tunnel(headers, decoder.carrier)
+                is_in_tunnel = True
+        elif step == Step.VLAN:
+            step = link.decode_vlan(data, headers)
+        elif step >= OUTCOME_COUNT:
+            step = _decode_rarer_header(data, headers, step)
+        elif is_in_tunnel and step != Step.USED and step != Step.LATER_FRAGMENT:
+            copy_record(decoder.carrier, headers)  # no flow inside, so it is the tunnel's own
+            return Step.USED
+        else:
+            return step
+    return Step.NESTED_TOO_DEEP
+
+
+@kernel
+def _enter_tunnel(headers: Record, carrier: Record) -> None:
+    copy_record(headers, carrier)
+    forget_link(headers)
+    headers.may_be_decrypted = True
+    headers.datagram_end = headers.stated_end if headers.protocol == Protocol.UDP else 0
+
+
+@outlined_kernel
+def _decode_rarer_header(data: Bytes, headers: Record, step: int) -> Step:
+    if step >= Step.GRE:
+        return _decode_tunnel(data, headers, step)
+    if step >= Step.CISCO_METADATA:
+        return _decode_tag(data, headers, step)
+    if step == Step.RADIOTAP:
+        return wifi.decode_radiotap(data, headers)
+    if step == Step.WIFI_SUBFRAME:
+        return wifi.decode_wifi_subframe(data, headers)
+    if step >= Step.WIFI:
+        return wifi.decode_wifi(data, headers, step == Step.WIFI_SWAPPED)
+    return _decode_link(data, headers, step)
+
+
+@kernel
+def _decode_link(data: Bytes, headers: Record, step: int) -> Step:
+    if step == Step.LINUX_SLL:
+        return link.decode_linux_sll(data, headers)
+    if step == Step.LINUX_SLL2:
+        return link.decode_linux_sll2(data, headers)
+    if step == Step.LLC:
+        return link.decode_llc(data, headers)
+    if step == Step.MPLS:
+        return link.decode_mpls(data, headers)
+    if step == Step.PPPOE:
+        return advance(headers, PPPOE_HEADER_BYTES, Step.PPP)
+    if step == Step.PPPD:  # it puts the direction in place of the address byte
+        return advance(headers, 2, Step.PPP)
+    if step == Step.PPP_WITH_DIRECTION:
+        return advance(headers, 1, Step.PPP)
+    if step == Step.PPP:
+        return link.decode_ppp(data, headers)
+    if step == Step.CISCO_HDLC:
+        return link.decode_typed_header(data, headers, 4)
+    if step == Step.LOOPBACK:
+        return link.decode_loopback(data, headers)
+    if step == Step.NFLOG:
+        return link.decode_nflog(data, headers)
+    if step == Step.PKTAP:
+        return link.decode_pktap(data, headers)
+    return link.decode_ppi(data, headers)
+
+
+@kernel
+def _decode_tag(data: Bytes, headers: Record, step: int) -> Step:
+    if step == Step.CISCO_METADATA:
+        return link.decode_cisco_metadata(data, headers)
+    if step == Step.FABRIC_PATH:
+        return link.decode_fabric_path(headers)
+    if step == Step.VN_TAG:
+        return link.decode_typed_header(data, headers, 6)
+    if step == Step.E_TAG:  # IEEE 802.1BR
+        return link.decode_typed_header(data, headers, 8)
+    if step == Step.PBB:
+        return link.decode_pbb(data, headers)
+    if step == Step.NSH:
+        return link.decode_nsh(data, headers)
+    return link.decode_macsec(data, headers)
+
+
+@kernel
+def _decode_tunnel(data: Bytes, headers: Record, step: int) -> Step:
+    if step == Step.GRE:
+        return tunnels.decode_gre(data, headers)
+    if step == Step.VXLAN:
+        return tunnels.decode_vxlan(data, headers)
+    if step == Step.GENEVE:
+        return tunnels.decode_geneve(data, headers)
+    if step == Step.GTP:
+        return tunnels.decode_gtp(data, headers)
+    if step == Step.TZSP:
+        return tunnels.decode_tzsp(data, headers)
+    if step == Step.L2TP:
+        return tunnels.decode_l2tp(data, headers)
+    if step == Step.L2TP_SESSION:
+        return tunnels.decode_l2tp_session(data, headers)
+    if step == Step.CAPWAP:
+        return tunnels.decode_capwap(data, headers)
+    return tunnels.decode_teredo(data, headers)

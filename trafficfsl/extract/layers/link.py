@@ -1,11 +1,19 @@
-"""Wired link layers, and the headers that capture interfaces put before them.
+"""Wired link layers, switches' tags, and the headers that capture interfaces put before them.
 
 Each decoder reads the header at `headers.at` in the frame `data`, moves past it, and returns the
 next step.
 """
 
 from trafficfsl.extract.layers.numbers import MAX_802_3_LENGTH, by_ether_type, by_link_type
-from trafficfsl.extract.layers.steps import Step, advance, join_network
+from trafficfsl.extract.layers.steps import (
+    Step,
+    advance,
+    forget_link,
+    join_network,
+    join_tenant,
+    look_up,
+    step_table,
+)
 from trafficfsl.extract.wire import align4, mix, read_u8, read_u16_in, read_u24, read_u48
 from trafficfsl.kernels import Bytes, Record, kernel
 from trafficfsl.kernels.memory import read_u16, read_u16_little, read_u32, read_u32_little
@@ -25,6 +33,14 @@ CISCO_HDLC_STARTS = (0x0F00, 0x8F00)
 NFLOG_PAYLOAD = 9
 ARPHRD_RADIOTAP = 803
 INTERNET_FAMILIES = (2, 10, 23, 24, 28, 30)  # IPv4, then IPv6 as each system numbers it
+
+MACSEC_HAS_CHANNEL = 0x20
+MACSEC_ENCRYPTED = 0x08
+NSH_LENGTH_MASK = 0x3F
+# The numbers that NSH and VXLAN's protocol extension share.
+STEP_BY_NEXT_PROTOCOL = step_table(
+    1 << 8, Step.NOT_IP, {Step.IP: [1, 2], Step.ETHERNET: [3], Step.NSH: [4], Step.MPLS: [5]}
+)
 
 
 @kernel
@@ -191,3 +207,51 @@ def decode_ppi(data: Bytes, headers: Record) -> Step:
         return Step.HEADER_CUT_SHORT
     step = by_link_type(read_u32_little(data, at + 4))
     return advance(headers, read_u16_little(data, at + 2), step)
+
+
+@kernel
+def decode_cisco_metadata(data: Bytes, headers: Record) -> Step:
+    """Read a version, a length in words, the options (a security group tag) and an EtherType."""
+    if headers.at + 2 > len(data):
+        return Step.HEADER_CUT_SHORT
+    option_words = max(read_u8(data, headers.at + 1), 1)
+    return decode_typed_header(data, headers, 4 + 4 * option_words)
+
+
+@kernel
+def decode_fabric_path(headers: Record) -> Step:
+    forget_link(headers)
+    return advance(headers, 2, Step.ETHERNET)
+
+
+@kernel
+def decode_pbb(data: Bytes, headers: Record) -> Step:
+    """IEEE 802.1ah. The service identifier stands for the backbone's VLAN."""
+    if headers.at + 4 > len(data):
+        return Step.HEADER_CUT_SHORT
+    forget_link(headers)
+    join_tenant(headers, read_u24(data, headers.at + 1))
+    return advance(headers, 4, Step.ETHERNET)
+
+
+@kernel
+def decode_nsh(data: Bytes, headers: Record) -> Step:
+    """RFC 8300."""
+    if headers.at + 4 > len(data):
+        return Step.HEADER_CUT_SHORT
+    header_bytes = 4 * (read_u8(data, headers.at + 1) & NSH_LENGTH_MASK)
+    if header_bytes < 8:
+        return Step.MALFORMED
+    step = look_up(STEP_BY_NEXT_PROTOCOL, read_u8(data, headers.at + 3))
+    return advance(headers, header_bytes, step)
+
+
+@kernel
+def decode_macsec(data: Bytes, headers: Record) -> Step:
+    """IEEE 802.1AE."""
+    if headers.at >= len(data):
+        return Step.HEADER_CUT_SHORT
+    control = read_u8(data, headers.at)
+    if control & MACSEC_ENCRYPTED:
+        return Step.ENCRYPTED_MACSEC
+    return decode_typed_header(data, headers, 16 if control & MACSEC_HAS_CHANNEL else 8)

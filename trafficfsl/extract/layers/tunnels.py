@@ -1,9 +1,8 @@
 """Tunnel headers. A packet whose tunnel holds no IP stays in the outer flow."""
 
-from trafficfsl.extract.layers.link import ETHERNET_HEADER_BYTES
+from trafficfsl.extract.layers.link import ETHERNET_HEADER_BYTES, STEP_BY_NEXT_PROTOCOL
 from trafficfsl.extract.layers.numbers import STEP_BY_ETHER_TYPE, EtherType, by_ether_type
 from trafficfsl.extract.layers.steps import Step, advance, join_network, join_tenant, look_up
-from trafficfsl.extract.layers.tags import STEP_BY_NEXT_PROTOCOL
 from trafficfsl.extract.layers.wifi import is_data_frame
 from trafficfsl.extract.wire import read_u8, read_u24
 from trafficfsl.kernels import Bytes, Record, kernel

@@ -49,7 +49,7 @@ ANNOUNCEMENTS = np.dtype(
 
 
 @outlined_kernel
-def look_up(state: Record, search: Record, slot: int, packet: Record, message: Bytes) -> bool:
+def take_message(state: Record, search: Record, slot: int, packet: Record, message: Bytes) -> bool:
     """Name the flow if the message is known. Return whether it now waits to be parsed."""
     side = widen(packet.side)
     port = port_of(packet.key[:], side)

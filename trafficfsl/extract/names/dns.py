@@ -6,8 +6,9 @@ Names lie in a ring, and a table of fixed size leads to them. The oldest give wa
 import numpy as np
 
 from trafficfsl.extract.layers.packet import version_of
+from trafficfsl.extract.names.assembly import MAX_MESSAGE_BYTES, join_pieces, keep_piece
 from trafficfsl.extract.names.texts import MAX_NAME_BYTES, Name, keep_name
-from trafficfsl.extract.wire import lower_case, mix, read_u8, top_bits
+from trafficfsl.extract.wire import ahead_of, copy_bytes, lower_case, mix, read_u8, top_bits
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
 from trafficfsl.kernels.memory import read_i64, read_u16, read_u32
 
@@ -37,6 +38,8 @@ ANSWERS = np.dtype(
     ]
 )
 
+LENGTH_BYTES = 2
+
 
 @kernel
 def asker_by_address(flow: Record, side: int, network: int) -> int:
@@ -50,7 +53,7 @@ def asker_by_mac(flow: Record, mac: int) -> int:
 
 
 @kernel
-def starts_response(message: Bytes) -> bool:
+def _starts_response(message: Bytes) -> bool:
     """Tell whether the bytes start as a successful response to one question does."""
     if len(message) < HEADER_BYTES:
         return False
@@ -58,15 +61,15 @@ def starts_response(message: Bytes) -> bool:
 
 
 @outlined_kernel
-def keep_question(bench: Record, names: Record, message: Bytes) -> None:
+def keep_question(shared: Record, names: Record, message: Bytes) -> None:
     """Keep the name that a query asks for, or that its response repeats."""
     if len(message) < HEADER_BYTES:
         return
     if read_u16(message, 2) & OPERATION_MASK == 0 and read_u16(message, 4) == 1:
-        end = _copy_name(message, HEADER_BYTES, bench.name[:]) + 4
+        end = _copy_name(message, HEADER_BYTES, shared.name[:]) + 4
         if end <= len(message) and read_u16(message, end - 2) == INTERNET_CLASS:
-            name = bench.name[1 : 1 + widen(bench.name[0])]
-            keep_name(bench.texts, names, widen(Name.DNS_QUERY.value), name)
+            name = shared.name[1 : 1 + widen(shared.name[0])]
+            keep_name(shared.texts, names, widen(Name.DNS_QUERY.value), name)
 
 
 @outlined_kernel
@@ -75,7 +78,7 @@ def read_response(answers: Record, message: Bytes, flow: Record, asker: int, mac
 
     A host that asks over one version of IP for the other's addresses is known again by its MAC.
     """
-    if not starts_response(message):
+    if not _starts_response(message):
         return
     name_at = answers.ring_at
     name = answers.ring[name_at % RING_BYTES :]
@@ -157,3 +160,39 @@ def find_name(answers: Record, asker: int, high: int, low: int) -> tuple[int, in
             start = answers.entries[at + 1] % RING_BYTES + 1
             length = widen(answers.ring[start - 1])
     return start, start + length
+
+
+@kernel
+def join_segment(pieces: Record, search: Record, packet: Record, segment: Bytes) -> int:
+    """Fill `pieces.message` from the start of the unfinished message. Return the length.
+
+    In a TCP stream, each message follows its length (RFC 7766, section 8).
+    """
+    side = widen(packet.side)
+    position = widen(packet.sequence)
+    offset = ahead_of(position, search.dns_position)
+    continues = search.dns_sender == side + 1 and 0 <= offset < MAX_MESSAGE_BYTES
+    if not continues or _starts_response(segment[LENGTH_BYTES:]):  # as after a loss
+        search.dns_position = position
+        if end_of_message(segment, 0) <= len(segment):
+            return copy_bytes(segment[:MAX_MESSAGE_BYTES], pieces.message[:], 0)
+    keep_piece(pieces, search, side, position, segment)
+    return join_pieces(pieces, search, side, widen(search.dns_position))
+
+
+@kernel
+def end_of_message(stream: Bytes, at: int) -> int:
+    """It lies past the stream if the message is unfinished."""
+    return at + LENGTH_BYTES + (read_u16(stream, at) if at + LENGTH_BYTES <= len(stream) else 0)
+
+
+@kernel
+def keep_rest(pieces: Record, search: Record, side: int, stream: Bytes, read_bytes: int) -> None:
+    """Keep the start of the unfinished message, if the stream ends in one."""
+    search.dns_sender = side + 1 if read_bytes < len(stream) else 0
+    if read_bytes > 0:
+        search.dns_position += read_bytes
+        search.piece_count = 0
+        search.last_piece = 0
+        if read_bytes < len(stream):
+            keep_piece(pieces, search, side, widen(search.dns_position), stream[read_bytes:])

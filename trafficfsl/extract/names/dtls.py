@@ -2,9 +2,9 @@
 
 from trafficfsl.extract.layers.packet import leading
 from trafficfsl.extract.names.assembly import MAX_MESSAGE_BYTES, join_pieces, keep_piece
-from trafficfsl.extract.names.client_hello import CLIENT_HELLO, HANDSHAKE_HEADER_BYTES, try_hello
 from trafficfsl.extract.names.ja4 import OVER_DTLS
 from trafficfsl.extract.names.state import Stage
+from trafficfsl.extract.names.tls import CLIENT_HELLO, HANDSHAKE_HEADER_BYTES, try_hello
 from trafficfsl.extract.wire import read_u8, read_u24
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
 from trafficfsl.kernels.memory import read_u16
@@ -22,18 +22,18 @@ def may_be_handshake(lead: int) -> bool:
 
 
 @outlined_kernel
-def read_records(bench: Record, search: Record, packet: Record, datagram: Bytes) -> None:
+def read_records(shared: Record, search: Record, packet: Record, datagram: Bytes) -> None:
     at = 0 if leading(packet.lead, 2) == HANDSHAKE_START else RELAY_HEADER_BYTES
     while at + RECORD_HEADER_BYTES <= len(datagram) and read_u16(datagram, at) == HANDSHAKE_START:
         epoch = read_u16(datagram, at + 3)
         start = at + RECORD_HEADER_BYTES
         at = start + read_u16(datagram, at + 11)
         if epoch == 0:  # later ones are encrypted
-            _read_fragments(bench, search, widen(packet.side), datagram[start:at])
+            _read_fragments(shared, search, widen(packet.side), datagram[start:at])
 
 
 @kernel
-def _read_fragments(bench: Record, search: Record, side: int, record: Bytes) -> None:
+def _read_fragments(shared: Record, search: Record, side: int, record: Bytes) -> None:
     at = 0
     while at + FRAGMENT_HEADER_BYTES <= len(record) and read_u8(record, at) == CLIENT_HELLO:
         stream = read_u16(record, at + 4) << 1 | side
@@ -43,11 +43,15 @@ def _read_fragments(bench: Record, search: Record, side: int, record: Bytes) -> 
         if search.stage == Stage.FOUND_HELLO or offset >= MAX_MESSAGE_BYTES:
             return
         # The type and the whole length, which is all the header that TLS has.
-        keep_piece(bench.pieces, search, stream, widen(0), record[at : at + HANDSHAKE_HEADER_BYTES])
-        keep_piece(bench.pieces, search, stream, HANDSHAKE_HEADER_BYTES + offset, record[start:end])
-        message = bench.pieces.message[: join_pieces(bench.pieces, search, stream, widen(0))]
+        keep_piece(
+            shared.pieces, search, stream, widen(0), record[at : at + HANDSHAKE_HEADER_BYTES]
+        )
+        keep_piece(
+            shared.pieces, search, stream, HANDSHAKE_HEADER_BYTES + offset, record[start:end]
+        )
+        message = shared.pieces.message[: join_pieces(shared.pieces, search, stream, widen(0))]
         is_cut = offset == 0 and end > len(record)
-        if try_hello(bench, search, message, is_cut, widen(OVER_DTLS)) == Stage.FOUND_HELLO:
+        if try_hello(shared, search, message, is_cut, widen(OVER_DTLS)) == Stage.FOUND_HELLO:
             search.stage = Stage.FOUND_HELLO
             search.sender = side
         at = end

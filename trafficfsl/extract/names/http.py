@@ -38,7 +38,7 @@ def may_start_request(lead: int) -> bool:
 
 
 @outlined_kernel
-def try_request(bench: Record, search: Record, request: Bytes, is_cut: bool) -> Stage:
+def try_request(shared: Record, search: Record, request: Bytes, is_cut: bool) -> Stage:
     """Keep the request's host if its line is whole. A PROXY line may come first."""
     line_at = _after_line(request, 0)
     if len(request) >= 4 and read_u32(request, 0) == PROXY_START:
@@ -54,7 +54,7 @@ def try_request(bench: Record, search: Record, request: Bytes, is_cut: bool) -> 
             return Stage.SEARCHING
         is_host = len(line) > 5 and read_u32(line, 0) | LOWER_CASE_BITS == HOST_FIELD
         if is_host and read_u8(line, 4) == COLON:
-            _keep_host(bench, search, line[5:])
+            _keep_host(shared, search, line[5:])
             return Stage.SEARCHING
         line_at = end
 
@@ -68,7 +68,7 @@ def _after_line(text: Bytes, at: int) -> int:
 
 
 @kernel
-def _keep_host(bench: Record, search: Record, value: Bytes) -> None:
+def _keep_host(shared: Record, search: Record, value: Bytes) -> None:
     """Keep it in lower case and without its port, as the other names are."""
     length = 0
     port_at = MAX_NAME_BYTES
@@ -79,7 +79,7 @@ def _keep_host(bench: Record, search: Record, value: Bytes) -> None:
         elif byte == CLOSING_BRACKET:  # the colons so far were an IPv6 address's
             port_at = MAX_NAME_BYTES
         if byte > SPACE:
-            bench.name[length] = lower_case(byte)
+            shared.name[length] = lower_case(byte)
             length += 1
-    host = bench.name[: min(length, port_at)]
-    keep_name(bench.texts, search.names, widen(Name.HTTP_HOST.value), host)
+    host = shared.name[: min(length, port_at)]
+    keep_name(shared.texts, search.names, widen(Name.HTTP_HOST.value), host)

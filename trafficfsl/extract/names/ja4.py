@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trafficfsl.extract.crypto.sha256 import SHA256, hash_bytes
+from trafficfsl.extract.crypto.sha256 import SHA256, hash_message
 from trafficfsl.extract.wire import (
     copy_bytes,
     lower_case,
@@ -44,7 +44,7 @@ VERSION_NUMBERS = np.array(list(VERSIONS))
 VERSION_LETTERS = np.frombuffer(b"".join(VERSIONS.values()) + b"00", np.uint8)
 
 CODES = np.dtype([("count", "i8"), ("values", "u2", MAX_LISTED)])
-JA4_MAKINGS = np.dtype(
+JA4_INPUTS = np.dtype(
     [
         ("version", "i8"),
         ("ciphers", CODES),
@@ -62,14 +62,14 @@ JA4_MAKINGS = np.dtype(
 
 
 @outlined_kernel
-def write_ja4(makings: Record, transport: int, alpn: Bytes) -> None:
-    """Fill `makings.ja4` from the version and the three lists, which hold no GREASE."""
-    ciphers = makings.ciphers.values[: makings.ciphers.count]
-    extensions = makings.extensions.values[: makings.extensions.count]
-    algorithms = makings.algorithms.values[: makings.algorithms.count]
-    ja4 = makings.ja4[:]
+def write_ja4(inputs: Record, transport: int, alpn: Bytes) -> None:
+    """Fill `inputs.ja4` from the version and the three lists, which hold no GREASE."""
+    ciphers = inputs.ciphers.values[: inputs.ciphers.count]
+    extensions = inputs.extensions.values[: inputs.extensions.count]
+    algorithms = inputs.algorithms.values[: inputs.algorithms.count]
+    ja4 = inputs.ja4[:]
     at = write_byte(transport, ja4, 0)
-    at = _write_version(makings.version, ja4, at)
+    at = _write_version(inputs.version, ja4, at)
     has_name = False
     for code in extensions:
         has_name |= code == SERVER_NAME_EXTENSION
@@ -79,10 +79,10 @@ def write_ja4(makings: Record, transport: int, alpn: Bytes) -> None:
     at = _write_alpn_ends(alpn, ja4, at)
     lists = _hash_lists(ciphers, extensions, algorithms)
     index = top_bits(lists, CACHE_BITS)
-    digests = makings.cached_digests[index * DIGESTS_BYTES : (index + 1) * DIGESTS_BYTES]
-    if makings.cached_lists[index] != lists:
-        makings.cached_lists[index] = lists
-        _write_digests(ciphers, extensions, algorithms, makings, digests)
+    digests = inputs.cached_digests[index * DIGESTS_BYTES : (index + 1) * DIGESTS_BYTES]
+    if inputs.cached_lists[index] != lists:
+        inputs.cached_lists[index] = lists
+        _write_digests(ciphers, extensions, algorithms, inputs, digests)
     copy_bytes(digests, ja4, at)
 
 
@@ -131,18 +131,18 @@ def _hash_lists(ciphers: Array, extensions: Array, algorithms: Array) -> int:
 
 @kernel
 def _write_digests(
-    ciphers: Array, extensions: Array, algorithms: Array, makings: Record, digests: Bytes
+    ciphers: Array, extensions: Array, algorithms: Array, inputs: Record, digests: Bytes
 ) -> None:
-    text = makings.hashed_text[:]
+    text = inputs.hashed_text[:]
     _sort(ciphers)
     end = _write_codes(ciphers, False, text, 0)
-    at = _write_digest(text[:end], makings.sha, digests, 0)
+    at = _write_digest(text[:end], inputs.sha, digests, 0)
     _sort(extensions)
     end = _write_codes(extensions, True, text, 0)
     if end > 0 and len(algorithms) > 0:
         end = write_byte(UNDERSCORE, text, end)
         end = _write_codes(algorithms, False, text, end)
-    _write_digest(text[:end], makings.sha, digests, at)
+    _write_digest(text[:end], inputs.sha, digests, at)
 
 
 @outlined_kernel
@@ -169,7 +169,7 @@ def _write_codes(codes: Array, are_extensions: bool, text: Bytes, start: int) ->
 
 @outlined_kernel
 def _write_digest(message: Bytes, sha: Record, text: Bytes, at: int) -> int:
-    hash_bytes(message, sha)
+    hash_message(message, sha)
     at = write_byte(UNDERSCORE, text, at)
     for index in range(DIGEST_DIGITS // 2):
         at = write_hex(widen(sha.digest[index]) if len(message) else 0, 2, text, at)

@@ -3,10 +3,10 @@
 from trafficfsl.extract.layers.packet import Fragment
 from trafficfsl.extract.names import http, tls
 from trafficfsl.extract.names.assembly import MAX_MESSAGE_BYTES, join_pieces, keep_piece
-from trafficfsl.extract.names.client_hello import try_hello
 from trafficfsl.extract.names.ja4 import OVER_TCP
 from trafficfsl.extract.names.state import Stage
 from trafficfsl.extract.names.texts import Name
+from trafficfsl.extract.names.tls import try_hello
 from trafficfsl.extract.wire import ahead_of
 from trafficfsl.features.summary import SYN
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
@@ -16,42 +16,42 @@ MAX_EARLY_PIECES = 12  # segments kept in case they overtook the start of a mess
 
 @outlined_kernel
 def read_segment(
-    bench: Record, search: Record, packet: Record, payload: Bytes, may_have_prefix: bool
+    shared: Record, search: Record, packet: Record, payload: Bytes, may_have_prefix: bool
 ) -> None:
     position = widen(packet.sequence) + (1 if packet.tcp_flags & SYN else 0)
     offset = ahead_of(position, search.first_position)
     continues = packet.side == search.sender and 0 <= offset < MAX_MESSAGE_BYTES
     if search.stage == Stage.COLLECTING_HELLO and continues:
-        _collect(bench, search, packet, position, payload)
+        _collect(shared, search, packet, position, payload)
         return
     if search.stage == Stage.COLLECTING_REQUEST and continues:
-        _collect(bench, search, packet, position, payload)
+        _collect(shared, search, packet, position, payload)
     elif search.names.length[Name.HTTP_HOST.value] == 0 and http.may_start_request(packet.lead):
-        _start(bench, search, packet, position, payload, Stage.COLLECTING_REQUEST)
+        _start(shared, search, packet, position, payload, Stage.COLLECTING_REQUEST)
     hello_at = 0 if tls.starts_hello(payload) else tls.NOWHERE
     if hello_at == tls.NOWHERE and may_have_prefix:
         hello_at = tls.find_hello(payload)
     if hello_at != tls.NOWHERE:
         hello = payload[hello_at:]
-        _start(bench, search, packet, position + hello_at, hello, Stage.COLLECTING_HELLO)
+        _start(shared, search, packet, position + hello_at, hello, Stage.COLLECTING_HELLO)
     elif packet.is_out_of_order and search.piece_count < MAX_EARLY_PIECES:
-        keep_piece(bench.pieces, search, widen(packet.side), position, payload)
+        keep_piece(shared.pieces, search, widen(packet.side), position, payload)
 
 
 @kernel
 def _start(
-    bench: Record, search: Record, packet: Record, position: int, message: Bytes, stage: Stage
+    shared: Record, search: Record, packet: Record, position: int, message: Bytes, stage: Stage
 ) -> None:
     search.stage = stage
     search.sender = packet.side
     search.first_position = position
     if stage == Stage.COLLECTING_REQUEST:
-        search.stage = http.try_request(bench, search, message, _is_cut(packet))
+        search.stage = http.try_request(shared, search, message, _is_cut(packet))
     elif tls.holds_whole_hello(message):
         content = message[tls.RECORD_HEADER_BYTES :]
-        search.stage = try_hello(bench, search, content, _is_cut(packet), widen(OVER_TCP))
+        search.stage = try_hello(shared, search, content, _is_cut(packet), widen(OVER_TCP))
     if search.stage == stage:
-        _collect(bench, search, packet, position, message)
+        _collect(shared, search, packet, position, message)
 
 
 @kernel
@@ -60,15 +60,15 @@ def _is_cut(packet: Record) -> bool:
 
 
 @outlined_kernel
-def _collect(bench: Record, search: Record, packet: Record, position: int, piece: Bytes) -> None:
+def _collect(shared: Record, search: Record, packet: Record, position: int, piece: Bytes) -> None:
     side = widen(packet.side)
-    keep_piece(bench.pieces, search, side, position, piece)
-    length = join_pieces(bench.pieces, search, side, widen(search.first_position))
-    stream = bench.pieces.message[:length]
+    keep_piece(shared.pieces, search, side, position, piece)
+    length = join_pieces(shared.pieces, search, side, widen(search.first_position))
+    stream = shared.pieces.message[:length]
     ends_here = length == ahead_of(position + len(piece), search.first_position)
     is_cut = length == MAX_MESSAGE_BYTES or (ends_here and _is_cut(packet))
     if search.stage == Stage.COLLECTING_REQUEST:
-        search.stage = http.try_request(bench, search, stream, is_cut)
+        search.stage = http.try_request(shared, search, stream, is_cut)
     else:
         message = stream[tls.RECORD_HEADER_BYTES : tls.join_records(stream)]
-        search.stage = try_hello(bench, search, message, is_cut, widen(OVER_TCP))
+        search.stage = try_hello(shared, search, message, is_cut, widen(OVER_TCP))

@@ -8,7 +8,7 @@ from trafficfsl.extract.names.announcements import ANNOUNCEMENTS
 from trafficfsl.extract.names.assembly import MAX_MESSAGE_BYTES, PIECES
 from trafficfsl.extract.names.dns import ANSWERS
 from trafficfsl.extract.names.initial_keys import INITIAL_KEYS, MAX_ID_BYTES
-from trafficfsl.extract.names.ja4 import JA4_MAKINGS
+from trafficfsl.extract.names.ja4 import JA4_INPUTS
 from trafficfsl.extract.names.texts import MAX_NAME_BYTES, NAMES, TEXTS
 
 MAX_DATAGRAM_BYTES = 1 << 16
@@ -41,10 +41,10 @@ SEARCH = np.dtype(
     ],
     align=True,
 )
-WORKBENCH = np.dtype(
+SHARED = np.dtype(
     [
         ("name", "u1", MAX_NAME_BYTES + 1),
-        ("makings", JA4_MAKINGS),
+        ("ja4_inputs", JA4_INPUTS),
         ("keys", INITIAL_KEYS),
         ("plaintext", "u1", MAX_DATAGRAM_BYTES),
         ("datagram", "u1", MAX_MESSAGE_BYTES),  # put together from IP fragments

@@ -3,19 +3,10 @@
 from trafficfsl.extract.flows.clients import note_client
 from trafficfsl.extract.flows.state import UNSEEN, ClientSign, Tracker
 from trafficfsl.extract.layers.packet import Fragment, leading, port_of, version_of
-from trafficfsl.extract.names import (
-    announcements,
-    dns,
-    dns_streams,
-    dtls,
-    http,
-    quic,
-    segments,
-    tls,
-)
-from trafficfsl.extract.names.client_hello import CLIENT_HELLO
+from trafficfsl.extract.names import announcements, dns, dtls, http, quic, segments, tls
 from trafficfsl.extract.names.state import Stage
 from trafficfsl.extract.names.texts import Name, keep_name
+from trafficfsl.extract.names.tls import CLIENT_HELLO
 from trafficfsl.features.summary import TCP, TLS_DATA_START, UDP
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
 
@@ -54,7 +45,7 @@ def _is_dns(packet: Record) -> bool:
 @kernel
 def _search(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None:
     flow = tracker.flows[slot]
-    bench = tracker.bench[0]
+    shared = tracker.shared[0]
     search = tracker.identities[slot].search
     side = widen(packet.side)
     if packet.protocol == TCP:
@@ -65,13 +56,13 @@ def _search(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None
         is_collecting = flow.search_stage != Stage.SEARCHING
         if not (is_collecting or _may_hold_name(packet, is_early, may_overtake)):
             return
-        segments.read_segment(bench, search, packet, payload, is_early)
+        segments.read_segment(shared, search, packet, payload, is_early)
     elif packet.protocol != UDP:
         return
     elif quic.has_long_header(packet.lead):
-        quic.read_datagram(bench, search, side, payload)
+        quic.read_datagram(shared, search, side, payload)
     elif dtls.may_be_handshake(packet.lead):
-        dtls.read_records(bench, search, packet, payload)
+        dtls.read_records(shared, search, packet, payload)
     else:
         return
     # In a call, DTLS's roles are chosen after the flow has begun, and either side may get either.
@@ -105,8 +96,8 @@ def _read_announcement(tracker: Tracker, slot: int, packet: Record, payload: Byt
     search = tracker.identities[slot].search
     is_from_client = packet.protocol == UDP and packet.side == tracker.flows[slot].client
     if is_from_client and search.client_name == 0:
-        state = tracker.bench[0].announcements
-        if announcements.look_up(state, search, slot, packet, payload):
+        state = tracker.shared[0].announcements
+        if announcements.take_message(state, search, slot, packet, payload):
             tracker.counters[0].has_announcement = True
 
 
@@ -119,17 +110,17 @@ def _read_dns(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> No
     if packet.protocol != TCP:
         _read_dns_message(tracker, slot, packet, payload)
         return
-    pieces = tracker.bench[0].pieces
-    stream = pieces.message[: dns_streams.join_segment(pieces, search, packet, payload)]
+    pieces = tracker.shared[0].pieces
+    stream = pieces.message[: dns.join_segment(pieces, search, packet, payload)]
     at = 0
     while at < len(stream):
-        end = dns_streams.end_of_message(stream, at)
+        end = dns.end_of_message(stream, at)
         # An unfinished one too, since a snap length may have cut it.
-        _read_dns_message(tracker, slot, packet, stream[at + dns_streams.LENGTH_BYTES : end])
+        _read_dns_message(tracker, slot, packet, stream[at + dns.LENGTH_BYTES : end])
         if end > len(stream):
             break
         at = end
-    dns_streams.keep_rest(pieces, search, widen(packet.side), stream, at)
+    dns.keep_rest(pieces, search, widen(packet.side), stream, at)
 
 
 @outlined_kernel
@@ -137,32 +128,32 @@ def _read_dns_message(tracker: Tracker, slot: int, packet: Record, message: Byte
     flow = tracker.flows[slot]
     identity = tracker.identities[slot]
     if identity.search.names.length[Name.DNS_QUERY.value] == 0:
-        dns.keep_question(tracker.bench[0], identity.search.names, message)
+        dns.keep_question(tracker.shared[0], identity.search.names, message)
     receiver = 1 - widen(packet.side)
     asker = dns.asker_by_address(flow, receiver, _network_of(flow, receiver))
     mac = mac_of(identity, receiver, receiver)
-    dns.read_response(tracker.bench[0].answers, message, flow, asker, mac)
+    dns.read_response(tracker.shared[0].answers, message, flow, asker, mac)
 
 
 @outlined_kernel
 def _name_by_dns(tracker: Tracker, slot: int) -> None:
     """Give the flow the name that its client has looked up by now."""
     flow = tracker.flows[slot]
-    bench = tracker.bench[0]
+    shared = tracker.shared[0]
     client = widen(flow.client)
     flow.dns_client = client + 1
-    if bench.answers.ring_at == 0:
+    if shared.answers.ring_at == 0:
         return
     identity = tracker.identities[slot]
     high = flow.key[2 * (1 - client)]
     low = flow.key[2 * (1 - client) + 1]
     asker = dns.asker_by_address(flow, client, _network_of(flow, client))
-    start, end = dns.find_name(bench.answers, asker, high, low)
-    if start == end and bench.answers.has_names_by_mac[version_of(flow.key[:])]:
+    start, end = dns.find_name(shared.answers, asker, high, low)
+    if start == end and shared.answers.has_names_by_mac[version_of(flow.key[:])]:
         asker = dns.asker_by_mac(flow, mac_of(identity, client, client))
-        start, end = dns.find_name(bench.answers, asker, high, low)
-    name = bench.answers.ring[start:end]
-    keep_name(bench.texts, identity.search.names, widen(Name.DNS_NAME.value), name)
+        start, end = dns.find_name(shared.answers, asker, high, low)
+    name = shared.answers.ring[start:end]
+    keep_name(shared.texts, identity.search.names, widen(Name.DNS_NAME.value), name)
 
 
 @kernel
