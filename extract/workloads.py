@@ -100,6 +100,16 @@ def scan(flows: int) -> Iterator[Frame]:
         yield START + flow * 10, _ipv4(0xC0000201, 0x0A000000 + flow * 2654435761 % 2**24, 6, syn)
 
 
+def dhcp_flood(machines: int) -> Iterator[Frame]:
+    """Yield requests that each have a MAC and a host name of their own."""
+    for number in range(machines):
+        mac = b"\x02\x00" + number.to_bytes(4)
+        options = [(dpkt.dhcp.DHCP_OPT_HOSTNAME, b"host%d" % number)]
+        request = bytes(dpkt.dhcp.DHCP(xid=number, chaddr=mac, opts=options))
+        datagram = struct.pack(">HHHH", 68, 67, 8 + len(request), 0) + request
+        yield START + number * 100, b"\xff" * 6 + mac + _ipv4(0, 0xFFFFFFFF, 17, datagram)[12:]
+
+
 def quic_handshakes(flows: int) -> Iterator[Frame]:
     """Yield connections of six packets, each with its own keys and a whole ClientHello."""
     from aioquic.quic.configuration import QuicConfiguration
@@ -192,6 +202,8 @@ class Workloads:
             write_pcap(path, replay(load_frames(source), 10**7))
         elif name in ("scan-500k.pcap", "scan-5m.pcap"):
             write_pcap(path, scan(scaled(5e5 if "500k" in name else 5e6)))
+        elif name == "dhcp.pcap":
+            write_pcap(path, dhcp_flood(scaled(5e5)))
         elif name == "quic.pcap":
             write_pcap(path, quic_handshakes(scaled(50_000)))
         elif name == "many.pcap":
