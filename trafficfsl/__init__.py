@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from trafficfsl.models.model import load_model as load_model
     from trafficfsl.models.options import Options as Options
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _MODULES = {
     "Examples": "models.data.examples",
     "FlowClassifier": "api.estimator",

@@ -119,7 +119,8 @@ def as_list(inputs: Any) -> list[Any]:
     """Take one input or several."""
     if isinstance(inputs, str | os.PathLike) or is_frame(inputs) or is_scapy_packet(inputs):
         return [inputs]
-    if not hasattr(inputs, "__iter__") and not hasattr(inputs, "__getitem__"):
+    is_iterable = hasattr(inputs, "__iter__") or hasattr(inputs, "__getitem__")
+    if not is_iterable or isinstance(inputs, bytes | Mapping):
         raise UsageError(
             f"Expected a frame of flows, a path or a list of those, not {type(inputs).__name__}."
         )
