@@ -23,12 +23,12 @@ from trafficfsl.models.scoring import judge_frame
 
 FORMS = {
     "fixed_scale": {
-        "short": ("one", "log_match", "log_lead", "log_opening", "few_classes"),
+        "short": ("one", "log_match", "log_lead", "log_opening"),
         "long": ("one", "z", "evidence", "few_classes", "few_flows"),
         "gate": ("one", "log_packets"),
     },
     "any_scale": {
-        "short": ("one", "log_match", "log_lead", "log_opening", "few_classes"),
+        "short": ("one", "log_match", "log_lead", "log_opening"),
         "long": ("one", "z", "log_match", "log_lead", "few_classes"),
         "gate": ("one", "log_packets"),
     },

@@ -51,6 +51,12 @@ def model_path(model, tmp_path_factory):
     return path
 
 
+@pytest.fixture
+def small_base(monkeypatch):
+    """Let the sample train a base model, for which it has too few flows."""
+    monkeypatch.setattr("trafficfsl.models.methods.fingerprint.learner.LEAST_BASE_FLOWS", 200)
+
+
 @pytest.fixture(scope="session")
 def applications():
     return synthetic.applications(classes=20)

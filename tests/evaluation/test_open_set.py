@@ -62,6 +62,7 @@ def test_an_open_set_has_both_shares_and_their_curve(apps, tmp_path):
         shots=8,
         queries=10,
         episodes=3,
+        false_alarms=0.1,
         report=tmp_path / "report.html",
     )
     for score in json.loads(json.dumps(result.to_dict()))["results"]:

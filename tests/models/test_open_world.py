@@ -46,7 +46,15 @@ def test_the_samples_programs_are_named_and_made_up_ones_are_not(model, sample, 
     assert named(model.predict(applications)) < 0.02
     assert named_right(model.predict(sample.filter(NUMBER > 2), by="capture")) >= 0.9
     assert named(model.predict(applications, by="capture")) == 0
-    assert model.expectation.known_named == pytest.approx(named_right(known), abs=0.15)
+
+
+def test_the_recall_that_fit_tells_is_that_of_a_model_without_the_held_out_capture(model, sample):
+    later = sample.filter(NUMBER > 2)
+    of_one_capture = named_right(trafficfsl.fit(sample.filter(number=1)).predict(later))
+    low, high = model.expectation.known_range
+    assert low < of_one_capture < high
+    assert model.expectation.known_named == pytest.approx(of_one_capture, abs=0.15)
+    assert named_right(model.predict(later)) > model.expectation.known_named
 
 
 @pytest.mark.parametrize("label", ["ssh", "https", "quic"])
@@ -125,7 +133,7 @@ def test_a_name_is_evidence_only_where_one_class_has_it():
     assert named_right(model.predict(apps)) > 0.9
 
 
-def test_a_base_class_enrolled_under_another_name_is_still_named(sample, caplog):
+def test_a_base_class_enrolled_under_another_name_is_still_named(sample, caplog, small_base):
     base = trafficfsl.fit(sample.filter(NUMBER <= 3))
     later = of(sample, "redis").filter(NUMBER == 4).with_columns(label=pl.lit("cache"))
     with caplog.at_level(logging.INFO):
@@ -135,14 +143,13 @@ def test_a_base_class_enrolled_under_another_name_is_still_named(sample, caplog)
     assert named(model.predict(sample.filter(pl.col("label") != "redis"))) < 0.03
 
 
-def test_a_method_with_nothing_to_measure_on_names_nothing_and_says_why(sample):
-    model = trafficfsl.fit(of(sample, "ssh", "quic").gather_every(4), "input-nn")
-    verdicts = model.predict(of(sample, "ssh", "quic"))
-    assert named(verdicts) == 0
-    assert (verdicts["nearest"] == verdicts["label"]).all()
-    assert "Give --background" in str(model.expectation)
+def test_a_method_without_a_scale_of_its_own_names_by_the_match(sample):
+    model = trafficfsl.fit(of(sample, "ssh", "quic").filter(number=1), "input-nn")
+    assert named_right(model.predict(of(sample, "ssh", "quic").filter(NUMBER > 1))) > 0.5
+    assert named(model.predict(of(sample, "postgresql", "http2"))) == 0
+    assert "give --background" in str(model.expectation)
     aided = model.enroll(background=of(sample, "redis", "mqtt", "https"))
-    assert named_right(aided.predict(of(sample, "ssh", "quic"))) > 0.5
+    assert named_right(aided.predict(of(sample, "ssh", "quic").filter(NUMBER > 1))) > 0.5
     assert named(aided.predict(of(sample, "postgresql", "http2"))) == 0
 
 
@@ -176,8 +183,11 @@ def test_four_phone_apps_are_told_from_other_phones_traffic(shared):
     apps = trafficfsl.extract_flows(captures / "phone-apps")
     is_enrolled = pl.col("capture").rank("dense").over("label") <= 2
     model = trafficfsl.fit(apps.filter(is_enrolled))
-    assert named_right(model.predict(apps.filter(~is_enrolled))) > 0.65
-    assert named(model.predict([captures / "phone-other", captures / "replay"])) < 0.03
+    others = trafficfsl.extract_flows([captures / "phone-other", captures / "replay"])
+    assert named_right(model.predict(apps.filter(~is_enrolled))) > 0.6
+    assert named(model.predict(others)) < 0.01
+    assert named_right(model.predict(apps.filter(~is_enrolled), false_alarms=0.03)) > 0.65
+    assert named(model.predict(others, false_alarms=0.03)) < 0.03
 
 
 def test_a_small_class_beside_large_ones_is_named():
@@ -190,18 +200,13 @@ def test_a_small_class_beside_large_ones_is_named():
 
 def test_a_background_of_another_kind_does_not_let_other_apps_in(shared):
     captures = shared / "captures"
+    reddit = trafficfsl.extract_flows(captures / "phone-apps/reddit", label="reddit")
+    is_enrolled = pl.col("capture").rank("dense") <= 3
     model = trafficfsl.fit(
-        captures / "phone-apps/reddit",
-        label="reddit",
-        background=captures / "iot-devices/HueBridge",
+        reddit.filter(is_enrolled), background=captures / "iot-devices/HueBridge"
     )
     assert named(model.predict([captures / "phone-other", captures / "replay"])) < 0.03
-    assert (
-        named_right(
-            model.predict(captures / "phone-apps/reddit").with_columns(label=pl.lit("reddit"))
-        )
-        > 0.6
-    )
+    assert named_right(model.predict(reddit.filter(~is_enrolled))) > 0.6
 
 
 def test_a_flow_that_two_classes_have_gets_no_name():

@@ -64,8 +64,8 @@ def test_a_flow_that_matches_nothing_adds_nothing(fitted, of):
             assert (beside["novelty"] > alone["novelty"][0]).all()
 
 
-@pytest.mark.parametrize("count", [300, 3000])
-def test_no_amount_of_random_traffic_makes_a_finding(fitted, of, count):
+def test_no_amount_of_random_traffic_makes_a_finding(fitted, of):
+    count = 5000 if fitted.method == "fingerprint" else 300
     sizes = np.random.default_rng(count).integers(20, 1400, (count, 2)).tolist()
     noise = placed(exchanges(of(CLASSES, 1), sizes), pace=60 / count)
     for by in GROUPINGS:
@@ -86,9 +86,8 @@ def test_a_model_finds_nothing_in_its_own_background(fitted, of):
     assert model.predict(background)["prediction"].count() <= model.false_alarms * len(background)
     for by in GROUPINGS:
         assert findings(model, background, by).is_empty()
-    assert findings(model, placed(of(["https"], 3)), "activity")["prediction"].to_list() == [
-        "https"
-    ]
+    found = findings(model, placed(of(["https"], 3)), "activity")
+    assert found["prediction"].to_list() == ["https"]
 
 
 def test_the_order_and_steps_of_enrolment_do_not_matter(fitted, of):

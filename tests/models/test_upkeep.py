@@ -126,7 +126,7 @@ def test_background_is_kept_for_later_and_never_holds_what_is_enrolled(known, sa
     assert later.enrolments[0].background_flows == 6 * 16
 
 
-def test_replaced_base_classes_stay_as_negatives_until_they_are_enrolled_again(sample):
+def test_replaced_base_classes_stay_as_negatives_until_they_are_enrolled_again(sample, small_base):
     model = trafficfsl.fit(sample.filter(pl.col("label") != "quic"))
     replaced = model.enroll(sample.filter(label="quic"), replace=True)
     assert replaced.state.support.retired == model.classes

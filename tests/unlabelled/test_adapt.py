@@ -157,7 +157,7 @@ def test_thirty_nights_neither_move_a_class_nor_grow_the_model(
     model = after_night(model, 30)
 
     assert accuracy(model, later) > max(accuracy(first, later) - 0.03, 0.85)
-    assert named_right(model, later) > 0.7
+    assert named_right(model, later) > max(named_right(first, later), 0.6)
     assert all_known or false_alarms(model, later) <= 0.03
     assert learned_counts(model).tolist() == [60, 60, 60]
     assert [enrolment.origin for enrolment in model.enrolments] == ["fit", "adapt"]

@@ -43,12 +43,11 @@ def test_one_flow_however_often_repeated_is_no_activity(apps_model, launch):
     assert apps_model.predict(flows, by="activity").is_empty()
 
 
-def test_a_long_busy_flow_is_an_activity_and_an_idle_one_is_none(apps_model, launch):
-    best = launch(0)[apps_model.predict(launch(0))["novelty"].arg_min()]
-    call = placed(best, duration=600.0, packets_up=9000, packets_down=9000)
-    assert apps_model.predict(call, by="activity")["last_seen"].to_list() == [at(600)]
-    idle = placed(best, duration=600.0, packets_up=5, packets_down=5)
-    assert apps_model.predict(idle, by="activity").is_empty()
+def test_an_activity_lasts_as_long_as_its_flows_are_busy(apps_model, launch):
+    calls = placed(launch(0), pace=0, duration=600.0, packets_up=9000, packets_down=9000)
+    assert apps_model.predict(calls, by="activity")["last_seen"].to_list() == [at(600)]
+    idle = calls.with_columns(packets_up=5, packets_down=5)
+    assert apps_model.predict(idle, by="activity")["last_seen"].to_list() == [at(20)]
 
 
 def test_no_length_makes_an_activity_of_a_flow_that_has_no_name(apps_model, launch):

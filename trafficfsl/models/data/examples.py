@@ -58,6 +58,13 @@ class Examples:
         """The number of each row among those of its class, from 0."""
         return places_in(self.labels)
 
+    def renumbered(self) -> tuple["Examples", Array]:
+        """Number the classes by their first rows, and also return each one's new number."""
+        firsts = np.full(self.class_count, len(self))
+        np.minimum.at(firsts, self.labels, np.arange(len(self)))
+        numbers = firsts.argsort().argsort()
+        return dataclasses.replace(self, labels=numbers[self.labels]), numbers
+
     def take(self, rows: Array) -> "Examples":
         """Return these rows, or those of a mask, with the whole background."""
         return dataclasses.replace(

@@ -215,12 +215,15 @@ class SupportSet:
         )
 
     def adding_background(self, background: StoredFlows, origin: Origin) -> "SupportSet":
+        """A flow that is stored without its client gives way to a copy that has one."""
+        placed = background.identities[background.clients != NOBODY]
+        old = self.background
+        old = old.without((old.clients == NOBODY) & np.isin(old.identities, placed))
         users_own = self.members.identities[~self.is_adapted]
-        is_known = np.isin(background.identities, np.append(users_own, self.background.identities))
+        is_known = np.isin(background.identities, np.append(users_own, old.identities))
         if is_known.all():
             return self
-        joined = self.background.followed_by(background.without(is_known))
-        return self._with(origin, background=joined)
+        return self._with(origin, background=old.followed_by(background.without(is_known)))
 
     def refuting(self, refuted: StoredFlows, origin: Origin) -> "SupportSet":
         return self._with(origin, refuted=self.refuted.followed_by(refuted))

@@ -20,6 +20,7 @@ from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.options import Options, check_count
 
 TREES = 100
+TIE_BREAK = 5e-6  # a share of the votes
 THREADED_FROM = 1000  # flows; below this, threads cost more than they save
 FLOWS_AT_ONCE = 4096
 VALUES_AT_ONCE = 30_000_000
@@ -56,6 +57,7 @@ class Trees(Learner):
         """Import scikit-learn only here: it takes a second, and predicting does without."""
 
     def fit_head(self, examples: Examples) -> Tensors:
+        examples, numbers = examples.renumbered()  # which decides between equal splits
         inputs = self.embed(examples.flows)
         random = np.random.RandomState(self.options.seed)
         weights = None if np.all(examples.weights == 1) else examples.weights
@@ -71,7 +73,8 @@ class Trees(Learner):
             )
             with warnings.catch_warnings():  # its threads race to reset the process's filters
                 forest.fit(inputs, examples.labels, weights)
-            grown += [arrays_of(tree.tree_, forest.classes_) for tree in forest.estimators_]
+            classes = numbers.argsort()[forest.classes_]
+            grown += [arrays_of(tree.tree_, classes) for tree in forest.estimators_]
         return joined(grown)
 
     def check_head(self, head: Tensors, class_count: int) -> None:
@@ -81,7 +84,9 @@ class Trees(Learner):
         inputs = self.embed(flows)
         parts = np.split(inputs, range(FLOWS_AT_ONCE, len(inputs), FLOWS_AT_ONCE))
         shares = np.concatenate([votes(head, part, class_count) for part in parts])
-        return Scores(np.log(shares + 1 / TREES))
+        # A tie goes to the class with more leaves, and not to the one that was enrolled first.
+        ranks = np.bincount(head["vote_class"], minlength=class_count).argsort().argsort()
+        return Scores(np.log(shares + 1 / TREES + TIE_BREAK * ranks / class_count))
 
 
 class Forest(Trees):

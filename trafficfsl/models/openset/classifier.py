@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.capabilities import FitsAlike, Standardises
+from trafficfsl.models.capabilities import Explains, FitsAlike, Standardises
 from trafficfsl.models.contract import Learner, checked_scores
+from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.tokens.index import FlowIndex
@@ -30,7 +31,7 @@ class Measures(NamedTuple):
     match: Array  # with the closest enrolled flow of the class
     exactness: Array  # see `Matches`
     rival_match: Array  # like `match`, for the second-best class
-    packets: Array
+    packets: Array  # one size sent again and again, as in DHCP, counts as one
     is_refuted: Array  # it is closer still to a flow that is known not to be of the class
     landmarks: Array  # see `Matches`
 
@@ -51,14 +52,14 @@ class Classifier:
 
     @staticmethod
     def fitted(learner: Learner, examples: Examples, refuted: Examples | None) -> "Classifier":
-        return Classifier(learner, learner.fit_head(examples), examples, refuted)
+        return Classifier(learner, _head_of(learner, examples), examples, refuted)
 
     def refitted(self, examples: Examples) -> "Classifier":
         """Return the classifier of a fold, whose scores compare with this one's."""
         if isinstance(self.learner, FitsAlike):
             head = self.learner.fit_head_like(self.head, examples)
         else:
-            head = self.learner.fit_head(examples)
+            head = _head_of(self.learner, examples)
         return dataclasses.replace(self, head=head, examples=examples)
 
     @functools.cached_property
@@ -88,14 +89,18 @@ class Classifier:
             others = logits.astype(np.float32)
             others[rows, nearest] = -np.inf
             rivals = others.argmax(axis=1)
-        matches = self.index.matches(self.tokens(flows), nearest, rivals)
+        matched = self._standardised(flows)
+        matches = self.index.matches(tokens_of(matched), nearest, rivals)
+        evidence = np.asarray(best if scores.evidence is None else scores.evidence, np.float32)
+        if flows.names.shape[1]:  # the head leans on them, and would slight a flow that has none
+            evidence = np.maximum(evidence, matches.best * ~flows.names.any(axis=1))
         return logits, Measures(
             nearest=nearest.astype(np.int32),
-            evidence=np.asarray(best if scores.evidence is None else scores.evidence, np.float32),
+            evidence=evidence,
             match=matches.best,
             exactness=matches.exactness,
             rival_match=matches.rival,
-            packets=np.diff(flows.offsets).clip(1, self.packets_matched),
+            packets=np.where(matched.changes(matched.sizes) > 0, np.diff(matched.offsets), 1),
             is_refuted=matches.is_refuted,
             landmarks=matches.landmarks,
         )
@@ -114,3 +119,10 @@ class Classifier:
 
     def _as_matched(self, examples: Examples) -> Examples:
         return dataclasses.replace(examples, flows=self._standardised(examples.flows))
+
+
+def _head_of(learner: Learner, examples: Examples) -> Tensors:
+    """Batches and bootstraps follow the order of the rows, which must not be that of enrolment."""
+    if not isinstance(learner, Explains):  # whose head refers to the rows as they are
+        examples = examples.take(np.argsort(digests_of(examples.flows), kind="stable"))
+    return learner.fit_head(examples)

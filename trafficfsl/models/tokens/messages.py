@@ -46,7 +46,7 @@ WEIGHT_BY_POSITION = np.interp(np.arange(PACKETS_READ), [3, 6], [1, 0.15]).astyp
 SMALL_BYTES = 100
 SMALL_WEIGHT = 0.3
 # A JA4 tells a TLS library, which unknown applications use too.
-WEIGHT_BY_NAME = {Name.SERVER: 6, Name.DNS: 6, Name.DOMAIN: 2, Name.JA4: 0}
+WEIGHT_BY_NAME = {Name.SERVER: 24, Name.DNS: 24, Name.DOMAIN: 8, Name.JA4: 0}
 
 TOKEN = np.dtype([("key", "u4"), ("weight", "f4")])
 WORK = np.dtype(

@@ -179,8 +179,11 @@ class Monolithic(Learner):
         can_be_spared = examples.counts[examples.labels] >= LEAST_FLOWS_TO_SPARE
         held_out = (chance < HELD_OUT_SHARE) & can_be_spared
         encoder = self._new_encoder()
+        examples, numbers = examples.renumbered()  # a class's random start goes by its number
         (trained,) = train_stages((CrossEntropy,), encoder, None, examples, held_out).finished
         assert isinstance(trained, CrossEntropy)
+        for parameter in trained.classifier.parameters():
+            parameter.data = parameter.data[numbers]
         return to_arrays(nn.Sequential(encoder, trained.classifier).state_dict())
 
     @torch.no_grad()
