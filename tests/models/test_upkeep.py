@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,6 +8,7 @@ from polars.testing import assert_frame_equal
 import trafficfsl
 from tests.support.commands import run
 from trafficfsl.demo import SAMPLE
+from trafficfsl.models.data.support import NOBODY
 
 KNOWN = ["https", "redis", "ssh"]
 IS_KNOWN = pl.col("label").is_in(KNOWN)
@@ -157,3 +160,16 @@ def test_rules_label_tables_and_frames(sample, tmp_path):
     sample.head(200).write_parquet(table := tmp_path / "flows.parquet")
     for flows in (table, sample.head(200)):
         assert trafficfsl.fit(flows, labels=rules, epochs=0).classes == ["datagram", "stream"]
+
+
+def test_a_background_without_clients_gives_way_to_the_same_with_them(known, sample):
+    background = sample.filter(label="quic")
+    old = trafficfsl.fit(known, background=background).state
+    nobody = np.full(len(background), NOBODY)
+    stored = dataclasses.replace(old.support.background, clients=nobody, starts=nobody, ends=nobody)
+    support = dataclasses.replace(old.support, background=stored)
+    model = trafficfsl.Model(dataclasses.replace(old, support=support)).enroll(
+        background=background
+    )
+    assert [each.background_flows for each in model.enrolments] == [0, len(background)]
+    assert model.expectation == old.calibration.expectation

@@ -94,16 +94,18 @@ def load_state(path: PathLike, device: str = "auto") -> ModelState:
         raise TrafficError(f"{source} is no model. Make one with `trafficfsl fit`.")
     try:
         stored = read_model(source)
-        if stored.description["format_version"] < FORMAT_VERSION:
-            log.info(
-                f"{source} is of an earlier release. `trafficfsl upgrade` makes it open faster."
-            )
-        return _state_of(migrated(stored), device)
+        state = _state_of(migrated(stored), device)
     except UsageError as error:
         raise TrafficError(f"{source} cannot be used here. {error}") from None
     except SIGNS_OF_DAMAGE as error:
         cause = str(error)[:100]
         raise TrafficError(f"{source} is damaged ({cause}). Copy or fit it again.") from None
+    if stored.description["format_version"] < FORMAT_VERSION:
+        advice = "`trafficfsl upgrade` spares that time."
+        if state.support.is_users_background.any():
+            advice = "Its background has no clients or times: give it again with `enroll`."
+        log.info(f"{source} is of an earlier release, and was calibrated again. {advice}")
+    return state
 
 
 def _state_of(stored: StoredModel, device: str) -> ModelState:
