@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
+from trafficfsl import TrafficError
 from trafficfsl.extract.labels.rules import Pattern
 from trafficfsl.extract.labels.rules_file import read_rules
 
@@ -125,3 +126,11 @@ def test_a_capture_is_compared_with_few_of_many_rules(labels, monkeypatch, patte
 def test_a_mac_may_lack_its_leading_zeros(labels, cell):
     macs = ["02:00:00:0a:01:15", "20:0a:11:50:00:00"]
     assert labels(f"label,client_mac\ncamera,{cell}", client_mac=macs) == ["camera", None]
+
+
+@pytest.mark.parametrize("cell", ["NaN", "inf", "n/a", "ca. 1"])
+def test_text_is_a_group_only_where_the_groups_are_text(labels, cell):
+    rules = f"group,label\n1,tv\n{cell},cam\n"
+    assert labels(rules, group=["1", cell]) == ["tv", "cam"]
+    with pytest.raises(TrafficError, match=r"line 3.*groups are numbers"):
+        labels(rules, group=[1, 2])

@@ -274,6 +274,14 @@ class Rules:
             raise TrafficError(
                 f"The rules ask for {missing[0]!r}, which these flows lack. {advice}"
             )
+        if "group" in self.columns and frame["group"].dtype.is_numeric():
+            for rule in self.rules:
+                group = rule.conditions.get(("group",))
+                if isinstance(group, Pattern) and not re.fullmatch(r"[\d*?]+", group.text):
+                    raise TrafficError(
+                        f"The rule on line {rule.line} has {group.text!r} for its group, but these "
+                        "groups are numbers. Type the group's number in that cell again."
+                    )
         if self.groupings and "grouping" in frame.columns:
             is_own = frame["grouping"].cast(pl.String).is_in(self.groupings)
             if not is_own.all():

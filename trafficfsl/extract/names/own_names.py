@@ -30,8 +30,8 @@ NETBIOS_GROUP = 0x80
 NETBIOS_MACHINE_SUFFIXES = ("", " ")  # a workstation's 0, which dpkt drops, and a server's 0x20
 
 
-class _Records(dns.DNS):  # type: ignore[misc]
-    class RR(dns.DNS.RR):  # type: ignore[misc]
+class _Records(dns.DNS):  # type: ignore[misc, name-defined]
+    class RR(dns.DNS.RR):  # type: ignore[misc, name-defined]
         def unpack_rdata(self, message: bytes, at: int) -> None:
             """Leave it as bytes: dpkt refuses types that it does not know, such as mDNS's NSEC."""
 
