@@ -32,8 +32,11 @@ SERIES_COLUMN = re.compile(r"sizes|(direction|gap)s?\D?\d+")  # which a matrix o
 
 
 class FlowClassifier(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClassifierMixin, BaseEstimator
-):  # type: ignore[misc]
+    ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
+    TransformerMixin,  # type: ignore[misc]
+    ClassifierMixin,  # type: ignore[misc]
+    BaseEstimator,  # type: ignore[misc]
+):
     """A scikit-learn classifier that names each flow's nearest class, and rejects none.
 
     X has one row a flow: a frame of flows, a frame that `import_flows` reads, or a matrix of

@@ -71,6 +71,9 @@ def _with_first_columns(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame
     yield first
     seen = {*first.columns}
     for frame in frames:
+        if frame.columns == first.columns:
+            yield frame
+            continue
         if new := sorted({*frame.columns} - seen):
             log.warning(f"Left out {list_some(new)}: only the first input's columns are written.")
             seen.update(new)
@@ -113,7 +116,10 @@ def as_json_lines(frame: pl.DataFrame) -> str:
 
 def _with_bytes_in_hex(frame: pl.DataFrame) -> pl.DataFrame:
     """A user's own columns may be of any type, and neither JSON nor CSV has bytes."""
-    return frame.with_columns(_in_hex(pl.nth(at), kind) for at, kind in enumerate(frame.dtypes))
+    kinds = enumerate(frame.dtypes)
+    return frame.with_columns(
+        _in_hex(pl.nth(at), kind) for at, kind in kinds if kind == pl.Binary or kind.is_nested()
+    )
 
 
 def _in_hex(values: pl.Expr, kind: Any) -> pl.Expr:
@@ -132,7 +138,9 @@ def _in_hex(values: pl.Expr, kind: Any) -> pl.Expr:
 def as_csv(frame: pl.DataFrame, with_header: bool) -> str:
     """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
     flat = pl.DataFrame([_flattened(column) for column in _with_bytes_in_hex(frame)])
-    safe = flat.with_columns(columns.string().str.replace(FORMULA_START, "'$1"))
+    texts = columns.string().as_expr()
+    is_formula = texts.str.contains(FORMULA_START)  # `str.replace` takes five times as long
+    safe = flat.with_columns(pl.when(is_formula).then("'" + texts).otherwise(texts).name.keep())
     safe = safe.rename(lambda name: re.sub(FORMULA_START, r"'\1", name))
     # Quoted, so that a spreadsheet that splits at semicolons finds no cell inside a text.
     return safe.write_csv(include_header=with_header, quote_style="non_numeric")

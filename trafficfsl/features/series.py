@@ -56,7 +56,7 @@ def _replay(
 
 def flat_values(lists: pl.Series, kind: type[pl.DataType]) -> Array:
     """Return the elements of a list column end to end; a null list has none."""
-    values = pl.Series(lists.rechunk().to_arrow().flatten())
+    values = lists.explode(empty_as_null=False, keep_nulls=False)
     return values.cast(kind, strict=False).fill_null(0).to_numpy()
 
 

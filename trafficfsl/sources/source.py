@@ -28,7 +28,7 @@ from trafficfsl.extract.report import Item, Reading, Report, Stream
 from trafficfsl.forking import check_not_forked
 from trafficfsl.storage import Location, PathLike, shown
 from trafficfsl.table.columns import no_rows
-from trafficfsl.table.filtering import Condition, matching
+from trafficfsl.table.filtering import Condition, is_given, matching
 from trafficfsl.table.parquet import BATCH_ROWS, open_parquet
 from trafficfsl.table.reading import check_is_flow_table, frames_of, migrated, table_files, to_frame
 from trafficfsl.table.series_rules import check_series
@@ -57,6 +57,11 @@ class Selection:
         # Not by `select`, which would take a name such as * for a pattern.
         own = matching(frame, self.where).get_columns()
         return pl.DataFrame([c for c in own if self.columns is None or c.name in self.columns])
+
+    def of_batch(self, batch: pa.RecordBatch) -> pl.DataFrame:
+        if self.columns is not None and not is_given(self.where):  # converting text takes time
+            batch = batch.select([name for name in batch.schema.names if name in self.columns])
+        return self.of(to_frame(batch))
 
 
 @dataclass(frozen=True)
@@ -127,11 +132,11 @@ class Captures:
 
     def read(self, selection: Selection, work: Work[Item], *shared: Any) -> Reading[Item]:
         def work_on(batch: pa.RecordBatch) -> list[Item]:
-            return [work(selection.of(to_frame(batch)), *shared)] if batch.num_rows else []
+            return [work(selection.of_batch(batch), *shared)] if batch.num_rows else []
 
         run = self.plan.run(work_on, selection.promptness)
         yield from itertools.chain.from_iterable(run)
-        yield work(selection.of(to_frame(no_rows(self.plan.schema))), *shared)
+        yield work(selection.of_batch(no_rows(self.plan.schema)), *shared)
         return run.report
 
     def on_cluster(
@@ -179,7 +184,7 @@ def _work_on_batches(
     work: Work[Item],
 ) -> list[Item]:
     batches = itertools.chain(batches, [no_rows(schema)])
-    return [work(selection.of(to_frame(batch)), *shared) for batch in batches]
+    return [work(selection.of_batch(batch), *shared) for batch in batches]
 
 
 class Source:

@@ -88,7 +88,7 @@ def lists_in(frame: pl.DataFrame, name: str, rows: Rows) -> Lists:
     if name != "sizes":
         is_aligned = ~is_given | (lengths == _lengths(frame["sizes"]))
         rows.require(is_aligned, f"{name} and sizes differ in length")
-    values = pl.Series(column.rechunk().to_arrow().flatten())
+    values = column.explode(empty_as_null=False, keep_nulls=False)
     if values.dtype.is_decimal():
         values = values.cast(pl.Float64)
     return Lists(name, values.to_numpy(), lengths, is_given)
