@@ -8,6 +8,7 @@ DOMAINS = {
     "a.b.city.kobe.jp": "city.kobe.jp",
     "bucket.s3.amazonaws.com": "amazonaws.com",
     "_dns.xn--bcher-kva.xn--p1ai": "xn--bcher-kva.xn--p1ai",
+    "example.com.wlan0": None,
     "www.shop.example": "shop.example",
     "co.uk": None,
     "printer": None,

@@ -6,9 +6,9 @@ import polars as pl
 from publicsuffixlist import PublicSuffixList
 
 HOST_NAME_COLUMNS = ("server_name", "http_host", "dns_name")  # the first that a flow has counts
-# Letters in the last label tell a name from an address. Nobody registers under these.
-HOST_NAME = r"^([\w*-]+\.)+[a-z][a-z0-9-]*$"
-UNREGISTERED = r"\.(local|arpa|lan|home|localdomain)$"
+# A last label of letters tells a name from an address, or from a search suffix such as .wlan0.
+HOST_NAME = r"^([\w*-]+\.)+([a-z]+|xn--[a-z0-9-]+)$"
+UNREGISTERED = r"\.(local|arpa|lan|home|localdomain)$"  # nobody registers under these
 
 
 @functools.cache

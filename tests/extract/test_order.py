@@ -1,4 +1,5 @@
 import functools
+import json
 import random
 import tracemalloc
 
@@ -174,6 +175,13 @@ def test_predict_sorts_what_extract_sorts(large, model, model_path, tmp_path):
     path, expected = large
     run("predict", model_path, path, "-o", tmp_path / "found.parquet")
     assert pl.read_parquet(tmp_path / "found.parquet").equals(model.predict(expected))
+    assert model.predict(path).equals(model.predict(expected))
+
+
+def test_predict_counts_only_the_sorted_reading(large, model_path, tmp_path):
+    result = run("predict", model_path, large[0], "-o", tmp_path / "found.csv", "--json")
+    assert json.loads(result.stdout)["rows"] == len(pl.read_csv(tmp_path / "found.csv")) == 9010
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["found.csv", "large.pcap"]
 
 
 @pytest.mark.parametrize("is_clock", [True, False])

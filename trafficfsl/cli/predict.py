@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from trafficfsl.evaluation.tally import LabelTally
+    from trafficfsl.extract.report import Report
 
 ROWS_SHOWN = 200
 DOMAINS_SHOWN = 2
@@ -70,31 +71,33 @@ def command(
     from trafficfsl import iter_predictions, load_model
     from trafficfsl.api import prediction_files
     from trafficfsl.evaluation.tally import LabelTally
+    from trafficfsl.sources import repeatable
 
     target = prediction_files.check_prediction_output(output) if output else None
     model = load_model(model_path, device)
-    predictions = iter_predictions(model, inputs, live=target is None, quietly=True, **choices)
-    tally = {"judged": 0, "rows": 0, "recognised": 0}
-    labelled = LabelTally(model.classes)
-    frames = _counted(predictions, tally, labelled, named_only)
-    with options.interrupt_ends_pipe(predictions.is_live):
-        if target:
-            prediction_files.write_predictions(frames, target)
-        elif sys.stdout.isatty() and not (predictions.is_live or as_json):
-            show_rows(frames)
-        else:
-            progress.display.set(None)  # a bar would run through the lines
-            for frame in frames:
-                sys.stdout.buffer.write(prediction_files.as_json_lines(frame).encode())
-                sys.stdout.flush()
+
+    def answer() -> tuple["Report", dict[str, int], LabelTally]:
+        predictions = iter_predictions(model, inputs, live=target is None, quietly=True, **choices)
+        tally = {"judged": 0, "rows": 0, "recognised": 0}
+        labelled = LabelTally(model.classes)
+        frames = _counted(predictions, tally, labelled, named_only)
+        with options.interrupt_ends_pipe(predictions.is_live):
+            if target:
+                prediction_files.write_predictions(frames, target)
+            elif sys.stdout.isatty() and not (predictions.is_live or as_json):
+                show_rows(frames)
+            else:
+                progress.display.set(None)  # a bar would run through the lines
+                for frame in frames:
+                    sys.stdout.buffer.write(prediction_files.as_json_lines(frame).encode())
+                    sys.stdout.flush()
+        return predictions.report, tally, labelled
+
+    report, tally, labelled = repeatable(answer) if target else answer()
     if target and as_json:
         judged = tally.pop("judged")
         flows = {} if choices["by"] else {"flows": judged}
-        print(
-            json.dumps(
-                predictions.report.to_dict() | tally | flows | {"labelled": labelled.to_dict()}
-            )
-        )
+        print(json.dumps(report.to_dict() | tally | flows | {"labelled": labelled.to_dict()}))
     elif target:
         rows = count(tally["rows"], "row")
         say(f"Wrote {rows} to {target}; {tally['recognised']:,} have a class.")
@@ -102,7 +105,7 @@ def command(
         note(outcome)
     if choices["report"]:
         note(f"Wrote the report to {choices['report']}.")
-    close_with(predictions.report)
+    close_with(report)
 
 
 def _counted(

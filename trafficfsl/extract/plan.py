@@ -110,24 +110,20 @@ class Plan:
         self,
         work: Callable[[pa.RecordBatch], Any] = lambda batch: batch,
         promptness: Promptness | None = None,
+        to_sort: frozenset[str] | None = None,
     ) -> Stream[Any]:
         """Give `work(batch)` for the whole table in order, each task's once they are final.
 
-        With `promptness`, a pipe's flows come as promptly as that says.
+        With `promptness`, a pipe's flows come as promptly as that says. An attempt of
+        `with_sorting` passes `to_sort`, and is given each result at once.
         """
-        return Stream(self._final_results(work, promptness))
+        if to_sort is None or self.has_pipe:
+            return Stream(self._final_results(work, promptness))
+        return Stream(self._first_results(work, to_sort))
 
     def run_into(self, consume: Callable[[Stream[pa.RecordBatch]], Item]) -> Item:
         """Return `consume(batches)`, which is given each at once, and so may be called again."""
-        if self.has_pipe:
-            return consume(self.run())
-        captures = self.captures()
-
-        def attempt(to_sort: frozenset[str]) -> Item:
-            tasks = [dataclasses.replace(task, to_sort=to_sort) for task in self.tasks(captures)]
-            return consume(Stream(self._batches(tasks)))
-
-        return with_sorting(attempt)
+        return with_sorting(lambda to_sort: consume(self.run(to_sort=to_sort)))
 
     def run_on_cluster(
         self, scheduler: str, work: Callable[..., list[Item]], *shared: Any
@@ -150,12 +146,15 @@ class Plan:
             is_serial = self.width == 1 or self.has_pipe
             yield from lanes if is_serial else run_ahead(lanes, self.width, BATCHES_AHEAD)
 
-    def _batches(self, tasks: Sequence[Task]) -> Reading[pa.RecordBatch]:
+    def _first_results(
+        self, work: Callable[[pa.RecordBatch], Item], to_sort: frozenset[str]
+    ) -> Reading[Item]:
+        tasks = [dataclasses.replace(task, to_sort=to_sort) for task in self.tasks(self.captures())]
         report = self.new_report()
         unsorted: list[str] = []  # of all tasks, so that one more attempt is enough
         for task, lane in zip(tasks, self._lanes(tasks), strict=True):
             try:
-                yield from lane
+                yield from map(work, lane)
             except Unsorted as more:
                 unsorted += more.args
             report.add(task.report)

@@ -1,6 +1,6 @@
 """Frames, flow tables and captures as one kind of source."""
 
-from trafficfsl.sources.source import Frames, Source
+from trafficfsl.sources.source import Frames, Source, repeatable
 from trafficfsl.sources.training import (
     TrainingFlows,
     TrainingInputs,
@@ -14,5 +14,6 @@ __all__ = [
     "TrainingFlows",
     "TrainingInputs",
     "extraction_like_tables",
+    "repeatable",
     "settings_like_tables",
 ]

@@ -10,6 +10,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Container, Iterable, Iterator
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,7 @@ from trafficfsl.errors import UsageError
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.labels.rules import Rules
 from trafficfsl.extract.live import Promptness
+from trafficfsl.extract.ordering.sorting import with_sorting
 from trafficfsl.extract.plan import Plan, plan_extraction
 from trafficfsl.extract.report import Item, Reading, Report, Stream
 from trafficfsl.forking import check_not_forked
@@ -47,11 +49,30 @@ def as_frame(flows: Any) -> pl.DataFrame:
     return migrated(frame)
 
 
+_to_sort: ContextVar[frozenset[str] | None] = ContextVar("to_sort", default=None)
+
+
+def repeatable(job: Callable[[], Item]) -> Item:
+    """Return `job()`, which reads one source, and leaves nothing behind if that raises.
+
+    Its flows need not wait on disk until their capture has proved to be in order. If one does
+    not, the job runs again.
+    """
+
+    def attempt(to_sort: frozenset[str]) -> Item:
+        context = copy_context()
+        context.run(_to_sort.set, to_sort)
+        return context.run(job)
+
+    return with_sorting(attempt)
+
+
 @dataclass(frozen=True)
 class Selection:
     columns: Container[str] | None = None  # those of them that there are; None for all
     where: Condition | None = None
     promptness: Promptness | None = None  # when a pipe's flows are reported before they end
+    to_sort: frozenset[str] | None = None  # see `repeatable`
 
     def of(self, frame: pl.DataFrame) -> pl.DataFrame:
         # Not by `select`, which would take a name such as * for a pattern.
@@ -134,7 +155,7 @@ class Captures:
         def work_on(batch: pa.RecordBatch) -> list[Item]:
             return [work(selection.of_batch(batch), *shared)] if batch.num_rows else []
 
-        run = self.plan.run(work_on, selection.promptness)
+        run = self.plan.run(work_on, selection.promptness, selection.to_sort)
         yield from itertools.chain.from_iterable(run)
         yield work(selection.of_batch(no_rows(self.plan.schema)), *shared)
         return run.report
@@ -249,7 +270,8 @@ class Source:
         scheduler: str | None = None,
     ) -> Stream[Item]:
         """Yield `work(batch, *shared)` for each batch in order, from here or from a cluster."""
-        selection = Selection(columns, where, promptness)
+        to_sort = _to_sort.get() if len(self.parts) == 1 else None  # another may be a pipe
+        selection = Selection(columns, where, promptness, to_sort)
 
         def reading() -> Reading[Item]:
             report = Report()
