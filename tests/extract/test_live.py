@@ -5,7 +5,7 @@ import queue
 import pytest
 
 from tests.support.captures import Connection, pcap, spaced
-from trafficfsl.extract.live import Promptness
+from trafficfsl.extract.meter import Promptness
 from trafficfsl.extract.plan import plan_extraction
 from trafficfsl.threads import Prefetcher
 

@@ -16,7 +16,7 @@ from trafficfsl.extract.flows.identifiers import (
 from trafficfsl.extract.flows.rows import CLIENT, SERVER, TextColumn, copy_chosen_texts, empty_text
 from trafficfsl.extract.flows.state import EndReason
 from trafficfsl.extract.labels import Labelling
-from trafficfsl.extract.meter import Rows
+from trafficfsl.extract.meter import FlowRows
 from trafficfsl.extract.reading.sources import Capture
 from trafficfsl.kernels import Array
 from trafficfsl.table import columns
@@ -36,7 +36,7 @@ class BatchBuilder:
             labels = [capture.labels[index] for capture in captures]
             self._by_capture[name] = _options(labels)
 
-    def build(self, rows: Rows) -> pa.RecordBatch:
+    def build(self, rows: FlowRows) -> pa.RecordBatch:
         scalars = rows.scalars
         made = _identifying_columns(rows) | _feature_columns(rows)
         for name, options in self._by_capture.items():
@@ -50,7 +50,7 @@ class BatchBuilder:
         return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
 
 
-def _identifying_columns(rows: Rows) -> dict[str, pa.Array]:
+def _identifying_columns(rows: FlowRows) -> dict[str, pa.Array]:
     count = len(rows.scalars)
     texts = {kind.name.lower(): column for kind, column in rows.names.items()}
     texts["community_id"] = community_ids(rows.scalars)
@@ -68,7 +68,7 @@ def _identifying_columns(rows: Rows) -> dict[str, pa.Array]:
     return made
 
 
-def _feature_columns(rows: Rows) -> dict[str, pa.Array]:
+def _feature_columns(rows: FlowRows) -> dict[str, pa.Array]:
     made = {name: columns.view(name, values) for name, values in zip(VIEW_COLUMNS, rows.views)}
     series = rows.series._asdict()
     offsets = series.pop("offsets")

@@ -9,7 +9,7 @@ from trafficfsl.extract import interning
 from trafficfsl.extract.flows import tracking
 from trafficfsl.extract.flows.state import BATCH_FLOWS, CLOSED, EndReason
 from trafficfsl.extract.layers.decode import Decoded
-from trafficfsl.extract.meter import Meter, Rows
+from trafficfsl.extract.meter import FlowRows, Meter, Promptness
 from trafficfsl.extract.pacing import MINUTE, SECOND, Checkpoint, Mark, Minute, Snapshot, Tick
 from trafficfsl.kernels import Array
 from trafficfsl.table.settings import Settings
@@ -36,19 +36,12 @@ REVISION = np.dtype(
 )
 
 
-class Promptness(NamedTuple):
-    """When a live reader reports a flow that has not yet timed out. It does so only once."""
-
-    closed: bool = False  # once its connection has closed
-    packets: int | None = None  # once its series is this long
-
-
 class _LiveMeter(Meter):
     def used_flows(self) -> Array:
         """Return the slots that have ever held a flow. A free one's serial is 0."""
         return self.tracker.flows[: self._counters["fresh_slot"]]
 
-    def finish_idle(self, tick: Tick, now: int) -> Iterator[Rows]:
+    def finish_idle(self, tick: Tick, now: int) -> Iterator[FlowRows]:
         times = sorted([now, tick.last_stamp + now - tick.time])
         is_batch_full = True
         while is_batch_full:
@@ -64,7 +57,7 @@ class PromptMeter(_LiveMeter):
         super().__init__(settings)
         self._promptness = promptness
 
-    def run(self, steps: Iterable[Decoded | Mark]) -> Iterator[Rows]:
+    def run(self, steps: Iterable[Decoded | Mark]) -> Iterator[FlowRows]:
         flows = self.tracker.flows
         for step in steps:
             if isinstance(step, Decoded):
@@ -82,7 +75,7 @@ class PromptMeter(_LiveMeter):
 
 
 class Revisions(NamedTuple):
-    rows: Rows
+    rows: FlowRows
     facts: Array  # a `REVISION` for each
 
 
@@ -140,7 +133,7 @@ class RevisingMeter(_LiveMeter):
         }
         return [table[: used.get(len(table))] for table in tables]
 
-    def _last_reports(self, finished: Iterable[Rows]) -> Iterator[Revisions]:
+    def _last_reports(self, finished: Iterable[FlowRows]) -> Iterator[Revisions]:
         for rows in finished:
             self._counted[1] += np.sum(rows.scalars["end_reason"] == EndReason.EVICTED.value)
             self._facts["is_over"] = self._facts["is_last"] = True
@@ -175,7 +168,7 @@ class RevisingMeter(_LiveMeter):
         is_growing = is_open & ~is_full & (stillness < GROWING)
         yield OpenFlows(tick, flows["serial"][is_open], flows["serial"][is_growing])
 
-    def rows_in(self, slots: Array) -> Rows:
+    def rows_in(self, slots: Array) -> FlowRows:
         """Also leave in `_facts` what is new of each."""
         flows = self.tracker.flows
         before = self._reported[slots]

@@ -16,7 +16,7 @@ from trafficfsl.arguments import checked, is_scapy_packet
 from trafficfsl.cluster import map_on_cluster
 from trafficfsl.errors import UsageError, suggest
 from trafficfsl.extract.labels import Labelling
-from trafficfsl.extract.live import Promptness
+from trafficfsl.extract.meter import Promptness
 from trafficfsl.extract.ordering.rotation import heads_of, rotations
 from trafficfsl.extract.ordering.sorting import Unsorted, held_back, with_sorting
 from trafficfsl.extract.reading.scapy_packets import scapy_source

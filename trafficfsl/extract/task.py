@@ -16,14 +16,12 @@ from trafficfsl.extract.flows.state import EndReason
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.layers.decode import Decoded, Decoder
 from trafficfsl.extract.layers.tallies import TALLY
-from trafficfsl.extract.live import PromptMeter, Promptness
-from trafficfsl.extract.meter import Meter, Rows
+from trafficfsl.extract.meter import FlowRows, Meter, Promptness
 from trafficfsl.extract.ordering.merging import PieceChunks, interleaved
 from trafficfsl.extract.ordering.rotation import with_seams_closed
 from trafficfsl.extract.ordering.sorting import Unsorted, by_time
 from trafficfsl.extract.ordering.steps_back import RightOrder, right_order
 from trafficfsl.extract.ordering.window import Window
-from trafficfsl.extract.pacing import Feed, Pacer
 from trafficfsl.extract.reading.chunks import CHUNK_BYTES, ChunkReader, SourceProblems
 from trafficfsl.extract.reading.frames import Chunk
 from trafficfsl.extract.reading.sources import Capture, CaptureFile
@@ -182,8 +180,12 @@ class Task:
         batches = self.batches(on_read)
         return Prefetcher(batches, BATCHES_AHEAD) if self.threaded else batches
 
-    def _rows(self, reader: CaptureReader, tallies: Array) -> Iterator[Rows]:
+    def _rows(self, reader: CaptureReader, tallies: Array) -> Iterator[FlowRows]:
         if self.promptness is not None:
+            # Only pipes need these, and their import takes a fiftieth of a small run.
+            from trafficfsl.extract.live import PromptMeter
+            from trafficfsl.extract.pacing import Feed, Pacer
+
             steps = Pacer(self.settings, tallies).run(Feed(reader.chunks()))
             return PromptMeter(self.settings, self.promptness).run(steps)
         window = Window(tallies)

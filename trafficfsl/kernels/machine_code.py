@@ -28,13 +28,16 @@ _compiled: dict[Kernel, bytes] = {}  # kept, in case the cache cannot be written
 _engines: list[Any] = []  # machine code lives as long as its engine
 
 
-def host_machine() -> Any:
-    """Return LLVM's description of this processor."""
+def _native_target() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    return llvm.Target.from_default_triple()
+
+
+def host_machine() -> Any:
+    """Return LLVM's description of this processor."""
     name, features = cache.processor()
-    target = llvm.Target.from_default_triple()
-    return target.create_target_machine(cpu=name, features=features, opt=3, jit=True)
+    return _native_target().create_target_machine(cpu=name, features=features, opt=3, jit=True)
 
 
 def runner_of(function: Kernel) -> Runner:
@@ -58,7 +61,9 @@ def runner_of(function: Kernel) -> Runner:
 
 def _link(code: bytes) -> int:
     """Load an object file, and return the address of its entry."""
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host_machine())
+    empty = llvm.parse_assembly("")
+    engine = llvm.create_mcjit_compiler(empty, _native_target().create_target_machine(jit=True))
+    engine.remove_module(empty)  # compiling it would take five times as long as the rest
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _engines.append(engine)

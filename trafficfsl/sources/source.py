@@ -23,7 +23,7 @@ from trafficfsl.cluster import map_on_cluster
 from trafficfsl.errors import UsageError
 from trafficfsl.extract.labels import Labelling
 from trafficfsl.extract.labels.rules import Rules
-from trafficfsl.extract.live import Promptness
+from trafficfsl.extract.meter import Promptness
 from trafficfsl.extract.ordering.sorting import with_sorting
 from trafficfsl.extract.plan import Plan, plan_extraction
 from trafficfsl.extract.report import Item, Reading, Report, Stream

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from trafficfsl.extract.live import Promptness
+from trafficfsl.extract.meter import Promptness
 from trafficfsl.extract.parts import changes
 from trafficfsl.extract.parts.catalogue import InputFile
 from trafficfsl.extract.parts.claims import (

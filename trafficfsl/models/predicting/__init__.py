@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from trafficfsl.extract.live import Promptness
+from trafficfsl.extract.meter import Promptness
 from trafficfsl.extract.report import Reading
 from trafficfsl.models.capabilities import ChoosesScope
 from trafficfsl.models.data.requirements import STORED_VIEWS
