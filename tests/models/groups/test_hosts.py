@@ -1,6 +1,7 @@
 import polars as pl
 import pytest
 
+import trafficfsl
 from tests.support.mixed import ROUTER_MAC, at, joined, placed
 from trafficfsl import UsageError
 
@@ -107,3 +108,25 @@ def test_a_public_network_is_found_or_given(apps_model, launch):
 def test_an_import_needs_only_a_name_for_each_client(apps_model, launch):
     flows = launch(0).with_columns(client_ip=pl.lit("phone-1"))
     assert named(apps_model.predict(flows, by="host")) == {"phone-1": "app00"}
+
+
+def test_a_machine_that_runs_two_classes_alike_has_neither_name(apps_model, launch):
+    flows = joined(placed(launch(0)), placed(launch(1), start=100))
+    assert named(apps_model.predict(flows, by="host")) == {"10.0.0.5": None}
+    assert apps_model.predict(flows, by="capture")["prediction"].to_list() == [None]
+
+
+def test_a_device_is_not_named_for_the_requests_that_all_devices_send(launch):
+    def with_housekeeping(flows):
+        requests = flows.head(3).with_columns(
+            sizes=pl.Series([[300, 300], [308] * 4, [8]], dtype=flows["sizes"].dtype),
+            directions=pl.Series([[1, 1], [1] * 4, [1]], dtype=flows["directions"].dtype),
+            gaps=pl.Series([[0, 1], [0, 1, 1, 1], [0]], dtype=flows["gaps"].dtype),
+        )
+        return joined(requests, flows)
+
+    model = trafficfsl.fit(with_housekeeping(launch(0)[:3]), label="plug")
+    own, other = (placed(with_housekeeping(launch(app)[:3])) for app in (0, 9))
+    assert named(model.predict(own, by="host")) == {"10.0.0.5": "plug"}
+    assert named(model.predict(other, by="host")) == {"10.0.0.5": None}
+    assert named(model.predict(other.head(3), by="host")) == {"10.0.0.5": None}

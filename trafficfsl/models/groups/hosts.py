@@ -13,6 +13,7 @@ from trafficfsl.models.tokens.index import STEPS
 from trafficfsl.table.totals import Totals
 
 ADDED_VARIETY = 15  # unexplained, so that a host which has said next to nothing gets no name
+MIXED_SHARE = 0.6  # of the best class's coverage: with a rival above it, no one class is named
 CONTACT = ("client", "server", "nearest")
 CAPTURE = ("capture", "label", "nearest")
 SUMMED = ("landmarks", "flows", "variety", "explained", "confidence")
@@ -47,9 +48,12 @@ def best_classes(notes: pl.DataFrame, key: str, coverage: Coverage, unit: Unit) 
             pl.first("nearest", "coverage"),
             confidence=pl.first("odds") / (pl.sum("odds") + doubt.sum()),
             judged_flows=pl.sum("flows"),
+            rival=pl.col("coverage").slice(1).max().fill_null(0),
         )
     )
-    return best.with_columns(p_value=coverage.p_value(unit))
+    is_mixed = pl.col("rival") > MIXED_SHARE * pl.col("coverage")
+    p_value = pl.when(is_mixed).then(1).otherwise(coverage.p_value(unit))
+    return best.with_columns(p_value=p_value).drop("rival")
 
 
 def capture_totals() -> Totals:
