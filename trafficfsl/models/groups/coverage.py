@@ -30,7 +30,10 @@ CREDITED_SHARES = (0.2, 0.8)
 LONG_PACKETS = (32, 90)
 HALVING_P_VALUE = 0.03
 MATCH_BITS = 8  # a note has each landmark's number, and below it the match in STEPS
-BACKGROUND_POWER = 6  # of a class's distinctness, which scales its null beside a background
+# Beside a background, an activity's null shrinks with this power of the class's distinctness, below
+# the distinctness that a background of quite another kind leaves.
+BACKGROUND_POWER = 10
+CHANCE_DISTINCTNESS = 0.93
 MARGIN = 1.3  # on the highest coverage in the background
 
 
@@ -41,7 +44,7 @@ class Unit(IntEnum):
 
 
 # The share of unknown groups with a coverage above c is taken to be exp(-c / scale).
-NULL_SCALES = {Unit.ACTIVITY: 0.039, Unit.HOST: 0.056, Unit.CAPTURE: 0.036}
+NULL_SCALES = {Unit.ACTIVITY: 0.04, Unit.HOST: 0.056, Unit.CAPTURE: 0.036}
 
 
 def ramp(values: Array, bounds: tuple[float, float]) -> Array:
@@ -105,8 +108,10 @@ class Coverage:
         """Return the scale of each class's null. What negatives share earns an activity less."""
         if unit != Unit.ACTIVITY:
             return np.full(self.highest.shape[1], NULL_SCALES[unit])
-        power = BACKGROUND_POWER if self.background_flows else 1
-        return np.asarray(NULL_SCALES[unit] * self.landmarks.distinctness**power)
+        kept = self.landmarks.distinctness
+        if self.background_flows:
+            kept = (kept / CHANCE_DISTINCTNESS).clip(max=1) ** BACKGROUND_POWER
+        return np.asarray(NULL_SCALES[unit] * kept)
 
     def needed(self, unit: Unit, false_alarms: float) -> Array:
         """Return the coverage of each class above which a group of one try is named."""

@@ -30,6 +30,7 @@ STEPS = 255  # of a stored match in a match of 1
 # Added to each squared length, so that a flow of few sizes cannot match anything well.
 ADDED_LENGTH = 4.0
 BACKGROUND_WEIGHT = 0.4  # of the logarithm of a token's count there, against one class having it
+ONE_SIZE_WORTH = 0.01  # as a landmark, of a flow that only repeats one size, as DHCP does
 ROUNDING = 1e-5
 SEARCHED_AT_ONCE = 2048  # flows, by one thread
 
@@ -136,6 +137,7 @@ def _members(examples: Examples, refuted: Examples | None) -> tuple[Flows, pl.Da
         )
         for is_refuting, part in enumerate(parts)
     )
+    worth = np.where(flows.changes(flows.sizes) > 0, 1, ONE_SIZE_WORTH)
     alert = pl.col("alert")
     form = (
         pl.when(alert > 0).then(alert.rank("dense").over("section") % (FORMS - 1) + 1).otherwise(0)
@@ -145,7 +147,7 @@ def _members(examples: Examples, refuted: Examples | None) -> tuple[Flows, pl.Da
     members = (
         rows.lazy()
         .with_row_index("row")
-        .with_columns(digest=digests, form=form)
+        .with_columns(digest=digests, form=form, weight=pl.col("weight") * pl.Series(worth))
         .group_by("section", "form", "digest")
         .agg(pl.min("row"), pl.sum("weight").round(3))
         .sort(-pl.col("weight"), "digest", "form")
