@@ -83,7 +83,7 @@ def test_three_commands_name_a_sites_machines(office, tmp_path):
     assert [row["nearest"] for row in rows] == [f"unit{row['host'][-2:]}" for row in rows]
     run("hosts", office, "--model", model, "-o", output, "--rules", tmp_path / "again.csv")
     assert pl.read_csv(output)["host"].equals(pl.read_csv(tmp_path / "again.csv")["host"])
-    assert "other than" in run("hosts", office, "-o", rules, status=1).stderr
+    assert "holds something else" in run("hosts", office, "-o", rules, status=1).stderr
 
 
 def test_the_page_shows_names_as_text(tmp_path):

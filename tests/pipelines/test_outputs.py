@@ -15,7 +15,7 @@ from tests.support.captures import START, many_flows
 from tests.support.commands import run
 from tests.support.s3 import Refusing
 from trafficfsl.api import extracting
-from trafficfsl.api.prediction_files import as_csv, as_json_lines
+from trafficfsl.api.outputs import as_csv, as_json_lines
 from trafficfsl.demo import SAMPLE
 from trafficfsl.storage import Location, whole_or_nothing
 

@@ -165,7 +165,7 @@ def test_a_group_is_described_by_what_is_typical_of_it():
 def test_the_input_is_not_replaced(flows, tmp_path):
     flows.write_parquet(table := tmp_path / "day.parquet")
     refusal = run("discover", table, "-o", table, "--where", "label = 'app0'", status=1)
-    assert "did not write" in refusal.stderr
+    assert "holds something else" in refusal.stderr
     assert len(trafficfsl.read_flows(table)) == len(flows)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.api.exported_results import check_export_folder, export_result
-from trafficfsl.api.prediction_files import check_derived_output
+from trafficfsl.api.outputs import check_output
 from trafficfsl.arguments import as_list, checked
 from trafficfsl.errors import TrafficError, TrafficWarning, UsageError, suggest
 from trafficfsl.evaluation import record
@@ -34,8 +34,8 @@ from trafficfsl.models.options import Options
 from trafficfsl.sources import Source, extraction_like_tables
 from trafficfsl.storage import PathLike, shown
 from trafficfsl.table.filtering import Condition, is_given, matching, meets
+from trafficfsl.table.parquet import write_table
 from trafficfsl.table.settings import Settings
-from trafficfsl.table.writing import write_table
 
 WITH_OPTIONS = re.compile(r"[\w.-]+(:[\w-]+=[^:]*)+")
 ROUNDING = 1e-9  # below it, a repeated number is the same
@@ -79,7 +79,7 @@ def evaluate(
     """
     episodes_file = None
     if episodes_out is not None:
-        episodes_file = check_derived_output(episodes_out, (".parquet",), "query_rows")
+        episodes_file = check_output(episodes_out, ["query_rows"], [".parquet"])
     page_file = None if report is None else check_report_output(report)
     folder = None if export is None else check_export_folder(export)
     details = bool(details or page_file or folder)

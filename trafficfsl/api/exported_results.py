@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 
-from trafficfsl.api.prediction_files import as_csv
+from trafficfsl.api.outputs import as_csv
 from trafficfsl.errors import TrafficError
 from trafficfsl.evaluation.record import RECORD_FILE, citation, read_result
 from trafficfsl.evaluation.results import Evaluation

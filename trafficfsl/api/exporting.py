@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from trafficfsl.api.prediction_files import check_derived_output, write_predictions
+from trafficfsl.api.outputs import check_output, write_rows
 from trafficfsl.arguments import as_list, checked
 from trafficfsl.errors import TrafficError, UsageError, suggest
 from trafficfsl.features.catalogue import FEATURE_NAMES
@@ -48,7 +48,7 @@ def export_features(
     >>> trafficfsl.export_features("office.pcap", "features.csv", columns=["server_port"])
     80
     """
-    target = check_derived_output(output, (".csv", ".parquet"), FEATURE_COLUMNS[0])
+    target = check_output(output, FEATURE_COLUMNS[:1], [".csv", ".parquet"])
     flow_count = 0
 
     def counted() -> Iterator[pl.DataFrame]:
@@ -57,7 +57,7 @@ def export_features(
             flow_count += len(frame)
             yield frame
 
-    write_predictions(counted(), target)
+    write_rows(counted(), target)
     return flow_count
 
 

@@ -10,7 +10,7 @@ from trafficfsl.errors import UsageError
 from trafficfsl.extract.plan import Plan, plan_extraction
 from trafficfsl.extract.report import Report, Stream
 from trafficfsl.storage import PathLike, locate, shown
-from trafficfsl.table.writing import write_table
+from trafficfsl.table.parquet import write_table
 
 FOLDER_ENDS = ("/", os.sep)
 

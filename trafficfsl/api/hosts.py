@@ -7,7 +7,7 @@ import polars as pl
 
 import trafficfsl
 from trafficfsl import network
-from trafficfsl.api import group_files, prediction_files
+from trafficfsl.api import outputs
 from trafficfsl.arguments import checked
 from trafficfsl.errors import TrafficError, UsageError
 from trafficfsl.evaluation.reports import check_report_output
@@ -44,8 +44,8 @@ def hosts(
     >>> trafficfsl.hosts("home.pcap")["name"].to_list()
     ['camera-door', 'thermostat', 'nas', 'pi', 'phone']
     """
-    target = prediction_files.check_prediction_output(output, OWN_COLUMNS) if output else None
-    rules_target = group_files.check_rules_output(rules) if rules else None
+    target = outputs.check_output(output, OWN_COLUMNS) if output else None
+    rules_target = outputs.check_rules_output(rules) if rules else None
     report_target = check_report_output(report) if report else None
     if target and rules_target and target.path == rules_target.path:
         raise UsageError(f"{target} cannot be both the output and the rules. Give two names.")
@@ -68,9 +68,9 @@ def hosts(
             site = _network_of(source, local, where, keep_going)
 
     if target:
-        prediction_files.write_predictions(iter([found]), target)
+        outputs.write_rows(iter([found]), target)
     if rules_target:
-        group_files.write_rules(_rules_for(site), rules_target)
+        outputs.write_rules(_rules_for(site), rules_target)
     if report_target and model is None:
         # Matplotlib takes half a second.
         from trafficfsl.evaluation.reports.inventory import write_hosts_page

@@ -15,9 +15,9 @@ from trafficfsl.extract.importers.conversion import imported_batches
 from trafficfsl.extract.importers.source import DataSet
 from trafficfsl.features.catalogue import FEATURE_NAMES
 from trafficfsl.storage import Location, PathLike, locate, shown
+from trafficfsl.table.parquet import write_table
 from trafficfsl.table.reading import to_frame
 from trafficfsl.table.schema import FEATURE_NAMES_KEY
-from trafficfsl.table.writing import write_table
 
 TABLE_FORMATS = ("sequences", "nfstream", "ppi")
 # The options that only some formats have a use for.

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from trafficfsl.api import group_files
+from trafficfsl.api import outputs
 from trafficfsl.arguments import checked, is_frame
 from trafficfsl.errors import UsageError
 from trafficfsl.evaluation.reports import check_report_output
@@ -16,6 +16,8 @@ from trafficfsl.models.unlabelled.survey import survey_columns
 from trafficfsl.sources import Source, extraction_like_tables
 from trafficfsl.storage import PathLike
 from trafficfsl.table.filtering import Condition
+
+OWN_COLUMNS = ("group", "sizes", "settings")  # which show that a file is an earlier output
 
 
 class Adaptation(NamedTuple):
@@ -44,21 +46,21 @@ def discover(
     >>> trafficfsl.discover("morning.pcap")["group"].min()  # the largest group
     1
     """
-    flows_target = group_files.check_flows_output(output) if output else None
-    rules_target = group_files.check_rules_output(rules) if rules else None
+    flows_target = outputs.check_output(output, OWN_COLUMNS, [".parquet"]) if output else None
+    rules_target = outputs.check_rules_output(rules) if rules else None
     report_target = check_report_output(report) if report else None
     extraction = extraction_like_tables(flows) if model is None else model.extraction_options
     frames = Source(flows, **extraction).read(where=where).telling()
     frame = pl.concat(frames, how="diagonal_relaxed", rechunk=False)
     grouped = with_groups(frame, None if model is None else model.state)
     if flows_target or rules_target:
-        grouped = group_files.with_grouping(grouped)
+        grouped = outputs.with_grouping(grouped)
     if flows_target:
-        group_files.write_flows(grouped, flows_target)
+        outputs.write_flows(grouped, flows_target)
     if rules_target or report_target:
         groups = describe_groups(grouped)
     if rules_target:
-        group_files.write_rules(
+        outputs.write_rules(
             groups.with_columns(grouping=pl.lit(grouped["grouping"].first())), rules_target
         )
     if report_target:

@@ -38,7 +38,7 @@ def command(
       trafficfsl fit site.pcap --labels devices.csv -o model.safetensors
     """
     import trafficfsl
-    from trafficfsl.api.prediction_files import as_json_lines
+    from trafficfsl.api.outputs import as_json_lines
     from trafficfsl.storage import shown
 
     model = trafficfsl.load_model(model_path, device) if model_path else None

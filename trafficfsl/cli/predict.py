@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from trafficfsl.evaluation.tally import LabelTally
     from trafficfsl.extract.report import Report
 
+OWN_COLUMNS = ("prediction", "nearest")  # which show that a file is an earlier output
 ROWS_SHOWN = 200
 DOMAINS_SHOWN = 2
 NETWORK_COLUMNS = {"vlan", "tunnel_id"}
@@ -69,11 +70,11 @@ def command(
       tcpdump -U -w - | trafficfsl predict model.safetensors -
     """
     from trafficfsl import iter_predictions, load_model
-    from trafficfsl.api import prediction_files
+    from trafficfsl.api import outputs
     from trafficfsl.evaluation.tally import LabelTally
     from trafficfsl.sources import repeatable
 
-    target = prediction_files.check_prediction_output(output) if output else None
+    target = outputs.check_output(output, OWN_COLUMNS) if output else None
     model = load_model(model_path, device)
 
     def answer() -> tuple["Report", dict[str, int], LabelTally]:
@@ -83,13 +84,13 @@ def command(
         frames = _counted(predictions, tally, labelled, named_only)
         with options.interrupt_ends_pipe(predictions.is_live):
             if target:
-                prediction_files.write_predictions(frames, target)
+                outputs.write_rows(frames, target)
             elif sys.stdout.isatty() and not (predictions.is_live or as_json):
                 show_rows(frames)
             else:
                 progress.display.set(None)  # a bar would run through the lines
                 for frame in frames:
-                    sys.stdout.buffer.write(prediction_files.as_json_lines(frame).encode())
+                    sys.stdout.buffer.write(outputs.as_json_lines(frame).encode())
                     sys.stdout.flush()
         return predictions.report, tally, labelled
 

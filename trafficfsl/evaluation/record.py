@@ -16,8 +16,7 @@ from trafficfsl.errors import TrafficError
 from trafficfsl.sources import Source
 from trafficfsl.sources.source import Captures, InMemory, Table
 from trafficfsl.storage import Location, PathLike, locate, shown
-from trafficfsl.table.parquet import open_parquet, stored_metadata
-from trafficfsl.table.writing import column_names_in
+from trafficfsl.table.parquet import column_names_in, open_parquet, stored_metadata
 
 LIBRARIES = ("numba", "numpy", "polars", "pyarrow", "scikit-learn", "scipy", "torch")
 RECORD_FILE = "record.json"  # in an exported folder

@@ -32,7 +32,7 @@ from trafficfsl.extract.plan import Plan
 from trafficfsl.extract.report import Report
 from trafficfsl.extract.task import Task
 from trafficfsl.storage import Location, discard, temporary_beside, writing
-from trafficfsl.table.writing import write_parquet
+from trafficfsl.table.parquet import write_parquet
 
 
 class DraftJob(NamedTuple):

@@ -26,8 +26,7 @@ from trafficfsl.extract.parts.footer import (
 from trafficfsl.extract.plan import Plan
 from trafficfsl.extract.reading.sources import Labels
 from trafficfsl.storage import TEMPORARY_SUFFIX, Location, discard, publish, whole_or_nothing
-from trafficfsl.table.parquet import open_parquet
-from trafficfsl.table.writing import write_parquet
+from trafficfsl.table.parquet import open_parquet, write_parquet
 
 FOOTER_READERS = 16
 

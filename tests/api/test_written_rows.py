@@ -2,12 +2,12 @@ import polars as pl
 import pytest
 
 import trafficfsl
-from trafficfsl.api.prediction_files import write_predictions
+from trafficfsl.api.outputs import write_rows
 from trafficfsl.storage import locate
 
 
 def written(path, *frames):
-    write_predictions(map(pl.DataFrame, frames), locate(path))
+    write_rows(map(pl.DataFrame, frames), locate(path))
     read = {".csv": pl.read_csv, ".jsonl": pl.read_ndjson, ".parquet": pl.read_parquet}
     return read[path.suffix](path).to_dict(as_series=False)
 

@@ -1,15 +1,18 @@
-"""Writes predictions, and other tables that are no flow tables, as Parquet, CSV or JSON Lines."""
+"""Writes results: rows as Parquet, CSV or JSON Lines, grouped flows, and files to label them in."""
 
 import itertools
 import logging
 import re
+import zlib
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import polars as pl
 import polars.selectors as columns
+import pyarrow as pa
 
 from trafficfsl.errors import TrafficError, UsageError, list_some
+from trafficfsl.features.catalogue import FEATURE_NAMES
 from trafficfsl.storage import (
     PARQUET,
     Location,
@@ -18,40 +21,42 @@ from trafficfsl.storage import (
     spare_other_kinds,
     whole_or_nothing,
 )
-from trafficfsl.table.writing import column_names_in, write_table
+from trafficfsl.table.columns import no_rows
+from trafficfsl.table.parquet import BATCH_ROWS, are_flows, column_names_in, write_table
+from trafficfsl.table.schema import FEATURE_NAMES_KEY, SCHEMA
 
 log = logging.getLogger(__name__)
 SUFFIXES = (".parquet", ".csv", ".jsonl")
-VERDICT_COLUMNS = {"prediction", "nearest"}
 FIRST_LINE_BYTES = 1 << 20
 FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 TERMINAL_CONTROLS = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # JSON escapes the others
 
+UNTOUCHED_HEADERS = (b'"group","label",', b'"host","label",')
+TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
 
-def check_prediction_output(path: PathLike, marks: set[str] = VERDICT_COLUMNS) -> Location:
-    """Refuse all but a new file or an earlier output, which has the columns `marks`."""
+
+def check_output(
+    path: PathLike, marks: Collection[str], suffixes: Collection[str] = SUFFIXES
+) -> Location:
+    """Refuse all but a new file, or an earlier output of the kind that has the columns `marks`."""
     target = locate(path)
-    suffix = next((suffix for suffix in SUFFIXES if target.path.lower().endswith(suffix)), None)
+    suffix = next((suffix for suffix in suffixes if target.path.lower().endswith(suffix)), None)
     if suffix is None:
-        raise UsageError(f"The output, {target}, must end in {', '.join(SUFFIXES)}.")
+        raise UsageError(f"The output, {target}, must end in {' or '.join(suffixes)}.")
     spare_other_kinds(target, PARQUET if suffix == ".parquet" else None, suffix)
-    if target.info().size and not _holds_predictions(target, suffix, marks):
-        raise TrafficError(
-            f"{target} holds something other than predictions. Choose another name, or remove it."
-        )
+    if target.info().size and not _is_earlier_output(target, marks):
+        raise TrafficError(f"{target} holds something else. Choose another name, or remove it.")
     return target
 
 
-def _holds_predictions(target: Location, suffix: str, marks: set[str]) -> bool:
-    """Tell earlier predictions from rules, flows, or any other file that only shares the suffix."""
-    if suffix == ".parquet":
-        names = column_names_in(target)
-        return names is None or ("sizes" not in names and {*names} >= marks)
+def _is_earlier_output(target: Location, marks: Collection[str]) -> bool:
+    if (names := column_names_in(target)) is not None:
+        return {*names} >= {*marks} and are_flows(names) == are_flows(marks)
     first_line = target.start(FIRST_LINE_BYTES).partition(b"\n")[0].decode(errors="replace")
     return all(f'"{name}"' in first_line for name in marks)
 
 
-def write_predictions(frames: Iterator[pl.DataFrame], target: Location) -> None:
+def write_rows(frames: Iterator[pl.DataFrame], target: Location) -> None:
     name = target.path.lower()
     if name.endswith(".parquet"):
         _write_parquet(_with_first_columns(frames), target)
@@ -159,18 +164,57 @@ def _flattened(column: pl.Series) -> pl.Series:
     return column
 
 
-def check_derived_output(path: PathLike, suffixes: Collection[str], own_column: str) -> Location:
-    """Allow a new file, or an earlier one of the same kind, which has the column `own_column`."""
+def check_rules_output(path: PathLike) -> Location:
+    """Refuse to replace labels that somebody has typed."""
     target = locate(path)
-    if not target.path.lower().endswith(tuple(suffixes)):
-        raise UsageError(f"The output, {target}, must end in {' or '.join(suffixes)}.")
-    if target.info().size and own_column not in _columns_in(target):
-        raise TrafficError(f"{target} holds something else. Choose another name, or remove it.")
+    if not target.path.lower().endswith(".csv"):
+        raise UsageError(f"The rules file, {target}, must end in .csv.")
+    if target.info().size and not _is_untouched(target):
+        raise TrafficError(
+            f"{target} has been edited, or is another file. Choose another name, or remove it."
+        )
     return target
 
 
-def _columns_in(target: Location) -> list[str]:
-    if (names := column_names_in(target)) is not None:
-        return names
-    header = target.start(FIRST_LINE_BYTES).partition(b"\n")[0].decode(errors="replace")
-    return [cell.strip('"') for cell in header.split(",")]
+def _is_untouched(target: Location) -> bool:
+    header, *rows = target.read().splitlines()
+    have_no_labels = all(row.partition(b",")[2].startswith(b",") for row in rows)
+    return header.startswith(UNTOUCHED_HEADERS) and have_no_labels
+
+
+def with_grouping(grouped: pl.DataFrame) -> pl.DataFrame:
+    """Name this numbering of groups, so that its rules file can refuse the table of another."""
+    numbering = grouped["group"].fill_null(0).to_numpy().tobytes()
+    first_sizes = grouped["sizes"].list.first().fill_null(0).to_numpy().tobytes()
+    grouping = pl.lit(f"g{zlib.crc32(numbering + first_sizes):08x}").alias("grouping")
+    grouped = grouped.drop("grouping", strict=False)
+    return grouped.insert_column(grouped.columns.index("group"), grouping)
+
+
+def write_rules(rows: pl.DataFrame, target: Location) -> None:
+    readable = rows.with_columns(pl.selectors.datetime().dt.to_string(TIME_FORMAT))
+    with whole_or_nothing(target) as file:
+        file.write(as_csv(readable, with_header=True).encode())
+
+
+def write_flows(grouped: pl.DataFrame, target: Location) -> None:
+    schema = pa.schema(map(_as_extracted, _as_arrow(grouped.clear()).schema))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for rows in grouped.iter_slices(BATCH_ROWS):
+            yield from _as_arrow(rows).cast(schema).to_batches()
+
+    write_table(target, schema, batches(), lambda: {FEATURE_NAMES_KEY: FEATURE_NAMES})
+
+
+def _as_arrow(frame: pl.DataFrame) -> pa.Table:
+    return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def _as_extracted(field: pa.Field) -> pa.Field:
+    """Give a column the type that `extract` writes, unless another tool has changed it."""
+    if field.name not in SCHEMA.names:
+        return field
+    usual = SCHEMA.field(field.name).with_nullable(True)
+    is_unchanged = _as_arrow(pl.DataFrame(no_rows(pa.schema([usual])))).schema[0] == field
+    return usual if is_unchanged else field
