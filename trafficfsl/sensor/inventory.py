@@ -8,9 +8,7 @@ import polars as pl
 
 from trafficfsl.models.groups.coverage import Unit
 from trafficfsl.models.groups.hosts import (
-    CONTACT,
     MERGED,
-    SUMMED,
     contact_totals,
     host_rows,
     summable,
@@ -18,7 +16,7 @@ from trafficfsl.models.groups.hosts import (
 from trafficfsl.models.groups.notes import with_machines
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.tokens.index import STEPS
-from trafficfsl.sensor.timeline import Row, revised_among
+from trafficfsl.sensor.timeline import Row, is_among
 from trafficfsl.table.expressions import MICROSECONDS
 from trafficfsl.table.totals import Totals
 
@@ -86,24 +84,20 @@ class Inventory:
 
     def __init__(self) -> None:
         self.window = Window()  # of the notes on finished flows
-        self.open_notes = pl.DataFrame()
+        self.open_notes = _NO_NOTES.with_columns(serial=pl.lit(0, pl.Int64))
         self.names: dict[int, _Name] = {}  # by machine
         self.is_stale = False
 
     def __bool__(self) -> bool:
         return bool(len(self.open_notes) or self.names or any(self.window.hours))
 
-    def revise(self, flows: pl.DataFrame, notes: pl.DataFrame) -> None:
-        """Take all the `notes` that there now are on these flows."""
+    def revise(self, revised: pl.Series, notes: pl.DataFrame) -> None:
+        """Take all the `notes` that there now are on new flows, and on those that are `revised`."""
+        notes = summable(notes.filter(pl.col("likeness") > 0))
         self.is_stale |= len(notes) > 0
-        notes = summable(notes)
         self.window.add(notes.filter("is_last"), contact_totals())
-        still_open = notes.filter(~pl.col("is_last")).select("serial", *CONTACT, *SUMMED)
-        if len(self.open_notes):
-            revised = revised_among(self.open_notes, flows)
-            kept = self.open_notes.filter(~pl.col("serial").is_in(revised.implode()))
-            still_open = pl.concat([kept, still_open])
-        self.open_notes = still_open
+        still_open = notes.filter(~pl.col("is_last")).select(self.open_notes.columns)
+        self.open_notes = pl.concat([self.open_notes.filter(~is_among(revised)), still_open])
 
     def follow(self, before: list[str], after: list[str]) -> None:
         """Go on with a model that has other classes."""
@@ -119,8 +113,7 @@ class Inventory:
             self.window.turn()
             if totals:
                 self.window.add(renumbered(totals.whole()), contact_totals())
-        if len(self.open_notes):
-            self.open_notes = renumbered(self.open_notes)
+        self.open_notes = renumbered(self.open_notes)
         for name in self.names.values():
             if name.text not in after:
                 name.text = None
@@ -136,8 +129,7 @@ class Inventory:
     def verdicts(self, state: ModelState, site: "Site") -> pl.DataFrame:
         """Return the rows of the machines that have a name or may get one."""
         self.is_stale = False
-        notes = [*self.window.frames(), *filter(len, [self.open_notes])]
-        matched = pl.concat([each.select(*CONTACT, *SUMMED) for each in notes] or [_NO_NOTES])
+        matched = pl.concat([*self.window.frames(), self.open_notes.drop("serial")])
         named = pl.Series([key for key, name in self.names.items() if name.text], dtype=pl.UInt64)
         machines = pl.concat([named, _candidates(matched, state, site)]).implode()
         hosts = site.hosts.filter(pl.col("machine").is_in(machines))

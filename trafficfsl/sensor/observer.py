@@ -9,10 +9,10 @@ import polars as pl
 from trafficfsl.extract.live import HEARTBEATS, OpenFlows
 from trafficfsl.extract.pacing import Tick
 from trafficfsl.models.data.reader import has_payload
-from trafficfsl.models.groups.notes import BUSY_SECONDS_A_PACKET, facts_of
+from trafficfsl.models.groups.notes import BUSY_SECONDS_A_PACKET, EVIDENCE_COLUMNS, facts_of
 from trafficfsl.models.predicting import needs_whole_flows
 from trafficfsl.models.predicting.batches import notes_on
-from trafficfsl.models.scoring import JudgedFrame, Readings, judge_matching
+from trafficfsl.models.scoring import Readings, judge_matching
 from trafficfsl.network import Network, endpoints_of
 from trafficfsl.sensor.detectors import Detector
 from trafficfsl.sensor.inventory import (
@@ -24,7 +24,7 @@ from trafficfsl.sensor.inventory import (
     Site,
     Window,
 )
-from trafficfsl.sensor.timeline import Row, Timeline
+from trafficfsl.sensor.timeline import Row, Timeline, is_among
 from trafficfsl.table.expressions import MICROSECONDS, start_of
 from trafficfsl.table.parquet import BATCH_ROWS
 from trafficfsl.table.totals import Totals
@@ -34,6 +34,7 @@ MOST_WAITING_FLOWS = 131_072  # each model has a cost for each batch, so many wa
 NETWORK_MEMORY = 2 * WINDOW_HOURS * 3600 * MICROSECONDS
 REVIEW_SHARE = 0.05  # of the time, at most, goes into live verdicts on hosts
 SOONEST_REVIEW_SECONDS = 1.0
+_NO_FLOWS = pl.DataFrame(schema={"serial": pl.Int64, "client": pl.UInt64, "start": pl.Int64})
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Memory:
 
     network: Network
     owners: pl.DataFrame  # as they were last worked out, which takes long
+    noted: pl.DataFrame  # the flows that a model has a note on, as they last stood
     by_model: dict[str, Findings] = field(default_factory=dict)
     register: Register = field(default_factory=Register)
     traffic: Window = field(default_factory=Window)
@@ -63,7 +65,7 @@ class Memory:
 class Observer:
     def __init__(self, detectors: Sequence[Detector], local: str | Sequence[str] = ()) -> None:
         network = Network(local)
-        self.memory = Memory(network, network.owners())
+        self.memory = Memory(network, network.owners(), _NO_FLOWS.drop("start"))
         self._closed_at = 0
         self._next_review = 0.0
         self.use(detectors)
@@ -87,9 +89,11 @@ class Observer:
                 found.inventory.follow(found.classes, state.classes)
                 found.version = detector.version
                 found.classes = state.classes
-                if len(flows := found.timeline.flows):
+                flows = self.memory.noted.filter(is_among(found.timeline.serials))
+                if len(flows):
                     facts = _facts_of(flows, endpoints_of(flows))
-                    found.timeline.revise(state, flows, _notes(judge_matching(state, flows), facts))
+                    notes = notes_on(judge_matching(state, flows), facts)
+                    found.timeline.revise(state, flows["serial"], notes)
 
     def add(self, flows: pl.DataFrame) -> None:
         """Take a frame from `Metering`."""
@@ -104,25 +108,29 @@ class Observer:
         tick = open_flows.tick
         now = tick.settled_time // 1000
         active = [each for each in self._detectors if memory.by_model[each.name].timeline]
-        known = memory.owners["endpoint"].implode()
-        clients = (memory.by_model[each.name].timeline.clients for each in active)
-        if not tick.is_live or not all(own.is_in(known).all() for own in clients):
+        is_known = pl.col("client").is_in(memory.owners["endpoint"].implode())
+        if not tick.is_live or not memory.noted.select(is_known.all()).item():
             memory.owners = memory.network.owners()
         growing = None
         if not tick.is_live or abs(now - self._closed_at) >= MICROSECONDS:
             self._closed_at = now
             growing = self._earliest_growing(pl.Series(open_flows.growing))
 
+        until = None if tick.is_last else now
+        serials = pl.Series(open_flows.serials)
+
         def news(detector: Detector) -> list[Row]:
             timeline = memory.by_model[detector.name].timeline
-            rows = list(timeline.starts(detector.state, memory.owners))
-            if growing is not None:
-                until = None if tick.is_last else now
-                serials = pl.Series(open_flows.serials)
-                rows += timeline.ends(detector.state, memory.owners, until, serials, growing)
-            return rows
+            known = (detector.state, memory.owners, memory.noted)
+            ends = () if growing is None else timeline.ends(*known, until, serials, growing)
+            return [*timeline.starts(*known), *ends]
 
-        return _paired(active, news)
+        found = _paired(active, news)
+        if growing is not None:
+            noted = [each.timeline.serials for each in memory.by_model.values()]
+            noted += [each.inventory.open_notes["serial"] for each in memory.by_model.values()]
+            memory.noted = memory.noted.filter(is_among(pl.concat(noted)))
+        return found
 
     def host_news(self, tick: Tick) -> Iterator[tuple[Detector | None, Row]]:
         """Call `activity_news` first."""
@@ -195,17 +203,12 @@ class Observer:
         memory.traffic.add(counted, Totals(PAIR, pl.sum(*AMOUNTS)))
         memory.growing.append(facts.filter(~flows["is_over"]).select("serial", "client", "start"))
 
-        noted = [each.inventory.open_notes for each in memory.by_model.values()]
-        serials = pl.concat(
-            [flows["serial"].clear(), *(each["serial"] for each in noted if len(each))]
-        )
-        is_changed = flows["has_grown"] | flows["serial"].is_in(serials.implode())
+        is_noted = flows["serial"].is_in(memory.noted["serial"].implode())
         finished = flows.filter("is_last")["serial"]
-        for are_whole, is_due in ((False, is_changed), (True, flows["is_over"])):
+        for are_whole, is_due in ((False, flows["has_grown"] | is_noted), (True, flows["is_over"])):
             detectors = [d for d in self._detectors if needs_whole_flows(d.state) == are_whole]
             if detectors and is_due.any():
-                due = facts.filter(is_due).with_columns(row=pl.int_range(pl.len()))
-                self._judge(detectors, flows.filter(is_due), due, finished)
+                self._judge(detectors, flows.filter(is_due), facts.filter(is_due), finished)
 
     def _judge(
         self,
@@ -214,24 +217,31 @@ class Observer:
         facts: pl.DataFrame,
         finished: pl.Series,
     ) -> None:
+        memory = self.memory
         readings: Readings = {}
+        revised = facts.filter(is_among(memory.noted["serial"]))["serial"]
 
-        def judge(detector: Detector) -> None:
-            found = self.memory.by_model[detector.name]
+        def judge(detector: Detector) -> pl.Series:
+            found = memory.by_model[detector.name]
             judged = judge_matching(detector.state, flows, readings)
-            if judged.present.any() or found.timeline or len(found.inventory.open_notes):
-                notes = _notes(judged, facts)
-                found.timeline.revise(detector.state, flows, notes)
-                found.timeline.forget(finished)
-                found.inventory.revise(flows, notes)
+            noted = revised
+            if judged.present.any() or len(revised):
+                notes = notes_on(judged, facts)
+                found.timeline.revise(detector.state, revised, notes)
+                found.inventory.revise(revised, notes)
+                noted = notes.filter(pl.col("landmarks").list.len() > 0)["serial"]
+            found.timeline.forget(finished)
+            return noted
 
-        judge(detectors[0])  # alone, so that the others find its readings
-        in_threads(judge, detectors[1:])
+        first = judge(detectors[0])  # alone, so that the others find its readings
+        noted = pl.concat([revised, first, *in_threads(judge, detectors[1:])])
+        newer = flows.with_columns(facts["client"]).filter(is_among(noted))
+        older = memory.noted.filter(~is_among(revised))
+        memory.noted = pl.concat([older, newer], how="diagonal")
 
     def _earliest_growing(self, serials: pl.Series) -> pl.DataFrame:
         memory = self.memory
-        none = pl.DataFrame(schema={"serial": pl.Int64, "client": pl.UInt64, "start": pl.Int64})
-        flows = pl.concat([none, *memory.growing]).filter(pl.col("serial").is_in(serials.implode()))
+        flows = pl.concat([_NO_FLOWS, *memory.growing]).filter(is_among(serials))
         memory.growing = [flows.unique("serial")]
         owned = flows.join(memory.owners, left_on="client", right_on="endpoint")
         return owned.group_by("machine").agg(pl.min("start"))
@@ -242,12 +252,7 @@ def _facts_of(flows: pl.DataFrame, endpoints: pl.DataFrame) -> pl.DataFrame:
     packets = pl.col("packets_up") + pl.col("packets_down") + 1
     reach = start_of(flows) + packets * BUSY_SECONDS_A_PACKET * MICROSECONDS
     own = flows.select("serial", "is_last", reach=pl.when(~pl.col("is_over")).then(reach))
-    return facts_of(flows, endpoints).hstack(own)
-
-
-def _notes(judged: JudgedFrame, facts: pl.DataFrame) -> pl.DataFrame:
-    """Return a note on each flow that matches a class at all."""
-    return notes_on(judged, facts).filter(pl.col("landmarks").list.len() > 0)
+    return facts_of(flows, endpoints).drop(EVIDENCE_COLUMNS).hstack(own)
 
 
 def _paired(

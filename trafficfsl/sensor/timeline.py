@@ -17,7 +17,7 @@ from trafficfsl.models.groups.activities import (
     matching,
     runs_of,
 )
-from trafficfsl.models.groups.notes import with_machines
+from trafficfsl.models.groups.notes import EVIDENCE_COLUMNS, with_machines
 from trafficfsl.models.predicting import needs_whole_flows
 from trafficfsl.models.state import ModelState
 from trafficfsl.table.expressions import MICROSECONDS
@@ -29,6 +29,10 @@ LONGEST_WAIT = 86_400 * MICROSECONDS  # for open flows, after a run was last bus
 FAR_AHEAD = 600 * MICROSECONDS
 MOST_NOTES = 10_000  # of a run, which is ended there
 MOST_EVIDENCE = 1000  # flows in an event
+NOTED = (
+    *("serial", "client", "start", "end", "reach", "is_last", "flows", "payload_bytes"),
+    *("nearest", "confidence", "credit", "belief", "landmarks"),
+)
 EVIDENCE = (
     *("community_id", "start_time", "duration", "client_ip", "client_port", "server_ip"),
     *("server_port", "protocol", "server_name", "dns_name", "http_host", "dns_query", "ja4"),
@@ -37,8 +41,9 @@ EVIDENCE = (
 
 
 class Timeline:
+    """It keeps only notes. The `flows` behind them are given, since all models share those."""
+
     def __init__(self) -> None:
-        self.flows = pl.DataFrame()  # behind the notes
         self._notes = pl.DataFrame()  # of the open runs, each with the id that it was `told` under
         self._is_stale = False
         self._told: dict[str, Row] = {}  # the start of each activity that has not ended
@@ -48,26 +53,19 @@ class Timeline:
     def __bool__(self) -> bool:
         return bool(len(self._notes) or self._told or len(self._spent))
 
-    def revise(self, state: ModelState, flows: pl.DataFrame, notes: pl.DataFrame) -> None:
-        """Take all the `notes` that there now are on these flows. A note's `row` is among them."""
-        notes = matching(notes).filter(~_is_among(self._spent))
-        notes = notes.with_columns(
-            state.naming.nearest.alias("class"), told=pl.lit(None, pl.String)
+    def revise(self, state: ModelState, revised: pl.Series, notes: pl.DataFrame) -> None:
+        """Take all the `notes` that there now are on new flows, and on those that are `revised`."""
+        notes = matching(notes).filter(~is_among(self._spent))
+        notes = notes.select(
+            *NOTED, state.naming.nearest.alias("class"), told=pl.lit(None, pl.String)
         )
-        behind = flows[notes["row"]]
         if len(self._notes):
-            is_revised = _is_among(revised_among(self._notes, flows))
-            told = self._notes.select("serial", "class", "told")
-            notes = notes.drop("told").join(
-                told, ["serial", "class"], "left", maintain_order="left"
-            )
-            kept = self._notes.filter(~is_revised).select(notes.columns)
-            if len(kept) == len(self._notes) and notes.is_empty():
+            replaced = self._notes.filter(is_among(revised)).select("serial", "class", "told")
+            if replaced.is_empty() and notes.is_empty():
                 return
-            notes = pl.concat([kept, notes])
-            behind = pl.concat([self.flows.filter(~is_revised), behind])
+            notes = notes.update(replaced, on=["serial", "class"])
+            notes = pl.concat([self._notes.select(notes.columns).filter(~is_among(revised)), notes])
         self._notes = notes
-        self.flows = behind
         self._is_stale = True
 
     def forget(self, finished: pl.Series) -> None:
@@ -75,20 +73,22 @@ class Timeline:
             self._spent = self._spent.filter(~self._spent.is_in(finished.implode()))
 
     @property
-    def clients(self) -> pl.Series:
-        return self._notes.get_column("client", default=pl.Series(dtype=pl.UInt64))
+    def serials(self) -> pl.Series:
+        return self._notes.get_column("serial", default=pl.Series(dtype=pl.Int64))
 
-    def starts(self, state: ModelState, owners: pl.DataFrame) -> Iterator[Row]:
+    def starts(self, state: ModelState, owners: pl.DataFrame, flows: pl.DataFrame) -> Iterator[Row]:
         """Yield the activities that have become evident, each as it was at its deciding flow."""
         if not self._is_stale or self._notes.is_empty():
             return
         self._is_stale = False
         notes = with_machines(self._notes.drop("machine", strict=False), owners)
-        notes = in_runs(notes, state.coverage)
+        notes = self._notes = in_runs(notes, state.coverage)
+        is_named = state.naming.is_named
+        if not (self._told or notes.select(is_named.any()).item()):
+            return
         # A run that a revision has split keeps its id in the first part.
         is_heir = pl.col("run") == pl.min("run").over("told")
         notes = notes.with_columns(told=pl.when(is_heir).then("told"))
-        is_named = state.naming.is_named
         is_news = (is_named.any() & pl.col("told").is_null().all()).over("run")
         # It may yet turn out to be part of the activity before it, whose flows are still open.
         notes = notes.with_columns(bound=pl.when(is_named.any().over("run")).then("reach"))
@@ -96,7 +96,7 @@ class Timeline:
         may_be_linked = (pl.col("start") <= pl.col("bound") + LONGEST_PAUSE).fill_null(False)
         is_news &= ~may_be_linked.first().over("run")
         is_needed = (is_named.cum_sum() - is_named.cast(pl.UInt32) == 0).over("run")
-        rows = self._rows(notes.filter(is_news & is_needed), state, owners)
+        rows = _rows(notes.filter(is_news & is_needed), state, owners, flows)
         ids = {row["run"]: row["id"] for row in rows}
         new_id = pl.col("run").replace_strict(ids, default=None, return_dtype=pl.String)
         self._notes = notes.with_columns(told=pl.coalesce("told", new_id))
@@ -108,6 +108,7 @@ class Timeline:
         self,
         state: ModelState,
         owners: pl.DataFrame,
+        flows: pl.DataFrame,
         now: int | None,
         open_serials: pl.Series,
         growing: pl.DataFrame,
@@ -126,56 +127,44 @@ class Timeline:
         if not notes["is_over"].any():
             return
         ended = notes.filter("is_over", pl.col("told").is_not_null().any().over("run"))
-        for row in self._rows(ended, state, owners):
+        for row in _rows(ended, state, owners, flows):
             for activity in row["told"]:  # several, if a flow has come to link them
                 del self._told[activity]
                 yield row | {"event": "ended", "id": activity}
-        unfinished = ended.filter(_is_among(self.flows.filter(~pl.col("is_last"))["serial"]))
-        self._spent = pl.concat([self._spent, unfinished["serial"]])
+        self._spent = pl.concat([self._spent, ended.filter(~pl.col("is_last"))["serial"]])
         self._notes = self._notes.filter(~notes["is_over"])
-        self.flows = self.flows.filter(_is_among(self._notes["serial"]))
-
-    def _rows(self, notes: pl.DataFrame, state: ModelState, owners: pl.DataFrame) -> list[Row]:
-        """Return the rows of `predict`, with what an event needs besides."""
-        if notes.is_empty():
-            return []
-        runs = runs_of(notes)
-        columns = [*EVIDENCE, *(VIEW_COLUMNS if needs_whole_flows(state) else ())]
-        columns += {"tcp_windows"} & state.learner.reader.reads
-        flows = self.flows.with_columns(
-            pl.col("gaps").cast(pl.List(pl.Float64)).list.eval(_ROUNDED)
-        )
-        flows = flows.select("serial", evidence=pl.struct(*columns))
-        is_listed = pl.col("credit").rank("ordinal", descending=True) <= MOST_EVIDENCE
-        behind = (
-            notes.select("run", "serial", "start", "credit", "told")
-            .join(flows, on="serial", maintain_order="left")
-            .group_by("run", maintain_order=True)
-            .agg(
-                pl.col("evidence").filter(is_listed),
-                pl.col("told").drop_nulls().unique(maintain_order=True),
-                decided=pl.max("start"),
-            )
-        )
-        rows = activity_rows(runs, owners, state.naming).drop("flows_behind")
-        return rows.with_columns(*runs.select("start", "end", "p_value"), *behind).to_dicts()
 
 
-_ROUNDED = pl.element().round(6)
+def _rows(
+    notes: pl.DataFrame, state: ModelState, owners: pl.DataFrame, flows: pl.DataFrame
+) -> list[Row]:
+    """Return the rows of `predict`, with what an event needs besides."""
+    if notes.is_empty():
+        return []
+    columns = [*EVIDENCE, *(VIEW_COLUMNS if needs_whole_flows(state) else ())]
+    columns += {"tcp_windows"} & state.learner.reader.reads
+    gaps = pl.col("gaps").cast(pl.List(pl.Float64)).list.eval(pl.element().round(6))
+    flows = flows.filter(is_among(notes["serial"])).with_columns(gaps)
+    flows = flows.select("serial", *EVIDENCE_COLUMNS, evidence=pl.struct(*columns))
+    notes = notes.join(flows, on="serial", maintain_order="left")
+    is_listed = pl.col("credit").rank("ordinal", descending=True) <= MOST_EVIDENCE
+    behind = notes.group_by("run", maintain_order=True).agg(
+        pl.col("evidence").filter(is_listed),
+        pl.col("told").drop_nulls().unique(maintain_order=True),
+        decided=pl.max("start"),
+    )
+    runs = runs_of(notes)
+    rows = activity_rows(runs, owners, state.naming).drop("flows_behind")
+    return rows.with_columns(*runs.select("start", "end", "p_value"), *behind).to_dicts()
 
 
-def revised_among(notes: pl.DataFrame, flows: pl.DataFrame) -> pl.Series:
-    """Return the serials that both have. This way round, the many flows need no hash table."""
-    return flows.select("serial").filter(_is_among(notes["serial"])).to_series()
-
-
-def _is_among(serials: pl.Series) -> pl.Expr:
+def is_among(serials: pl.Series) -> pl.Expr:
     return pl.col("serial").is_in(serials.implode())
 
 
 def _is_over(now: int, open_serials: pl.Series, growing: pl.DataFrame) -> pl.Expr:
     end = pl.max("end").over("run")
-    is_open = _is_among(open_serials)
+    is_open = is_among(open_serials)
     may_join = pl.col("machine").replace_strict(
         growing["machine"], growing["start"], default=None, return_dtype=pl.Int64
     )
