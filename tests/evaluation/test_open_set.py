@@ -1,4 +1,5 @@
 import json
+import logging
 
 import numpy as np
 import polars as pl
@@ -7,6 +8,7 @@ from sklearn import metrics as reference
 
 import trafficfsl
 from tests.support import synthetic
+from trafficfsl.evaluation import trainer
 from trafficfsl.evaluation.open_set_scores import open_set_score
 
 
@@ -117,10 +119,29 @@ def test_a_background_is_for_an_open_set(apps):
         trafficfsl.evaluate(apps, background=apps)
 
 
-def test_episodes_do_not_repeat_an_enrolments_remarks(apps, caplog):
+BRIEF = {"open_set": True, "ways": 2, "shots": 8, "queries": 10, "episodes": 2}
+
+
+def test_a_labelled_flow_is_never_counted_as_background(apps):
+    others = synthetic.applications(classes=8, flows=30, seed=1)
+    alone = trafficfsl.evaluate(apps, background=others, **BRIEF)
+    mixed = trafficfsl.evaluate(apps, background=[others, apps], **BRIEF)
+    assert mixed.open_set_scores == alone.open_set_scores
+    assert "360 of 600 flows, which are in the background" in mixed.notes[0]
+    with pytest.raises(trafficfsl.TrafficError, match="all 360 are in the background"):
+        trafficfsl.evaluate(apps, background=apps, **BRIEF)
+
+
+def test_episodes_do_not_repeat_an_enrolments_remarks(apps, caplog, monkeypatch):
     caplog.set_level("INFO", "trafficfsl")
-    options = {"open_set": True, "ways": 2, "shots": 8, "queries": 10, "episodes": 2}
-    trafficfsl.evaluate(apps, background=apps, **options)
-    assert [one.message for one in caplog.records if "background" in one.message] == []
-    trafficfsl.fit(apps.head(60), background=apps)
-    assert "out of the background" in caplog.text
+    state_of = trainer.state_of
+
+    def remarking(*arguments):
+        logging.getLogger("trafficfsl.models.state").info("A remark.")
+        return state_of(*arguments)
+
+    monkeypatch.setattr(trainer, "state_of", remarking)
+    trafficfsl.evaluate(apps, **BRIEF)
+    assert "A remark." not in caplog.text
+    trafficfsl.evaluate(apps, closed_set=True)
+    assert caplog.text.count("A remark.") == 1

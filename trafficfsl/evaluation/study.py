@@ -90,8 +90,19 @@ def study_of(
         _keep_apart(study, tests, result)
     if background is not None:
         named = (frame.with_columns(label=pl.lit("background")) for frame in background)
-        study.background = _in_time_order(_sampled("background", named, (), options, result))
+        sampled = _in_time_order(_sampled("background", named, (), options, result))
+        study.background = _without_labelled(sampled, flows, result)
     return study
+
+
+def _without_labelled(
+    background: pl.DataFrame, flows: pl.DataFrame, result: Evaluation
+) -> pl.DataFrame:
+    """A flow cannot count both as known and as unknown, as when a background is the whole site."""
+    everything = np.ones(len(background), bool)
+    is_labelled = is_seen(background, [everything], flows)
+    reason = "are in the background, but also among the labelled flows"
+    return background.filter(without({"": everything}, is_labelled, reason, result)[""])
 
 
 def _sampled(
