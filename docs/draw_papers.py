@@ -11,20 +11,21 @@ from trafficfsl.evaluation.reports import charts
 
 DOCS = Path(__file__).parent
 SHOTS = (1, 5, 10, 15)
+DATA_SETS = ("android40", "sites500")
 
 
-def tables_with(heading: str) -> list[list[list[str]]]:
-    """Return the rows of each table that has this column."""
+def table_with(heading: str) -> list[list[str]]:
+    """Return the rows of the table that has this column."""
     found = re.findall(r"(?:^\|.*\n)+", (DOCS / "papers.md").read_text(), re.MULTILINE)
-    tables = [[line.strip("| ").split(" | ") for line in text.splitlines()] for text in found]
-    return [rows[2:] for rows in tables if heading in rows[0]]
+    tables = [[re.split(r" *\| *", line)[1:-1] for line in text.splitlines()] for text in found]
+    return next(rows[2:] for rows in tables if heading in rows[0])
 
 
 def first_paper() -> Figure:
     """Its figure 3. A cell has our score, and then the paper's in brackets."""
     figure = Figure((charts.WIDTH, 3.6))
     both = figure.subplots(1, 2, sharey=True)
-    rows = [row for row in tables_with("10-shot")[-1] if "(" in row[1]]
+    rows = [row for row in table_with("10-shot") if "(" in row[1] and "--paper" not in row[0]]
     for number, (name, *cells) in enumerate(rows):
         scores = np.array([re.findall(r"[\d.]+", cell) for cell in cells[: len(SHOTS)]], float)
         for axes, line in zip(both, scores.T):
@@ -39,17 +40,19 @@ def first_paper() -> Figure:
 def second_paper() -> Figure:
     """Its figure 2."""
     figure = Figure((charts.WIDTH, 3))
-    tables = tables_with("Training ways")
-    for axes, rows, title in zip(figure.subplots(1, 2), tables, ("android40", "sites500")):
-        scores = np.array([[cell.split()[0] for cell in row[2:]] for row in rows], float)
+    rows = table_with("Training ways")
+    both = np.hsplit(np.array([row[2:] for row in rows], float), 2)
+    for side, axes in enumerate(figure.subplots(1, 2)):
+        scores = both[side]
         axes.imshow(scores, cmap="Blues", vmin=20, vmax=100, aspect="auto")
         for (row, column), score in np.ndenumerate(scores):
             colour = "white" if score > 70 else "black"
             axes.text(column, row, f"{score:.1f}", ha="center", va="center", color=colour)
-        names = [f"{name.strip('`')}, {ways}".rstrip(", ") for name, ways, *_ in rows]
+        ways = [row[1].split(" or ")[-side] for row in rows]  # "24 or 32": of apps, or of sites
+        names = [f"{row[0].strip('`')}, {own}".rstrip(", ") for row, own in zip(rows, ways)]
         axes.set_yticks(range(len(rows)), names)
         axes.set_xticks(range(3), ["2", "4", "8"])
-        axes.set(title=title, xlabel="Test ways", ylabel="Method, training ways")
+        axes.set(title=DATA_SETS[side], xlabel="Test ways", ylabel="Method, training ways")
     return figure
 
 
