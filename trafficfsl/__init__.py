@@ -35,10 +35,10 @@ if TYPE_CHECKING:
     from trafficfsl.api.unlabelled import drift as drift
     from trafficfsl.api.watching import watch as watch
     from trafficfsl.models.contract import Learner as Learner
+    from trafficfsl.models.contract import Scores as Scores
     from trafficfsl.models.data.examples import Examples as Examples
     from trafficfsl.models.data.flows import Flows as Flows
     from trafficfsl.models.data.requirements import InputRequirements as InputRequirements
-    from trafficfsl.models.data.scores import Scores as Scores
     from trafficfsl.models.methods.outside.encoder import with_encoder as with_encoder
     from trafficfsl.models.model import Model as Model
     from trafficfsl.models.model import load_model as load_model
@@ -53,7 +53,7 @@ _MODULES = {
     "Learner": "models.contract",
     "Model": "models.model",
     "Options": "models.options",
-    "Scores": "models.data.scores",
+    "Scores": "models.contract",
     "adapt": "api.unlabelled",
     "describe_groups": "api.unlabelled",
     "discover": "api.unlabelled",

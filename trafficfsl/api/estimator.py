@@ -21,7 +21,7 @@ from trafficfsl.api.importing import import_flows
 from trafficfsl.arguments import is_frame
 from trafficfsl.errors import UsageError
 from trafficfsl.kernels import Array
-from trafficfsl.models.data.labels import class_names
+from trafficfsl.models.data.labelled import class_names
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.methods.registry import DEFAULT_METHOD
 from trafficfsl.models.model import Model, load_model

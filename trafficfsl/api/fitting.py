@@ -8,8 +8,7 @@ import polars as pl
 from trafficfsl.arguments import as_list, checked
 from trafficfsl.models import admission, enrolment
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
-from trafficfsl.models.data.labelled import class_numbers
-from trafficfsl.models.data.labels import with_class_names
+from trafficfsl.models.data.labelled import class_numbers, with_class_names
 from trafficfsl.models.data.names import NAME_COLUMNS
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.data.support import SupportSet

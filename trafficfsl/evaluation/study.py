@@ -14,8 +14,7 @@ from trafficfsl.evaluation.protocol import Protocol
 from trafficfsl.evaluation.results import SERIES_HASH, Evaluation
 from trafficfsl.evaluation.trainer import Entrants, is_seen
 from trafficfsl.kernels import Array
-from trafficfsl.models.data.labelled import labelled_flows
-from trafficfsl.models.data.labels import class_names
+from trafficfsl.models.data.labelled import class_names, labelled_flows
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.options import Options
 from trafficfsl.table.sampling import sample_classes

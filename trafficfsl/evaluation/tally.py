@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from trafficfsl.models.data.labels import NO_LABEL, tidy_label
+from trafficfsl.models.data.labelled import NO_LABEL, tidy_label
 
 
 class LabelTally:

@@ -1,7 +1,7 @@
 """What a method must offer. `capabilities.py` has what it may offer besides."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,18 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import FEATURES, InputRequirements
-from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.options import Options
 from trafficfsl.table.schema import VIEW_WIDTH, VIEWS
 from trafficfsl.table.settings import Settings
+
+
+class Scores(NamedTuple):
+    """What a method says of some flows."""
+
+    # (flows, classes). A softmax of them, at the right temperature, gives probabilities.
+    logits: Array
+    # (flows,): how much speaks for each flow's best class; by default, its logit.
+    evidence: Array | None = None
 
 
 class Learner(ABC):

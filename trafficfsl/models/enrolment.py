@@ -15,8 +15,7 @@ from trafficfsl.models import admission
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.identities import identities_of
-from trafficfsl.models.data.labelled import labelled_flows
-from trafficfsl.models.data.labels import class_names, tidy_label
+from trafficfsl.models.data.labelled import class_names, labelled_flows, tidy_label
 from trafficfsl.models.data.reader import FlowReader, has_payload
 from trafficfsl.models.data.requirements import common_settings
 from trafficfsl.models.data.support import SupportSet

@@ -16,8 +16,7 @@ from trafficfsl.models.calibration import with_recall
 from trafficfsl.models.data.events import Alert, Events, alerts_in
 from trafficfsl.models.data.flows import Flows, gathered, offsets_of, spans
 from trafficfsl.models.data.identities import Identities
-from trafficfsl.models.data.labelled import class_numbers
-from trafficfsl.models.data.labels import tidy_label
+from trafficfsl.models.data.labelled import class_numbers, tidy_label
 from trafficfsl.models.data.support import Origin, StoredFlows
 from trafficfsl.models.groups.coverage import credits_of
 from trafficfsl.models.openset.cross_validation import held_out_members

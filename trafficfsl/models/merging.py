@@ -14,8 +14,7 @@ from trafficfsl.models.calibration import lookalikes
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.identities import DISTINCTIVE_GAPS, Identities
-from trafficfsl.models.data.labelled import class_numbers
-from trafficfsl.models.data.labels import class_names
+from trafficfsl.models.data.labelled import class_names, class_numbers
 from trafficfsl.models.data.support import USERS_BACKGROUND, Origin, StoredFlows, SupportSet
 from trafficfsl.models.options import Options
 from trafficfsl.models.state import Base, ModelState

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
 
 from trafficfsl.features.series import Series
 from trafficfsl.kernels import Array, Bytes, Int64s, entry
@@ -27,6 +29,12 @@ def spans(starts: Array, lengths: Array) -> tuple[Array, Array]:
     """Return the offsets of the ranges laid end to end, and the index of each of their items."""
     offsets = offsets_of(lengths)
     return offsets, np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
+def lists_of(offsets: Array, items: Array | pl.Series) -> pl.Series:
+    # Through Polars: given NumPy arrays, Arrow would spend 0.2 s importing pandas.
+    parts = (pl.Series(values).to_arrow() for values in (offsets, items))
+    return pl.Series(pa.LargeListArray.from_arrays(*parts))
 
 
 def gathered(values: Array, starts: Array, offsets: Array) -> Array:

@@ -1,20 +1,52 @@
-"""Picks the flows of a frame that can be learned from."""
+"""From labels to classes, and from a frame to the flows that can be learned from."""
 
 import logging
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
 
 from trafficfsl.errors import TrafficError
 from trafficfsl.models.data.examples import Examples
-from trafficfsl.models.data.labels import with_class_names
 from trafficfsl.models.data.reader import FlowReader, has_payload
 from trafficfsl.models.options import Options
 from trafficfsl.table.sampling import sample_classes
 
 log = logging.getLogger(__name__)
 MAX_CLASSES = 65_535  # heads keep a class in 16 bits
+NO_LABEL = ("", "NaN", "nan")  # as a missing value looks once pandas or Polars has made it text
+
+
+def class_names(labels: Iterable[str], known: Iterable[str] = ()) -> dict[str, str | None]:
+    """Return the class of each label: one that is `known`, a new one, or None for no label."""
+    spellings = {tidy_label(name): name for name in known}
+    by_folded = {spelling.casefold(): spelling for spelling in spellings}
+    found: dict[str, str | None] = {}
+    for label in sorted(labels):
+        tidy = tidy_label(label)
+        if tidy in spellings or tidy in NO_LABEL:
+            found[label] = spellings.get(tidy)
+            continue
+        if (other := by_folded.setdefault(tidy.casefold(), tidy)) != tidy:
+            raise TrafficError(
+                f"The labels {other!r} and {tidy!r} differ only in case. "
+                "Spell them alike for one class, or name two classes differently."
+            )
+        found[label] = tidy
+    return found
+
+
+def with_class_names(frame: pl.DataFrame, known: Iterable[str] = ()) -> pl.DataFrame:
+    labels = frame.get_column("label", default=pl.Series([None] * len(frame))).cast(pl.String)
+    names = class_names(labels.drop_nulls().unique(), known)
+    return frame.with_columns(
+        label=labels.replace_strict(names, default=None, return_dtype=pl.String)
+    )
+
+
+def tidy_label(label: str) -> str:
+    return unicodedata.normalize("NFC", label).strip()
 
 
 def labelled_flows(

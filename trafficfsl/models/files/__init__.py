@@ -13,9 +13,9 @@ from trafficfsl.forking import check_not_forked
 from trafficfsl.kernels import Array
 from trafficfsl.models.calibration import Calibration, calibrate
 from trafficfsl.models.capabilities import HasFixedScale
-from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.support import Origin, StoredFlows, SupportSet
+from trafficfsl.models.data.tensors import checked_tensor
 from trafficfsl.models.expectation import Expectation
 from trafficfsl.models.files import checking
 from trafficfsl.models.files.container import (
@@ -157,7 +157,7 @@ def _calibration_of(arrays: Tensors, classifier: Classifier, expected: Expectati
     largest = float(np.finfo(np.float32).max)
 
     def floats(name: str, length: int, least: float = 0) -> Array:
-        return checked(arrays, name, np.float64, (length,), least, largest)
+        return checked_tensor(arrays, name, np.float64, (length,), least, largest)
 
     return Calibration(
         inverse_temperature=float(floats("inverse_temperature", 1)[0]),
@@ -167,7 +167,7 @@ def _calibration_of(arrays: Tensors, classifier: Classifier, expected: Expectati
             deviations=floats("deviations", count, least=1 / largest),
             counts=floats("counts", count),
         ),
-        background_scores=checked(arrays, "background_scores", np.float32, least=-largest),
+        background_scores=checked_tensor(arrays, "background_scores", np.float32, least=-largest),
         distinctness=floats("distinctness", count),
         highest_coverage=floats("highest_coverage", len(Unit) * count).reshape(-1, count),
         held_out_named=floats("held_out_named", count),

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.data.lists import lists_of
+from trafficfsl.models.data.flows import lists_of
 from trafficfsl.models.data.support import NOBODY, StoredFlows
 from trafficfsl.models.groups.activities import in_runs, matching
 from trafficfsl.models.groups.coverage import Coverage, Unit, credits_of

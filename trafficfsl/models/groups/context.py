@@ -88,22 +88,22 @@ def prior_odds(notes: pl.DataFrame, coverage: Coverage, false_alarms: float) -> 
     return np.where(notes["credit"].to_numpy() > 0, of_moment * of_server, 1)
 
 
-def _odds(notes: pl.DataFrame, key: tuple[str, ...], reach: int) -> Array:
-    everyone = _count_near(notes, key, reach, pl.lit(True)) - 1
-    active = _count_near(notes, (*key, "nearest"), reach, pl.col("is_active"))
+def _odds(notes: pl.DataFrame, key: tuple[str, ...], radius: int) -> Array:
+    everyone = _count_near(notes, key, radius, pl.lit(True)) - 1
+    active = _count_near(notes, (*key, "nearest"), radius, pl.col("is_active"))
     active -= notes["is_active"].to_numpy()
     return np.asarray((1 + active) / (1 + everyone - active)).clip(min=1)
 
 
-def _count_near(notes: pl.DataFrame, key: tuple[str, ...], reach: int, counts: pl.Expr) -> Array:
-    """Count for each note those of its `key` that start within `reach` of it, itself too."""
+def _count_near(notes: pl.DataFrame, key: tuple[str, ...], radius: int, counts: pl.Expr) -> Array:
+    """Count for each note those of its `key` that start within `radius` of it, itself too."""
     ordered = notes.sort(*key, "start").with_columns(counts=counts)
     is_first = pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()))
-    # One axis for all keys, on which each begins out of reach of the one before.
-    pauses = pl.when(~is_first).then(pl.col("start").diff()).fill_null(reach + 1)
-    times = ordered.select(pauses.clip(upper_bound=reach + 1).cum_sum()).to_series().to_numpy()
-    first = np.searchsorted(times, times - reach, "left")
-    stop = np.searchsorted(times, times + reach, "right")
+    # One axis for all keys, on which each begins beyond the radius of the one before.
+    pauses = pl.when(~is_first).then(pl.col("start").diff()).fill_null(radius + 1)
+    times = ordered.select(pauses.clip(upper_bound=radius + 1).cum_sum()).to_series().to_numpy()
+    first = np.searchsorted(times, times - radius, "left")
+    stop = np.searchsorted(times, times + radius, "right")
     found = np.empty(len(notes))
     found[ordered["place"].to_numpy()] = foreground.window_sums(
         ordered["counts"].to_numpy(), first, stop

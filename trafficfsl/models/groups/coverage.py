@@ -14,8 +14,7 @@ import polars as pl
 
 from trafficfsl.features.series import flat_values, list_lengths
 from trafficfsl.kernels import Array
-from trafficfsl.models.data.flows import offsets_of
-from trafficfsl.models.data.lists import lists_of
+from trafficfsl.models.data.flows import lists_of, offsets_of
 from trafficfsl.models.openset.classifier import Measures
 from trafficfsl.models.openset.score import OpenSetScores
 from trafficfsl.models.tokens.index import FORMS, STEPS, Landmarks

@@ -4,12 +4,11 @@ import numpy as np
 from scipy import sparse
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.contract import Learner
-from trafficfsl.models.data.checking import LARGEST_VALUE, checked
+from trafficfsl.models.contract import Learner, Scores
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.requirements import InputRequirements
-from trafficfsl.models.data.scores import Scores
+from trafficfsl.models.data.tensors import LARGEST_VALUE, checked_tensor
 
 RIDGE = 0.3
 # The system has a row for each flow or for each size, whichever are fewer. If both are more than
@@ -49,8 +48,10 @@ class BagOfSizes(Learner):
         return {"sizes": sizes, "weights": weights.astype(np.float32).ravel()}
 
     def check_head(self, head: Tensors, class_count: int) -> None:
-        sizes = checked(head, "sizes", np.int32, least=-SIZE_LIMIT, most=SIZE_LIMIT)
-        checked(head, "weights", np.float32, (len(sizes) * class_count,), least=-LARGEST_VALUE)
+        sizes = checked_tensor(head, "sizes", np.int32, least=-SIZE_LIMIT, most=SIZE_LIMIT)
+        checked_tensor(
+            head, "weights", np.float32, (len(sizes) * class_count,), least=-LARGEST_VALUE
+        )
 
     def score(self, head: Tensors, flows: Flows, class_count: int) -> Scores:
         bags = _bags_of(flows, head["sizes"], np.ones(len(flows)))

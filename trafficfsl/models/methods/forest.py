@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.contract import Learner
+from trafficfsl.models.contract import Learner, Scores
 from trafficfsl.models.data import scaling
-from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors, offsets_of, spans
 from trafficfsl.models.data.packet_matrix import matrix_requirements, matrix_shape, packet_matrix
 from trafficfsl.models.data.requirements import InputRequirements
-from trafficfsl.models.data.scores import Scores
+from trafficfsl.models.data.tensors import checked_tensor
 from trafficfsl.models.options import Options, check_count
 
 TREES = 100
@@ -154,13 +153,16 @@ def joined(trees: Sequence[Tensors]) -> Tensors:
 
 def check(forest: Tensors, feature_count: int, class_count: int) -> None:
     """Raise `ValueError` unless every walk down these arrays ends at a leaf with sound votes."""
-    features = checked(forest, "feature", np.int8, least=LEAF, most=feature_count - 1)
+    features = checked_tensor(forest, "feature", np.int8, least=LEAF, most=feature_count - 1)
     nodes = len(features)
-    vote_count = len(checked(forest, "vote_class", np.int32, most=class_count - 1))
-    checked(forest, "vote_share", np.float32, (vote_count,), most=1)
-    checked(forest, "threshold", np.float64, (nodes,), least=-np.inf, most=np.inf)
-    offsets = checked(forest, "vote_offsets", np.int64, (nodes + 1,), most=vote_count)
-    if len(checked(forest, "roots", np.int64, most=nodes - 1)) == 0 or np.diff(offsets).min() < 0:
+    vote_count = len(checked_tensor(forest, "vote_class", np.int32, most=class_count - 1))
+    checked_tensor(forest, "vote_share", np.float32, (vote_count,), most=1)
+    checked_tensor(forest, "threshold", np.float64, (nodes,), least=-np.inf, most=np.inf)
+    offsets = checked_tensor(forest, "vote_offsets", np.int64, (nodes + 1,), most=vote_count)
+    if (
+        len(checked_tensor(forest, "roots", np.int64, most=nodes - 1)) == 0
+        or np.diff(offsets).min() < 0
+    ):
         raise ValueError("its trees are inconsistent")
     if forest["to_child"].shape != (nodes, 2) or forest["to_child"].dtype != np.int32:
         raise ValueError("to_child has the wrong shape or type")

@@ -4,8 +4,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.data.flows import Flows, offsets_of
-from trafficfsl.models.data.lists import lists_of
+from trafficfsl.models.data.flows import Flows, lists_of, offsets_of
 from trafficfsl.models.groups.activities import LEAST_CREDIT
 from trafficfsl.models.groups.notes import FLOWS_AT_ONCE, client_columns, with_machines
 from trafficfsl.models.state import ModelState

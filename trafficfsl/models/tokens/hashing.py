@@ -1,15 +1,14 @@
-"""What all tokenisers share: the token, its hash, and the scales on which sizes are rounded.
+"""What all tokenisers share: a token's hash, and the scales on which sizes are rounded.
 
 Saved models hold counts and weights by key, so no key may ever change.
 """
 
 import math
-from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from trafficfsl.features.summary import UDP
-from trafficfsl.kernels import Array, Int32s, Int64s, kernel, unsigned, widen
+from trafficfsl.kernels import Array, Int32s, kernel, unsigned, widen
 
 MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
 SEEN_SLOTS = 16384  # more than twice the tokens that a flow can have
@@ -23,31 +22,6 @@ LONGEST_GAP = 1e6  # seconds
 FINEST_STEPS = 24  # in a doubling; every scale's steps divide it
 FINEST_STEP_OF = (np.log2(np.arange(8192) + 1) * FINEST_STEPS).astype(np.int16)
 
-TOKEN = np.dtype(
-    [
-        ("key", "u4"),
-        ("cell", "i4"),  # where its weight is
-        ("repeats", "i4"),  # how often its flow has it again
-        ("size", "i4"),  # the signed size that it stands for in an explanation, or 0
-    ]
-)
-TokenArray = Annotated[Array, TOKEN]
-
-
-class Tokens(NamedTuple):
-    """Flow i has the items from offsets[i] to offsets[i + 1], each with a key of its own."""
-
-    offsets: Int64s
-    items: TokenArray
-
-
-def room_for_tokens(flows: int, tokens: int) -> Tokens:
-    return Tokens(np.zeros(flows + 1, np.int64), np.empty(tokens, TOKEN))
-
-
-def filled_part(tokens: Tokens) -> Tokens:
-    return Tokens(tokens.offsets, tokens.items[: tokens.offsets[-1]])
-
 
 @kernel
 def key_of(kind: int, first: int, second: int) -> int:
@@ -59,7 +33,7 @@ def key_of(kind: int, first: int, second: int) -> int:
 
 
 @kernel
-def index_of(key: int, items: TokenArray, first: int, end: int, seen: Int32s) -> int:
+def index_of(key: int, items: Array, first: int, end: int, seen: Int32s) -> int:
     """Find the key among the flow's tokens, from `first` to `end`, or claim `end` for it.
 
     `seen` holds an index plus 1 by key. Those of earlier flows count as free, so none is cleared.

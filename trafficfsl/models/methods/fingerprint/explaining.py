@@ -63,7 +63,7 @@ class NeighbourIndex:
         return nearest
 
 
-class Group(NamedTuple):
+class SearchedRows(NamedTuple):
     rows: Array  # the enrolled flows that are searched
     neighbours: NeighbourIndex
 
@@ -79,7 +79,7 @@ class Explainer:
         searched = [_evenly_spaced(rows, most) for rows in enrolled.rows_by_class()]
         self._searched = np.concatenate(searched)
         self._group_of_class = offsets_of(enrolled.counts.clip(max=most))[:-1] // SEARCHED_A_GROUP
-        self._groups: dict[int, Group] = {}
+        self._groups: dict[int, SearchedRows] = {}
 
     def __call__(self, flows: Flows, chosen: Array) -> Explanations:
         needed = np.unique(self._group_of_class[chosen]).tolist()
@@ -104,7 +104,7 @@ class Explainer:
         is_member = self._group_of_class[labels] == number
         rows = self._searched[is_member]
         vectors = self._head.space.vectors(self._enrolled.flows.take(rows))
-        self._groups[number] = Group(rows, NeighbourIndex(vectors, labels[is_member]))
+        self._groups[number] = SearchedRows(rows, NeighbourIndex(vectors, labels[is_member]))
 
     def _nearest_rows(self, vectors: Vectors, labels: Array) -> Array:
         found = np.empty((len(labels), NEIGHBOURS), np.int32)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.digests import digests_of, mixed
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
+from trafficfsl.models.data.tensors import checked_tensor
 from trafficfsl.models.methods.fingerprint.kernel_weights import choose_space, space_like
 from trafficfsl.models.methods.fingerprint.solver import NO_CLASS, Rows, solve
 from trafficfsl.models.methods.fingerprint.space import Group, Space
@@ -43,8 +43,8 @@ class Head:
     def check(tensors: Tensors, plain: Space, class_count: int) -> None:
         plain.check(tensors)
         WeightTable.check(tensors, class_count)
-        checked(tensors, "shares", np.float32, (len(Group),), most=1)
-        checked(tensors, "class_factors", np.float32, (class_count,), most=LARGE_CLASS)
+        checked_tensor(tensors, "shares", np.float32, (len(Group),), most=1)
+        checked_tensor(tensors, "class_factors", np.float32, (class_count,), most=LARGE_CLASS)
 
     def scores(self, flows: Flows) -> Array:
         """Return (flows, classes): about 1 for a class's own flows, and 0 for flows unlike them."""

@@ -15,13 +15,13 @@ from trafficfsl.models.data.flows import Flows, offsets_of
 from trafficfsl.models.data.requirements import COLUMNS_FOR, STORED_VIEWS
 from trafficfsl.models.data.scaling import FEATURE_COUNT
 from trafficfsl.models.methods.fingerprint.grids import (
-    AXES,
+    AXES_A_GRID,
     MOST_GRIDS,
     Grids,
     boxes_of,
     draw_grids,
+    f_ratios_of,
     finest_box,
-    merit_of,
 )
 from trafficfsl.models.methods.fingerprint.space import GROUP_OF_CELL, Group, Space
 from trafficfsl.models.methods.fingerprint.tokens import tokenise
@@ -29,7 +29,7 @@ from trafficfsl.models.methods.fingerprint.vectors import gram_of, weigh
 
 # The cost of the likelihood grows with the cube of the flows, so it takes a sample.
 COMPARED_FLOWS = 240
-DESCRIBED_FLOWS = 4000  # for the statistics' merits, and for familiarity
+DESCRIBED_FLOWS = 4000  # for the statistics' F-ratios, and for familiarity
 USUAL_SAMPLED_A_CLASS = 12
 LEAST_SAMPLED_A_CLASS = 4
 
@@ -63,8 +63,7 @@ def choose_space(
     """
     described = _sample(plain, examples, ranked, DESCRIBED_FLOWS)
     compared = _sample(plain, examples, ranked, COMPARED_FLOWS)
-    is_timed = _is_timed(described)
-    is_usable = known_slots(() if is_timed else ("times",)).ravel()
+    is_usable = _usable_features(described)
     space = _starting_space(plain, described.flows, is_usable)
     features = space.features(described.flows) * is_usable
 
@@ -79,7 +78,7 @@ def choose_space(
     prior[Group.STATISTICS] = _prior_of_statistics(described.flows)
     shares = choose_shares(centred, compared.labels, compared.captures, prior / prior.sum())
 
-    shares[Group.TIMING] *= is_timed
+    shares[Group.TIMING] *= is_usable.all()  # only those of time can be unusable
     shares[Group.STATISTICS] *= shares[Group.STATISTICS] >= LEAST_STATISTICS
     shares[Group.STATISTICS] *= len(grids.features) > 0
     shares[Group.STATISTICS] /= _finest_for(examples) ** FINENESS_POWER
@@ -100,19 +99,18 @@ def choose_space(
 
 def space_like(space: Space, examples: Examples, ranked: list[Array], seed: int) -> Space:
     """Return the same space, with grids that owe nothing to any other flows than these."""
-    count = len(space.grids.features) // AXES
+    count = len(space.grids.features) // AXES_A_GRID
     if count == 0:
         return space
     described = _sample(space, examples, ranked, DESCRIBED_FLOWS)
-    is_usable = known_slots(() if _is_timed(described) else ("times",)).ravel()
-    features = space.features(described.flows) * is_usable
+    features = space.features(described.flows) * _usable_features(described)
     return _with_grids(space, features, described.labels, count, _finest_for(examples), seed)
 
 
 def _with_grids(
     space: Space, features: Array, labels: Array, count: int, finest: float, seed: int
 ) -> Space:
-    grids = draw_grids(features, merit_of(features, labels), count, finest, seed)
+    grids = draw_grids(features, f_ratios_of(features, labels), count, finest, seed)
     return dataclasses.replace(space, grids=grids)
 
 
@@ -200,16 +198,15 @@ def _starting_space(plain: Space, flows: Flows, is_usable: Array) -> Space:
     )
 
 
-def _is_timed(examples: Examples) -> bool:
+def _usable_features(examples: Examples) -> Array:
     """Where one class came without times, they would tell it from the others, and mislead."""
     flows = examples.flows
     gaps_so_far = offsets_of(flows.gaps > 0)
     could_have_gaps = np.diff(flows.offsets) > 1
     is_untimed = could_have_gaps & (np.diff(gaps_so_far[flows.offsets]) == 0)
     untimed = np.bincount(examples.labels, is_untimed)
-    return bool(
-        np.all(untimed <= MOST_UNTIMED_SHARE * np.bincount(examples.labels, could_have_gaps))
-    )
+    is_timed = np.all(untimed <= MOST_UNTIMED_SHARE * np.bincount(examples.labels, could_have_gaps))
+    return known_slots(() if is_timed else ("times",)).ravel()
 
 
 def _sample(space: Space, examples: Examples, ranked: list[Array], most: int) -> Examples:

@@ -10,11 +10,10 @@ import numpy as np
 
 from trafficfsl import progress
 from trafficfsl.kernels import Array
-from trafficfsl.models.contract import Learner
+from trafficfsl.models.contract import Learner, Scores
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.requirements import STORED_VIEWS, InputRequirements
-from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.methods.fingerprint.explaining import Explainer
 from trafficfsl.models.methods.fingerprint.head import SCORE_UNIT, Head, fit_head, ranked_rows
 from trafficfsl.models.methods.fingerprint.space import Group, Space

@@ -150,8 +150,8 @@ def _descend(block: Block, rounds: int) -> None:
     )
     # Most rows of other classes have no say once a few like them have had theirs.
     is_own = (block.labels >= 0) & (block.labels < LANE_COUNT)
-    lots = np.random.default_rng(0).random(len(is_own))
-    _run_rounds(block, np.flatnonzero(is_own | (lots < EARLY_OTHERS * is_own.mean())), 1, scratch)
+    draws = np.random.default_rng(0).random(len(is_own))
+    _run_rounds(block, np.flatnonzero(is_own | (draws < EARLY_OTHERS * is_own.mean())), 1, scratch)
     _run_rounds(block, np.arange(len(block.labels)), rounds, scratch)
 
 

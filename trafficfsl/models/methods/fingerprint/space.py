@@ -1,5 +1,6 @@
 """The space in which a head sees flows: the feature groups, each with its kernel weight."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -9,17 +10,23 @@ import numpy as np
 from trafficfsl.features.series import series_views
 from trafficfsl.kernels import Array
 from trafficfsl.models.data import scaling
-from trafficfsl.models.data.checking import LARGEST_VALUE, checked
 from trafficfsl.models.data.flows import Flows, Tensors, offsets_of
 from trafficfsl.models.data.names import Name
 from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import COLUMNS_FOR, STORED_VIEWS
-from trafficfsl.models.methods.fingerprint.grids import AXES, MOST_GRIDS, Grids, boxes_of, no_grids
+from trafficfsl.models.data.tensors import LARGEST_VALUE, checked_tensor
+from trafficfsl.models.methods.fingerprint.grids import (
+    AXES_A_GRID,
+    MOST_GRIDS,
+    Grids,
+    boxes_of,
+    no_grids,
+)
 from trafficfsl.models.methods.fingerprint.tokens import CELL_AXES, Kind, tokenise
 from trafficfsl.models.methods.fingerprint.vectors import (
     TokenWeights,
     Vectors,
-    mixed,
+    blended,
     slices_of,
     weigh,
 )
@@ -88,10 +95,8 @@ class Space:
 
     def of(self, head: Tensors) -> "Space":
         """Return this space with a head's choices."""
-        return Space(
-            self.reader,
-            self.base,
-            self.ignores_hello,
+        return dataclasses.replace(
+            self,
             familiarity=float(head["familiarity"][0]),
             kernel_weights=head["kernel_weights"],
             grids=Grids(*(head[f"grid_{name}"] for name in Grids._fields)),
@@ -99,13 +104,15 @@ class Space:
         )
 
     def check(self, head: Tensors) -> None:
-        checked(head, "familiarity", np.float32, (1,), most=1)
-        checked(head, "kernel_weights", np.float32, (len(Group),))
-        checked(head, "whole_flows", np.uint8, (1,), most=STORED_VIEWS in self.reader.reads)
-        lengths = tuple(range(0, AXES * MOST_GRIDS + 1, AXES))
-        axes = len(checked(head, "grid_features", np.int32, lengths, 0, scaling.FEATURE_COUNT - 1))
-        checked(head, "grid_scales", np.float32, (axes,))
-        checked(head, "grid_offsets", np.float32, (axes,), least=-LARGEST_VALUE)
+        checked_tensor(head, "familiarity", np.float32, (1,), most=1)
+        checked_tensor(head, "kernel_weights", np.float32, (len(Group),))
+        checked_tensor(head, "whole_flows", np.uint8, (1,), most=STORED_VIEWS in self.reader.reads)
+        lengths = tuple(range(0, AXES_A_GRID * MOST_GRIDS + 1, AXES_A_GRID))
+        axes = len(
+            checked_tensor(head, "grid_features", np.int32, lengths, 0, scaling.FEATURE_COUNT - 1)
+        )
+        checked_tensor(head, "grid_scales", np.float32, (axes,))
+        checked_tensor(head, "grid_offsets", np.float32, (axes,), least=-LARGEST_VALUE)
 
     @cached_property
     def weights(self) -> TokenWeights:
@@ -129,7 +136,7 @@ class Space:
         statistics, names = self.kernel_weights[Group.STATISTICS :]
         if statistics:
             boxes = boxes_of(self.features(flows), self.grids)
-            vectors = mixed(vectors, boxes, np.full(len(flows), statistics / (1 + statistics)))
+            vectors = blended(vectors, boxes, np.full(len(flows), statistics / (1 + statistics)))
         if names:
             vectors = _with_names(vectors, flows.names, names)
         return vectors
@@ -161,4 +168,4 @@ def _with_names(vectors: Vectors, names: Array, kernel_weight: float) -> Vectors
     values = (WEIGHT_BY_NAME[columns] / np.sqrt(squares[rows])).astype(np.float32)
     named = Vectors(offsets_of(np.count_nonzero(names, axis=1)), names[rows, columns], values)
     strengths = kernel_weight * squares
-    return mixed(vectors, named, strengths / (1 + strengths))
+    return blended(vectors, named, strengths / (1 + strengths))

@@ -6,28 +6,24 @@ is put on two grids that overlap, by `shift`, so that near sizes always share a 
 """
 
 from enum import IntEnum
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from trafficfsl.features.series import Series
 from trafficfsl.features.summary import UDP
-from trafficfsl.kernels import Array, Floats, Int32s, Record, entry, kernel, unsigned, widen
+from trafficfsl.kernels import Array, Floats, Int32s, Int64s, Record, entry, kernel, unsigned, widen
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.tokens.hashing import (
     SEEN_SLOTS,
-    TokenArray,
-    Tokens,
     clipped_size,
     continues_message,
-    filled_part,
     full_segment,
     has_times,
     index_of,
     key_of,
     log_gap,
     log_steps,
-    room_for_tokens,
     rough,
 )
 from trafficfsl.models.tokens.platform import SHORTEST_HELLO
@@ -97,6 +93,15 @@ POSITION_BIN = np.minimum(_positions, _late_positions).clip(max=POSITION_BINS - 
 _sizes = 4 * np.arange(4096) + 2  # a size is looked up by its quarter
 SIZE_BIN = (1.5 * np.log2(_sizes) - 6).clip(0, SIZE_BINS - 1).astype(np.int8)
 
+TOKEN = np.dtype(
+    [
+        ("key", "u4"),
+        ("cell", "i4"),  # where its weight is
+        ("repeats", "i4"),  # how often its flow has it again
+        ("size", "i4"),  # the signed size that it stands for in an explanation, or 0
+    ]
+)
+TokenArray = Annotated[Array, TOKEN]
 RUN = np.dtype([("bytes", "i8"), ("shown", "i8"), ("gap", "f4")], align=True)
 Runs = Annotated[Array, RUN]
 WORK = np.dtype(
@@ -111,17 +116,21 @@ WORK = np.dtype(
 )
 
 
+class Tokens(NamedTuple):
+    """Flow i has the items from offsets[i] to offsets[i + 1], each with a key of its own."""
+
+    offsets: Int64s
+    items: TokenArray
+
+
 def tokenise(flows: Flows, shown: Array | None = None) -> Tokens:
     """`shown` has the packets' sizes as an explanation is to give them, if they were changed."""
-    tokens = room_for_tokens(len(flows), _most_tokens(np.diff(flows.offsets)).sum())
+    room = TOKENS_A_PACKET * len(flows.sizes) + TOKENS_A_FLOW * len(flows)
+    tokens = Tokens(np.zeros(len(flows) + 1, np.int64), np.empty(room, TOKEN))
     messages, bursts = np.empty((2, MAX_PACKETS), RUN)
     shown = flows.sizes if shown is None else shown
     _tokenise(flows.series, shown, flows.protocols, np.zeros(1, WORK), messages, bursts, tokens)
-    return filled_part(tokens)
-
-
-def _most_tokens(packets: Array) -> Array:
-    return np.asarray(TOKENS_A_PACKET * packets + TOKENS_A_FLOW)
+    return tokens._replace(items=tokens.items[: tokens.offsets[-1]])
 
 
 @entry

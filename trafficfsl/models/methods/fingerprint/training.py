@@ -200,8 +200,6 @@ def _slopes(start: TokenWeights, terms: Tensors, batch: Sequence[Episode]) -> Te
         for term in TERMS[name]:
             others = tuple(place for place, axis in enumerate(axes) if axis not in term.split())
             slope = by_table[name].reshape(*axes.values()).sum(others, keepdims=True)
-            slopes[term] = (
-                slope
-                + 2 * (SHAPE_PENALTY if term.startswith("shape kind") else PENALTY) * terms[term]
-            )
+            penalty = SHAPE_PENALTY if term.startswith("shape kind") else PENALTY
+            slopes[term] = slope + 2 * penalty * terms[term]
     return slopes

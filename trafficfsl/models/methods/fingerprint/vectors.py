@@ -9,8 +9,7 @@ import numpy as np
 from trafficfsl.kernels import Array, Bytes, Floats, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.kernels.memory import prefetch_byte
 from trafficfsl.models.data.flows import gathered, joined_offsets, offsets_of
-from trafficfsl.models.methods.fingerprint.tokens import CELLS_A_KIND, Kind
-from trafficfsl.models.tokens.hashing import Tokens
+from trafficfsl.models.methods.fingerprint.tokens import CELLS_A_KIND, Kind, Tokens
 
 FLOWS_AT_ONCE = 1024  # so that their tokens stay in the processor's cache
 KIND_COUNT = len(Kind)
@@ -63,7 +62,7 @@ def weigh(tokens: Tokens, weights: TokenWeights, faint: int = 0) -> Vectors:
     return Vectors(offsets, vectors.keys[:end], vectors.values[:end])
 
 
-def mixed(first: Vectors, second: Vectors, shares: Array) -> Vectors:
+def blended(first: Vectors, second: Vectors, shares: Array) -> Vectors:
     """Return each flow's two vectors as one, with `shares` of its squared length on the second."""
     room = len(first.keys) + len(second.keys)
     offsets = first.offsets + second.offsets

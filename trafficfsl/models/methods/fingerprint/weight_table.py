@@ -11,8 +11,8 @@ import numpy as np
 
 from trafficfsl.kernels import Array, Floats, Int64s, entry, kernel, unsigned, widen
 from trafficfsl.kernels.memory import add_scaled_shorts, prefetch
-from trafficfsl.models.data.checking import checked
 from trafficfsl.models.data.flows import Tensors
+from trafficfsl.models.data.tensors import checked_tensor
 from trafficfsl.models.methods.fingerprint.vectors import Vectors
 
 # Sixteen numbers, one for each class of a block: a cache line, and one vector operation.
@@ -64,16 +64,22 @@ class WeightTable(NamedTuple):
 
     @staticmethod
     def check(head: Tensors, class_count: int) -> None:
-        checked(head, "weight_shape", np.int64, (2,), least=1)
-        checked(head, "weight_slots", np.uint32, most=LAST_KEY)
-        checked(head, "weight_pairs", np.int16, least=-LARGEST_WEIGHT - 1)
-        checked(head, "weight_blocks", np.int16, least=-LARGEST_WEIGHT - 1)
+        checked_tensor(head, "weight_shape", np.int64, (2,), least=1)
+        checked_tensor(head, "weight_slots", np.uint32, most=LAST_KEY)
+        checked_tensor(head, "weight_pairs", np.int16, least=-LARGEST_WEIGHT - 1)
+        checked_tensor(head, "weight_blocks", np.int16, least=-LARGEST_WEIGHT - 1)
         table = WeightTable.of(head)
+        places = table.slots["place"]
+        lists = places[places >= 0]
+        labels = table.pairs["label"]
         if not (
             table.blocks_a_row <= _blocks_for(class_count)
             and table.homes <= len(table.slots)
             and table.slots["key"][-1] == LAST_KEY
-            and _has_sound_places(table)
+            and np.all(~places[places < 0] <= len(table.blocks) - table.blocks_a_row)
+            and np.all(lists < len(labels))
+            and np.all(labels[lists] < len(labels) - lists)
+            and np.all(labels < table.blocks_a_row * LANE_COUNT)
         ):
             raise ValueError("its weights are out of range")
 
@@ -139,20 +145,17 @@ def scores_of(vectors: Vectors, table: WeightTable, class_count: int) -> Array:
     count = len(vectors.offsets) - 1
     stride = _blocks_for(class_count)
     scores = zero_lanes(count * stride)
-    _add_scores(vectors, table, _room_for(vectors), scores, scores.view(np.float32), stride)
+    longest = np.diff(vectors.offsets).max(initial=0)
+    found = Found(*np.empty((2, longest + 1), np.int64))
+    _add_scores(vectors, table, found, scores, scores.view(np.float32), stride)
     return scores.view(np.float32).reshape(count, stride * LANE_COUNT)[:, :class_count]
 
 
 def gains_of(vectors: Vectors, table: WeightTable, labels: Array) -> Array:
     """Return what each item of the vectors gives to its flow's class in `labels`."""
-    gains = np.zeros(len(vectors.keys), np.float32)
-    _add_gains(vectors, table, _room_for(vectors), labels.astype(np.int64), gains)
-    return gains
-
-
-def _room_for(vectors: Vectors) -> Found:
-    longest = np.diff(vectors.offsets).max(initial=0)
-    return Found(np.empty(longest + 1, np.int64), np.empty(longest + 1, np.int64))
+    steps = np.zeros(len(vectors.keys), np.float32)
+    _find_weights(vectors, table, labels.astype(np.int64), steps)
+    return np.asarray(vectors.values * steps / WEIGHT_STEPS)
 
 
 def _blocks_for(class_count: int) -> int:
@@ -184,22 +187,6 @@ def _fill(
     return 0
 
 
-@entry
-def _has_sound_places(table: WeightTable) -> int:
-    for slot in table.slots:
-        place = widen(slot.place)
-        if place < 0:
-            if ~place + table.blocks_a_row > len(table.blocks):
-                return 0
-            continue
-        if place >= len(table.pairs) or _end_of_list(table, place) > len(table.pairs):
-            return 0
-        for pair in table.pairs[place + 1 : _end_of_list(table, place)]:
-            if pair.label >= table.blocks_a_row * LANE_COUNT:
-                return 0
-    return 1
-
-
 @kernel
 def _end_of_list(table: WeightTable, place: int) -> int:
     return place + 1 + widen(table.pairs[unsigned(place)].label)
@@ -211,15 +198,9 @@ def _place_of(match: int) -> int:
 
 
 @kernel
-def _item_of(match: int) -> int:
-    item: int = unsigned(match & LAST_KEY)
-    return item
-
-
-@kernel
 def _value_of(match: int, vectors: Vectors) -> float:
     """Return the matched item's value, divided for weights that are in steps."""
-    value: float = vectors.values[_item_of(match)] * np.float32(1 / WEIGHT_STEPS)
+    value: float = vectors.values[unsigned(match & LAST_KEY)] * np.float32(1 / WEIGHT_STEPS)
     return value
 
 
@@ -281,21 +262,16 @@ def _add_scores(
 
 
 @entry
-def _add_gains(
-    vectors: Vectors, table: WeightTable, found: Found, labels: Int64s, gains: Floats
-) -> int:
+def _find_weights(vectors: Vectors, table: WeightTable, labels: Int64s, steps: Floats) -> int:
     for flow, label in enumerate(labels):
-        if label >= table.blocks_a_row * LANE_COUNT:
-            continue
-        rows, lists = _find(table, vectors, flow, found)
-        for match in found.in_rows[:rows]:
-            block = table.blocks[unsigned(_place_of(match) + label // LANE_COUNT)]
-            gain = _value_of(match, vectors) * block["values"][label % LANE_COUNT]
-            gains[_item_of(match)] += gain
-        for match in found.in_lists[:lists]:
-            weight = 0
-            place = _place_of(match)
+        for at in range(vectors.offsets[flow], vectors.offsets[flow + 1]):
+            slot = table.slots[unsigned(_slot_of(table, vectors, at))]
+            place = widen(slot.place)
+            if slot.key != vectors.keys[at] or label >= table.blocks_a_row * LANE_COUNT:
+                continue
+            if place < 0:
+                steps[at] = table.blocks[~place + label // LANE_COUNT]["values"][label % LANE_COUNT]
+                continue
             for pair in table.pairs[place + 1 : _end_of_list(table, place)]:
-                weight += widen(pair.value) * widen(pair.label == label)
-            gains[_item_of(match)] += _value_of(match, vectors) * weight
+                steps[at] += widen(pair.value) * widen(pair.label == label)
     return 0

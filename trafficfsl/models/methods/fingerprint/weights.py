@@ -11,9 +11,9 @@ import numpy as np
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.data import scaling
-from trafficfsl.models.data.checking import LARGEST_VALUE, checked
 from trafficfsl.models.data.flows import Tensors
 from trafficfsl.models.data.scaling import FEATURE_COUNT
+from trafficfsl.models.data.tensors import LARGEST_VALUE, checked_tensor
 from trafficfsl.models.methods.fingerprint.tokens import CELL_AXES, SALTS, Kind, Shape
 from trafficfsl.models.methods.fingerprint.vectors import (
     IDF_BINS,
@@ -127,15 +127,15 @@ class BaseWeights(NamedTuple):
         """Raise `ValueError` for tensors that training cannot have made."""
 
         def table(name: str) -> Array:
-            return checked(
+            return checked_tensor(
                 tensors, name, np.float32, (_length_of(name),), LEAST_WEIGHT, MOST_WEIGHT
             )
 
         def by_feature(name: str, least: float = 0) -> Array:
-            return checked(tensors, name, np.float32, (FEATURE_COUNT,), least)
+            return checked_tensor(tensors, name, np.float32, (FEATURE_COUNT,), least)
 
         buckets = (1 << BUCKET_BITS,)
-        idf_bins = checked(tensors, "idf_bins", np.uint8, buckets, most=IDF_BINS - 1)
+        idf_bins = checked_tensor(tensors, "idf_bins", np.uint8, buckets, most=IDF_BINS - 1)
         return BaseWeights(
             weights=TokenWeights(table("by_cell"), table("by_repeats"), table("by_idf"), idf_bins),
             mean=by_feature("mean", least=-LARGEST_VALUE),

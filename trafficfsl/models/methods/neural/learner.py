@@ -9,11 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.contract import Learner
+from trafficfsl.models.contract import Learner, Scores
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.requirements import InputRequirements
-from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.methods.neural import training
 from trafficfsl.models.methods.neural.encoders import Encoder
 from trafficfsl.models.methods.neural.heads import Adapter, Head

@@ -15,11 +15,10 @@ from scipy.spatial import distance
 
 from trafficfsl.errors import UsageError
 from trafficfsl.kernels import Array
-from trafficfsl.models.contract import Learner
+from trafficfsl.models.contract import Learner, Scores
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.scaling import compressed, standardiser
-from trafficfsl.models.data.scores import Scores
 from trafficfsl.models.options import Options
 from trafficfsl.table.schema import VIEW_WIDTH, VIEWS
 from trafficfsl.table.settings import Settings

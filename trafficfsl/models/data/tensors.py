@@ -10,7 +10,7 @@ from trafficfsl.models.data.flows import Tensors
 LARGEST_VALUE = 1e9
 
 
-def checked(
+def checked_tensor(
     tensors: Tensors,
     name: str,
     kind: Any,
