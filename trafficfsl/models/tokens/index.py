@@ -30,7 +30,7 @@ STEPS = 255  # of a stored match in a match of 1
 # Added to each squared length, so that a flow of few sizes cannot match anything well.
 ADDED_LENGTH = 4.0
 BACKGROUND_WEIGHT = 0.4  # of the logarithm of a token's count there, against one class having it
-ONE_SIZE_WORTH = 0.01  # as a landmark, of a flow that only repeats one size, as DHCP does
+ONE_SIZE_WORTH = 0.1  # as a landmark, of a flow that only repeats one size, as DHCP does
 ROUNDING = 1e-5
 SEARCHED_AT_ONCE = 2048  # flows, by one thread
 
