@@ -74,7 +74,8 @@ def test_the_sensor_is_silent_on_them_and_tells_all_else_as_before(cured, events
 def test_other_classes_stay_exactly_as_they_were(sample, morning):
     is_known = pl.col("label").is_in(["ssh", "git", "mqtt"])
     taught = sample.filter(pl.col("number") <= 2)
-    model = trafficfsl.fit(taught.filter(is_known), background=taught.filter(~is_known))
+    background = taught.filter(pl.col("label").is_in(["quic", "http2", "postgresql"]))
+    model = trafficfsl.fit(taught.filter(is_known), background=background)
     events = list(trafficfsl.watch(model, morning, once=True))
     first = model.feedback(events, wrong=ids_of(events, "ssh"))
     for by in (None, "activity"):

@@ -18,6 +18,9 @@ from tests.support.sensing import (
     timeless,
     write,
 )
+from trafficfsl.models.groups.activities import matching
+from trafficfsl.models.predicting.batches import notes_on
+from trafficfsl.models.scoring import Panel, judge_frame
 from trafficfsl.sensor import inventory, timeline
 
 HOUR = 3600
@@ -122,17 +125,44 @@ def test_a_corrupt_file_is_told_of_and_the_later_ones_are_read(model_path, tmp_p
     assert sum(each["trafficfsl"]["dropped"]["files"] for each in of_action(events, "stats")) == 1
 
 
-def test_each_of_several_models_finds_what_it_would_alone(sample, morning, tmp_path):
-    paths = [tmp_path / f"{name}.safetensors" for name in ("git", "quic", "mqtt")]
-    for path in paths:
-        trafficfsl.fit(sample.filter(pl.col("number") <= 2, label=path.stem), label=path.stem).save(
-            path
-        )
-    together = of_action(watched(paths, morning), "activity")
-    for path in paths:
-        alone = of_action(watched(path, morning), "activity")
-        assert path.stem in {event["rule"]["name"] for event in alone}
-        assert [event for event in together if event["rule"]["ruleset"] == path.name] == alone
+def test_each_of_several_models_finds_what_predict_does_with_it(sample, morning):
+    taught = sample.filter(pl.col("number") <= 2)
+    options = {
+        "git": {},
+        "quic": {"background": taught.filter(label="https")},
+        "rsync": {},
+        "mqtt": {"ignore_hello": True},
+    }
+    models = [
+        trafficfsl.fit(taught.filter(label=name), label=name, **own)
+        for name, own in options.items()
+    ]
+    together = of_action(watched(models, morning), "activity-ended")
+    for number, model in enumerate(models, 1):
+        rows = model.predict(morning, by="activity")
+        own = [event for event in together if event["rule"]["ruleset"] == f"model {number}"]
+        found = {event["event"]["id"]: event["trafficfsl"]["coverage"] for event in own}
+        assert found and found == pytest.approx(dict(rows.select("id", "coverage").rows()))
+
+
+def test_sharing_the_work_changes_no_flows_credit(sample):
+    long = sample.with_columns(
+        pl.concat_list([name] * 4) for name in ("sizes", "directions", "gaps")
+    )
+    flows = pl.concat([sample, long])
+    taught = flows.filter(pl.col("number") == 1)
+    states = [
+        trafficfsl.fit(taught.filter(label=name), label=name, background=background).state
+        for name, background in (("ssh", None), ("https", taught.filter(label="quic")))
+    ]
+
+    def credits(_, judged):
+        notes = notes_on(judged, flows.select(row=pl.int_range(pl.len())))
+        return matching(notes).select("row", "credit", "belief", "landmarks")
+
+    for state, shared in zip(states, Panel(states, only_credits=True).map(credits, flows)):
+        assert shared["belief"].min() < 1
+        assert shared.equals(credits(0, judge_frame(state, flows)))
 
 
 def test_models_that_need_other_flows_are_refused(sample, model, morning):

@@ -36,8 +36,8 @@ class Calibration:
     held_out_named: Array  # the share of each class's held-out flows that was named right
     expectation: Expectation
 
-    def judge(self, classifier: Classifier, flows: Flows) -> Judgement:
-        logits, measures = classifier.measure(flows)
+    def judge(self, classifier: Classifier, flows: Flows, scored: Array | None = None) -> Judgement:
+        logits, measures = classifier.measure(flows, scored)
         found = self.scorer.scores(measures)
         p_values = self.p_values(measures, found)
         return Judgement(softmax(logits * self.inverse_temperature), measures, found, p_values)

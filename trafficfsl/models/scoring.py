@@ -1,6 +1,7 @@
 """Where flows get their scores: a frame's for predictions, and those of episodes."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,16 +14,17 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.groups.activities import LEAST_CREDIT
-from trafficfsl.models.groups.coverage import CREDITED_MATCHES
+from trafficfsl.models.groups.coverage import CREDITED_MATCHES, LONG_PACKETS
 from trafficfsl.models.openset.p_values import Judgement
+from trafficfsl.models.options import Options
 from trafficfsl.models.state import ModelState
-from trafficfsl.models.tokens.index import STEPS
-from trafficfsl.models.tokens.messages import WeightedTokens
+from trafficfsl.models.tokens.index import STEPS, Sieve
+from trafficfsl.threads import in_threads
 
 MOST_SIFTED = 2048  # indexed flows; among more, a search of them all costs more than it saves
 WEAKEST_MATCH = np.interp(LEAST_CREDIT - 1, [0, STEPS], CREDITED_MATCHES)  # that joins a run
-# What models that read a frame alike can share.
-Readings = dict[object, tuple[Flows, list[WeightedTokens]]]
+
+Result = TypeVar("Result")
 
 
 class JudgedFrame(NamedTuple):
@@ -40,27 +42,50 @@ def judge_frame(state: ModelState, frame: pl.DataFrame) -> JudgedFrame:
     return JudgedFrame(state, present, flows, state.judge(flows))
 
 
-def judge_matching(
-    state: ModelState, frame: pl.DataFrame, readings: Readings | None = None
-) -> JudgedFrame:
-    """Spare the head most flows that match nothing, and so can be part of no activity.
-
-    Several models may be given the same `readings`, at first empty, for one frame.
-    """
+def judge_matching(state: ModelState, frame: pl.DataFrame) -> JudgedFrame:
+    """Spare the head most flows that match nothing, and so can be part of no activity."""
     state = state.restricted_to(frame)
-    classifier = state.classifier
-    if classifier.index.bounds[-1] > MOST_SIFTED:
-        return judge_frame(state, frame)
-    readings = {} if readings is None else readings
-    reader = state.learner.reader
-    key = (reader.reads, reader.settings.packets, classifier.packets_matched)
-    if key not in readings:
-        all_flows = reader.read(frame)
-        readings[key] = all_flows, classifier.tokens(all_flows)
-    all_flows, tokens = readings[key]
-    present = classifier.index.best_matches(tokens) > WEAKEST_MATCH
-    flows = all_flows.take(present)
-    return JudgedFrame(state, present, flows, state.judge(flows))
+    return Panel([state]).map(lambda _, judged: judged, frame)[0]
+
+
+class Panel:
+    """Models of one `key_of`, which share the reading of flows and the search for matches.
+
+    With `only_credits`, what a flow gives to a group is right, but its own p-value may not be.
+    """
+
+    def __init__(self, states: Sequence[ModelState], only_credits: bool = False) -> None:
+        self._states = states
+        self._only_credits = only_credits
+        self._sieve = Sieve([state.classifier.index for state in states])
+
+    @staticmethod
+    def key_of(state: ModelState) -> Hashable:
+        if state.classifier.index.bounds[-1] > MOST_SIFTED:
+            return id(state)
+        learner = state.learner
+        own_options = vars(learner.options).keys() - vars(Options()).keys()
+        options = {name: getattr(learner.options, name) for name in sorted(own_options)}
+        return type(learner), repr(options), learner.reader.reads, state.settings.packets
+
+    def map(self, work: Callable[[int, JudgedFrame], Result], frame: pl.DataFrame) -> list[Result]:
+        """Call `work` with each model's number, and its verdicts on the flows that may match."""
+        first = self._states[0]
+        if first.classifier.index.bounds[-1] > MOST_SIFTED:
+            return [work(0, judge_frame(first, frame))]
+        all_flows = first.learner.reader.read(frame)
+        may_match = self._sieve.may_match(first.classifier.tokens(all_flows), WEAKEST_MATCH)
+
+        def judge(number: int) -> Result:
+            state = self._states[number]
+            flows = all_flows.take(may_match[number])
+            # With one class to choose from, the head has a say only in the credit of long flows.
+            is_spared = self._only_credits and len(state.classes) == 1
+            scored = np.diff(flows.offsets) > LONG_PACKETS[0] if is_spared else None
+            judgement = state.calibration.judge(state.classifier, flows, scored)
+            return work(number, JudgedFrame(state, may_match[number], flows, judgement))
+
+        return in_threads(judge, range(len(self._states)))
 
 
 def episode_logits(

@@ -1,5 +1,6 @@
 """Judges flows as they stand with each model, and finds the news at each tick."""
 
+import collections
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.groups.notes import BUSY_SECONDS_A_PACKET, EVIDENCE_COLUMNS, facts_of
 from trafficfsl.models.predicting import needs_whole_flows
 from trafficfsl.models.predicting.batches import notes_on
-from trafficfsl.models.scoring import Readings, judge_matching
+from trafficfsl.models.scoring import JudgedFrame, Panel, judge_matching
 from trafficfsl.network import Network, endpoints_of
 from trafficfsl.sensor.detectors import Detector
 from trafficfsl.sensor.inventory import (
@@ -79,6 +80,10 @@ class Observer:
     def use(self, detectors: Sequence[Detector]) -> None:
         """Go on with these. The open runs of one that has changed are judged again."""
         self._detectors = detectors
+        alike = collections.defaultdict(list)
+        for each in detectors:
+            alike[needs_whole_flows(each.state), Panel.key_of(each.state)].append(each)
+        self._panels = [(Panel([each.state for each in own], True), own) for own in alike.values()]
         earlier = self.memory.by_model
         self.memory.by_model = {}
         for detector in detectors:
@@ -205,36 +210,30 @@ class Observer:
 
         is_noted = flows["serial"].is_in(memory.noted["serial"].implode())
         finished = flows.filter("is_last")["serial"]
-        for are_whole, is_due in ((False, flows["has_grown"] | is_noted), (True, flows["is_over"])):
-            detectors = [d for d in self._detectors if needs_whole_flows(d.state) == are_whole]
-            if detectors and is_due.any():
-                self._judge(detectors, flows.filter(is_due), facts.filter(is_due), finished)
+        for panel, detectors in self._panels:
+            are_whole = needs_whole_flows(detectors[0].state)
+            is_due = flows["is_over"] if are_whole else flows["has_grown"] | is_noted
+            if is_due.any():
+                self._judge(panel, detectors, flows.filter(is_due), facts.filter(is_due))
+        for found in memory.by_model.values():
+            found.timeline.forget(finished)
 
     def _judge(
-        self,
-        detectors: Sequence[Detector],
-        flows: pl.DataFrame,
-        facts: pl.DataFrame,
-        finished: pl.Series,
+        self, panel: Panel, detectors: list[Detector], flows: pl.DataFrame, facts: pl.DataFrame
     ) -> None:
         memory = self.memory
-        readings: Readings = {}
         revised = facts.filter(is_among(memory.noted["serial"]))["serial"]
 
-        def judge(detector: Detector) -> pl.Series:
-            found = memory.by_model[detector.name]
-            judged = judge_matching(detector.state, flows, readings)
-            noted = revised
-            if judged.present.any() or len(revised):
-                notes = notes_on(judged, facts)
-                found.timeline.revise(detector.state, revised, notes)
-                found.inventory.revise(revised, notes)
-                noted = notes.filter(pl.col("landmarks").list.len() > 0)["serial"]
-            found.timeline.forget(finished)
-            return noted
+        def note(number: int, judged: JudgedFrame) -> pl.Series:
+            if not (judged.present.any() or len(revised)):
+                return revised
+            found = memory.by_model[detectors[number].name]
+            notes = notes_on(judged, facts)
+            found.timeline.revise(judged.state, revised, notes)
+            found.inventory.revise(revised, notes)
+            return notes.filter(pl.col("landmarks").list.len() > 0)["serial"]
 
-        first = judge(detectors[0])  # alone, so that the others find its readings
-        noted = pl.concat([revised, first, *in_threads(judge, detectors[1:])])
+        noted = pl.concat([revised, *panel.map(note, flows)])
         newer = flows.with_columns(facts["client"]).filter(is_among(noted))
         older = memory.noted.filter(~is_among(revised))
         memory.noted = pl.concat([older, newer], how="diagonal")

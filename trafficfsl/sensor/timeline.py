@@ -117,7 +117,7 @@ class Timeline:
 
         `growing` has the `start` of each `machine`'s earliest flow that may yet come to match.
         """
-        alive = {*self._notes.get_column("told", default=pl.Series())}
+        alive = {*self._notes.get_column("told", default=pl.Series()).unique()}
         for activity in [each for each in self._told if each not in alive]:
             yield self._told.pop(activity) | {"event": "ended", "prediction": None}
         if self._notes.is_empty():

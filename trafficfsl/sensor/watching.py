@@ -134,8 +134,10 @@ class Sensor:
         is_forced = reload_models.is_set()
         if is_forced or time.monotonic() - self._models_checked >= MODEL_CHECK_SECONDS:
             reload_models.clear()
-            self._detectors = [renewed(each, self._settings, is_forced) for each in self._detectors]
-            self._observer.use(self._detectors)
+            before = self._detectors
+            self._detectors = [renewed(each, self._settings, is_forced) for each in before]
+            if any(old.state is not new.state for old, new in zip(before, self._detectors)):
+                self._observer.use(self._detectors)
             self._models_checked = time.monotonic()
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,11 +77,15 @@ class Classifier:
     def tokens(self, flows: Flows) -> list[WeightedTokens]:
         return tokens_of(self._standardised(flows))
 
-    def measure(self, flows: Flows) -> tuple[Array, Measures]:
-        """Return the logits too."""
-        scores = checked_scores(self.learner, self.head, flows, self.examples.class_count)
-        logits = scores.logits
+    def measure(self, flows: Flows, scored: Array | None = None) -> tuple[Array, Measures]:
+        """Return the logits too. They and the evidence are 0 outside the mask `scored`."""
+        chosen = flows if scored is None else flows.take(scored)
+        logits, evidence = checked_scores(
+            self.learner, self.head, chosen, self.examples.class_count
+        )
         rows = np.arange(len(flows))
+        if scored is not None:
+            logits, evidence = (_spread(values, scored) for values in (logits, evidence))
         nearest = logits.argmax(axis=1)
         best = logits[rows, nearest]
         rivals = np.full(len(flows), -1)
@@ -91,7 +95,7 @@ class Classifier:
             rivals = others.argmax(axis=1)
         matched = self._standardised(flows)
         matches = self.index.matches(tokens_of(matched), nearest, rivals)
-        evidence = np.asarray(best if scores.evidence is None else scores.evidence, np.float32)
+        evidence = np.asarray(best if evidence is None else evidence, np.float32)
         if flows.names.shape[1]:  # the head leans on them, and would slight a flow that has none
             evidence = np.maximum(evidence, matches.best * ~flows.names.any(axis=1))
         return logits, Measures(
@@ -126,3 +130,11 @@ def _head_of(learner: Learner, examples: Examples) -> Tensors:
     if not isinstance(learner, Explains):  # whose head refers to the rows as they are
         examples = examples.take(np.argsort(digests_of(examples.flows), kind="stable"))
     return learner.fit_head(examples)
+
+
+def _spread(values: Any, mask: Array) -> Any:
+    if values is None:
+        return None
+    spread = np.zeros((len(mask), *values.shape[1:]), values.dtype)
+    spread[mask] = values
+    return spread

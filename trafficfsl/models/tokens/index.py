@@ -5,6 +5,7 @@ built anew when a model is loaded.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -91,29 +92,64 @@ class FlowIndex:
     def matches(self, tokens: list[WeightedTokens], labels: Array, rivals: Array) -> Matches:
         """A flow matches as well as its sizes or its names do. A rival of -1 is none."""
         asked = np.column_stack([labels, rivals]).astype(np.int32)
-        return self._searched(tokens, self.bounds, asked, LANDMARKS)
-
-    def best_matches(self, tokens: list[WeightedTokens]) -> Array:
-        """Return each flow's match with the closest member of any class."""
-        as_one_class = np.array([0, self.bounds[-1], self.bounds[-1]], np.int32)
-        asked = np.tile(np.array([0, -1], np.int32), (len(tokens[0].offsets) - 1, 1))
-        return self._searched(tokens, as_one_class, asked, landmarks=0).best
-
-    def _searched(
-        self, tokens: list[WeightedTokens], bounds: Array, asked: Array, landmarks: int
-    ) -> Matches:
         best, exactness, refuting, rival = np.zeros((4, len(asked)), np.float32)
-        stored = np.zeros(len(asked) * landmarks, np.uint8)
+        stored = np.zeros(len(asked) * LANDMARKS, np.uint8)
         found = Matches(best, exactness, refuting, rival, stored)
 
         def search(rows: Array) -> None:
-            overlaps = np.zeros(bounds[-1], np.float32)
+            overlaps = np.zeros(self.bounds[-1], np.float32)
             for own, postings in zip(tokens, self.postings):
-                _search(own, rows, postings, bounds, asked.ravel(), overlaps, found)
+                _search(own, rows, postings, self.bounds, asked.ravel(), overlaps, found)
 
         by_class = np.argsort(asked[:, 0], kind="stable")  # a class's postings stay in the cache
         in_threads(search, np.array_split(by_class, len(asked) // SEARCHED_AT_ONCE + 1))
-        return found._replace(landmarks=stored.reshape(len(asked), landmarks))
+        return found._replace(landmarks=stored.reshape(len(asked), LANDMARKS))
+
+
+class Sieve:
+    """Tells in one search which of several indexes each flow may match.
+
+    It takes each token's least IDF. So it misses no match, and is exact where the IDFs agree.
+    """
+
+    def __init__(self, indexes: Sequence[FlowIndex]) -> None:
+        self._bounds = offsets_of(np.array([each.bounds[-1] for each in indexes])).astype(np.int32)
+        kinds = zip(*(each.postings for each in indexes))
+        self._postings = [_joined(postings, self._bounds) for postings in kinds]
+
+    def may_match(self, tokens: list[WeightedTokens], least: float) -> Array:
+        """Return (indexes, flows): whether the closest member may match more than `least`."""
+        count = len(tokens[0].offsets) - 1
+        found = np.zeros((len(self._bounds) - 1, count), np.uint8)
+
+        def sift(rows: Array) -> None:
+            overlaps = np.zeros(self._bounds[-1], np.float32)
+            for own, postings in zip(tokens, self._postings):
+                _sift(
+                    own, rows, postings, self._bounds, np.float32([least]), overlaps, found.ravel()
+                )
+
+        in_threads(sift, np.array_split(np.arange(count), count // SEARCHED_AT_ONCE + 1))
+        return found.view(bool)
+
+
+def _joined(parts: Sequence[Postings], firsts: Array) -> Postings:
+    if len(parts) == 1:
+        return parts[0]
+    keys, numbers = np.unique(np.concatenate([each.keys for each in parts]), return_inverse=True)
+    idf = np.ones(len(keys), np.float32)
+    np.minimum.at(idf, numbers, np.concatenate([each.idf for each in parts]))
+    numbers = numbers.repeat(np.concatenate([np.diff(each.starts) for each in parts]))
+    order = np.argsort(numbers, kind="stable")
+    return Postings(
+        keys=keys,
+        idf=idf,
+        starts=offsets_of(np.bincount(numbers, minlength=len(keys))).astype(np.int32),
+        ranges=_ranges_of(keys),
+        members=np.concatenate([each.members + first for each, first in zip(parts, firsts)])[order],
+        values=np.concatenate([each.values for each in parts])[order],
+        self_matches=np.concatenate([each.self_matches for each in parts]),
+    )
 
 
 def _members(examples: Examples, refuted: Examples | None) -> tuple[Flows, pl.DataFrame]:
@@ -208,17 +244,21 @@ def _postings(
     kept = lengths / np.bincount(members, plain * class_idf[numbers], len(sections)).clip(ROUNDING)
     self_matches = (lengths / (lengths + ADDED_LENGTH)).clip(min=ROUNDING)
     lengths = lengths + ADDED_LENGTH
-    bits = max(len(keys).bit_length(), 1)
     postings = Postings(
         keys=keys,
         idf=idf,
         starts=offsets_of(np.bincount(numbers, minlength=len(keys))).astype(np.int32),
-        ranges=offsets_of(np.bincount(keys >> (32 - bits), minlength=1 << bits)).astype(np.int32),
+        ranges=_ranges_of(keys),
         members=members,
         values=np.sqrt(weights * idf[numbers] / lengths[members]).astype(np.float32),
         self_matches=self_matches.astype(np.float32),
     )
     return postings, kept
+
+
+def _ranges_of(keys: Array) -> Array:
+    bits = max(len(keys).bit_length(), 1)
+    return offsets_of(np.bincount(keys >> (32 - bits), minlength=1 << bits)).astype(np.int32)
 
 
 def _tallied(ordered: Array) -> tuple[Array, Array]:
@@ -239,7 +279,6 @@ def _search(
 ) -> int:
     """Raise `out` to what is found. `asked` has each flow's class and rival; `overlaps` are 0."""
     shift = 32 - int(math.log2(len(postings.ranges) - 1))
-    width = len(out.landmarks) // max(len(out.best), 1)
     for flow in rows:
         first = bounds[2 * asked[2 * flow]]
         refuting = bounds[2 * asked[2 * flow] + 1]
@@ -261,15 +300,46 @@ def _search(
         if found == 0:
             continue
         scale = 1 / math.sqrt(length)
-        stored = out.landmarks[flow * width : (flow + 1) * width]
+        stored = out.landmarks[flow * LANDMARKS : (flow + 1) * LANDMARKS]
         own = overlaps[first:refuting]
-        for place in range(min(len(own), width)):
+        for place in range(min(len(own), LANDMARKS)):
             stored[place] = max(stored[place], int(own[place] * scale * STEPS))
         exactness = _largest_share(own, postings.self_matches[first:refuting])
         out.exactness[flow] = max(out.exactness[flow], scale * exactness)
         out.best[flow] = max(out.best[flow], scale * _taken(own))
         out.refuting[flow] = max(out.refuting[flow], scale * _taken(overlaps[refuting:end]))
         out.rival[flow] = max(out.rival[flow], scale * _taken(overlaps[rival_first:rival_end]))
+    return 0
+
+
+@entry
+def _sift(
+    tokens: WeightedTokens,
+    rows: Int64s,
+    postings: Postings,
+    bounds: Int32s,
+    least: Floats,
+    overlaps: Floats,
+    out: Bytes,
+) -> int:
+    shift = 32 - int(math.log2(len(postings.ranges) - 1))
+    for flow in rows:
+        length = ADDED_LENGTH
+        found = 0
+        for token in tokens.items[tokens.offsets[flow] : tokens.offsets[flow + 1]]:
+            number = _number_of(token.key, postings, shift)
+            if number < 0:
+                length += token.weight
+                continue
+            length += token.weight * postings.idf[unsigned(number)]
+            root = np.float32(math.sqrt(token.weight))
+            found += _add_overlaps(postings, number, root, 0, len(overlaps), overlaps)
+        if found == 0:
+            continue
+        needed = least[0] * math.sqrt(length)
+        for index in range(len(bounds) - 1):
+            if _taken(overlaps[bounds[index] : bounds[index + 1]]) > needed:
+                out[index * (len(tokens.offsets) - 1) + flow] = 1
     return 0
 
 
