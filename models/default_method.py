@@ -41,7 +41,7 @@ FULL_SEGMENT = 1300
 LARGEST_PACKET = 65535
 RECUT_DRAWS = 20
 LABEL = pl.col("label")
-# The token weights are also fitted without each of these, and judged on it.
+# The token weights are also fitted without a task's table, and without all of its kind.
 KINDS = (
     ("android", "launches", "iscx"),
     ("sites", "pages", "tunnelled"),
@@ -136,12 +136,14 @@ class Study:
 
     @functools.cached_property
     def weights_without(self):
-        """Return a function that fits the token weights without the tables of one kind."""
+        """Return a function that fits the token weights without some tables."""
         sources = token_weights.sources_of(self.tables)
 
         @functools.cache
-        def fitted(kind):
-            terms = token_weights.fitted_terms([one for one in sources if one.table not in kind])
+        def fitted(left_out):
+            terms = token_weights.fitted_terms(
+                [one for one in sources if one.table not in left_out]
+            )
             return weights.changed(weights.equal_weights(), weights.zero_terms() | terms)
 
         return fitted
@@ -170,11 +172,13 @@ class Study:
     def compared(self, name):
         task = self.tasks[name]
         (kind,) = (kind for kind in KINDS if task.table in kind)
-        with with_weights(self.weights_without(kind)):
-            unseen = task.macro_f1("fingerprint")
+        unseen = []
+        for left_out in ((task.table,), kind):
+            with with_weights(self.weights_without(left_out)):
+                unseen.append(task.macro_f1("fingerprint"))
         return [
             task.macro_f1("fingerprint"),
-            unseen,
+            *unseen,
             task.macro_f1(self.bases.get(task.table, self.bases["android"])),
             task.macro_f1("bag-of-sizes"),
             task.macro_f1("statistics-forest", MOST_FOREST_EPISODES),
@@ -280,7 +284,7 @@ def print_comparison(experiment, study):
         [name, task.ways, task.shots, task.episodes, *experiment.cell(name, study.compared, name)]
         for name, task in study.tasks.items()
     ]
-    columns = ["`fingerprint`", "weights from other kinds", "on a base", *RIVALS]
+    columns = ["`fingerprint`", "other tables' weights", "other kinds'", "on a base", *RIVALS]
     print_table("Few shots", ["Data", "Ways", "Shots", "Episodes", *columns], rows)
 
 

@@ -32,6 +32,7 @@ def test_it_is_silent_where_they_would_not_or_nobody_can_tell(alike, application
     with caplog.at_level(logging.INFO, "trafficfsl"):
         trafficfsl.fit(alike, read_names=True)
         trafficfsl.fit(alike.with_columns(server_name=None))
+        trafficfsl.fit(alike.filter(label="class0"), label="class0")
         trafficfsl.fit(alike.with_columns(capture=pl.lit("one")))
         trafficfsl.fit(applications.head(480).with_columns(server_name=pl.lit("cdn.example")))
     assert "--read-names" not in caplog.text

@@ -113,6 +113,8 @@ def _sample_with_names(labelled: pl.DataFrame | None, seed: int) -> pl.DataFrame
 def _advise_on_names(state: ModelState, sample: pl.DataFrame) -> None:
     """Fit two small models alike but for the names, and throw both away."""
     expected = state.calibration.expectation
+    if sample["label"].n_unique() < 2:
+        return  # with no rival, nothing would show a name that others share
     if expected.known_range is None or (expected.known_named or 0) > 1 - LEAST_GAIN:
         return  # within one capture, names always seem to work
     recalls = []

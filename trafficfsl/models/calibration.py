@@ -56,7 +56,7 @@ def calibrate(
 ) -> Calibration:
     learner = classifier.learner
     class_count = len(support.classes)
-    known = held_out_members(classifier, ~support.is_adapted & holds_out)
+    known = held_out_members(classifier, support, holds_out)
     expected = learner.inverse_temperature if isinstance(learner, HasFixedScale) else None
     is_right = known.measures.nearest == known.labels
     calibration = Calibration(
@@ -69,12 +69,12 @@ def calibrate(
         expectation=Expectation(false_alarms, None, len(is_right), _whole_captures(known)),
     )
     # Refuting flows have no say here, or feedback on one class would move every p-value.
-    plain = dataclasses.replace(classifier, refuted=None) if classifier.refuted else classifier
     if support.is_users_background.any():
+        plain = dataclasses.replace(classifier, refuted=None) if classifier.refuted else classifier
         calibration = _with_background(calibration, plain, support)
-    elif support.is_retired.any():
-        _, blind = held_out_background(plain, support, support.is_retired)
-        scores = np.sort(calibration.scorer.scores(blind).scores)
+    elif len(known.retired.nearest):
+        retired = known.retired._replace(is_refuted=np.zeros_like(known.retired.is_refuted))
+        scores = np.sort(calibration.scorer.scores(retired).scores)
         calibration = dataclasses.replace(calibration, background_scores=scores)
     return with_recall(calibration, known)
 
@@ -90,7 +90,7 @@ def _with_background(
 ) -> Calibration:
     """A flow counts with the higher of its held-out and its own score, so that none is named."""
     stored = support.background.take(support.is_users_background)
-    folds, blind = held_out_background(classifier, support, support.is_users_background)
+    folds, blind = held_out_background(classifier, support)
     seen = classifier.measure_many(stored.flows)
     blind_scores, seen_scores = map(calibration.scorer.scores, (blind, seen))
     scores = np.maximum(blind_scores.scores, seen_scores.scores)

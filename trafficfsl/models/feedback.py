@@ -122,7 +122,7 @@ def _refuted(old: ModelState, frame: pl.DataFrame) -> ModelState:
     if state is old:
         log.info("The model knows already that these flows are wrong.")
         return old
-    known = held_out_members(state.classifier, ~state.support.is_adapted)
+    known = held_out_members(state.classifier, state.support)
     state = dataclasses.replace(state, calibration=with_recall(state.calibration, known))
     for label in np.unique(flows.labels):
         _say_cost(old, state, label)

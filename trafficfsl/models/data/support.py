@@ -181,12 +181,6 @@ class SupportSet:
         is_users = (background.labels == USERS_BACKGROUND) & ~self.came_by(Origin.ADAPT, background)
         return np.asarray(is_users & ~background.is_superseded)
 
-    @property
-    def is_retired(self) -> Array:
-        """The mask of the background that is of base classes."""
-        background = self.background
-        return np.asarray((background.labels != USERS_BACKGROUND) & ~background.is_superseded)
-
     def came_by(self, origin: Origin, stored: StoredFlows) -> Array:
         numbers = [number for number, own in self.enrolments.items() if own == origin]
         return np.isin(stored.enrolments, numbers)

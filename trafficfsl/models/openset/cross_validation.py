@@ -13,6 +13,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.capabilities import FitsAlike
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
+from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.support import USERS_BACKGROUND, SupportSet
 from trafficfsl.models.openset.classifier import SCORES_AT_ONCE, Classifier, Measures
 from trafficfsl.models.openset.temperature import logit_gaps
@@ -25,6 +26,7 @@ MOST_FITTED = 100_000  # in a fold; a larger model is sampled
 MOST_A_CLASS = 1500
 ENOUGH_HELD_OUT = 5000  # flows, after which no further fold is fitted
 MOST_SIDE_BY_SIDE = 5000  # enrolled flows, up to which the folds are fitted at once
+MOST_RETIRED_FITTED = 450  # in a fold that leaves some out: they would take most of its time
 STRETCH = 600_000_000  # microseconds of one client's background, which are held out together
 
 Result = TypeVar("Result")
@@ -37,6 +39,7 @@ class HeldOut(NamedTuple):
     captures: Array
     measures: Measures
     gaps: Array  # see `logit_gaps`
+    retired: Measures  # of the flows of retired classes, if those were held out too
 
 
 def assigned_folds(sources: Array, digests: Array, count: int = FOLDS) -> Array:
@@ -62,8 +65,14 @@ def folds_of(examples: Examples, count: int = FOLDS) -> Array:
     return folds
 
 
-def held_out_members(classifier: Classifier, is_users: Array) -> HeldOut:
-    """What the model labelled itself is no truth, and is never held out."""
+def held_out_members(
+    classifier: Classifier, support: SupportSet, holds_out: bool = True
+) -> HeldOut:
+    """What the model labelled itself is no truth, and is never held out.
+
+    With no background from the user, each retired class is held out too, as an unknown one.
+    """
+    is_users = ~support.is_adapted & holds_out
     examples = classifier.examples
     class_count = examples.class_count
     most = min(MOST_FITTED // class_count + FOLDS, MOST_A_CLASS)
@@ -74,27 +83,52 @@ def held_out_members(classifier: Classifier, is_users: Array) -> HeldOut:
     folds = np.full(len(examples), NO_FOLD)
     folds[is_users] = folds_of(examples.take(is_users))
 
+    negatives = None if support.is_users_background.any() else examples.background
+    retired_folds = _retired_folds(negatives) if negatives else np.empty(0)
+
     held: dict[int, Examples] = {}
-    for fold in np.unique(folds[folds != NO_FOLD]):
-        if sum(map(len, held.values())) < ENOUGH_HELD_OUT:
+    for fold in range(FOLDS):
+        is_short = sum(map(len, held.values())) < ENOUGH_HELD_OUT
+        if (is_short and fold in folds) or fold in retired_folds:
             known = examples.take(folds == fold)
             held[fold] = known.take(known.first_by_digest(ENOUGH_HELD_OUT // class_count + FOLDS))
 
     def measure_fold(fold: int) -> list[HeldOut]:
-        blind = classifier.refitted(examples.take(folds != fold))
-        rows = np.arange(len(held[fold]))
-        chunks = np.array_split(rows, len(rows) * class_count // SCORES_AT_ONCE + 1)
-        return [_measured(blind, held[fold].take(chunk)) for chunk in chunks]
+        fitted = examples.take(folds != fold)
+        retired = examples.flows.take(slice(0))
+        if negatives:
+            others = _thinned(negatives.take(retired_folds != fold))
+            fitted = dataclasses.replace(fitted, background=others)
+            retired = negatives.flows.take(retired_folds == fold)
+        return _measured(classifier.refitted(fitted), held[fold], retired)
 
     parts = [part for own in _each_fold(classifier, measure_fold, [*held]) for part in own]
-    parts = parts or [_measured(classifier, examples.take(np.empty(0, np.intp)))]
-    labels, captures, measures, gaps = zip(*parts)
+    nothing = examples.take(np.empty(0, np.intp))
+    parts = parts or _measured(classifier, nothing, nothing.flows)
+    labels, captures, measures, gaps, retired = zip(*parts)
     return HeldOut(
         np.concatenate(labels),
         np.concatenate(captures),
         Measures.join(measures),
         np.concatenate(gaps),
+        Measures.join(retired),
     )
+
+
+def _retired_folds(negatives: Examples) -> Array:
+    is_retired = negatives.labels != USERS_BACKGROUND
+    digests = digests_of(negatives.flows)
+    folds = np.full(len(negatives), NO_FOLD)
+    folds[is_retired] = assigned_folds(negatives.labels[is_retired], digests[is_retired])
+    return folds
+
+
+def _thinned(negatives: Examples) -> Examples:
+    """Keep an even sample of the retired classes."""
+    is_kept = negatives.labels == USERS_BACKGROUND
+    most = MOST_RETIRED_FITTED // max(np.count_nonzero(negatives.counts), 1) + 1
+    is_kept[negatives.first_by_digest(most)] = True
+    return negatives.take(is_kept)
 
 
 def _each_fold(
@@ -107,27 +141,33 @@ def _each_fold(
     return [work(fold) for fold in folds]
 
 
-def _measured(classifier: Classifier, known: Examples) -> HeldOut:
-    logits, measures = classifier.measure(known.flows)
-    return HeldOut(known.labels, known.captures, measures, logit_gaps(logits))
+def _measured(classifier: Classifier, known: Examples, retired: Flows) -> list[HeldOut]:
+    """Return parts that are small enough to score at once."""
+    flows = Flows.join([known.flows, retired])
+    parts = []
+    for rows in np.array_split(
+        np.arange(len(flows)), len(flows) * known.class_count // SCORES_AT_ONCE + 1
+    ):
+        logits, measures = classifier.measure(flows.take(rows))
+        is_known = rows < len(known)
+        own = rows[is_known]
+        gaps = logit_gaps(logits[is_known])
+        held_out = measures.take(is_known), gaps, measures.take(~is_known)
+        parts.append(HeldOut(known.labels[own], known.captures[own], *held_out))
+    return parts
 
 
-def held_out_background(
-    classifier: Classifier, support: SupportSet, is_chosen: Array
-) -> tuple[Array, Measures]:
-    """Return the fold and the measures of each chosen flow of the background.
-
-    A retired class is held out whole, since it stands for an unknown one.
-    """
-    background = support.background.take(is_chosen)
+def held_out_background(classifier: Classifier, support: SupportSet) -> tuple[Array, Measures]:
+    """Return the fold and the measures of each flow of the user's background."""
+    is_users = support.is_users_background
+    background = support.background.take(is_users)
     stretches = np.column_stack(
         [background.captures, background.clients, background.starts // STRETCH]
     )
     sources = np.unique(stretches, axis=0, return_inverse=True)[1]
-    sources = np.where(background.labels == USERS_BACKGROUND, sources, background.labels)
     folds = assigned_folds(sources, digests_of(background.flows))
-    all_folds = np.full(len(is_chosen), FOLDS)
-    all_folds[is_chosen] = folds
+    all_folds = np.full(len(is_users), FOLDS)
+    all_folds[is_users] = folds
 
     examples = classifier.examples
     most = MOST_FITTED // examples.class_count + FOLDS

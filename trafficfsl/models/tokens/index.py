@@ -4,6 +4,7 @@ A match is a cosine of tokens under their IDF. The index follows from the suppor
 built anew when a model is loaded.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -76,7 +77,7 @@ class FlowIndex:
 
     postings: list[Postings]  # for each of `tokens_of`
     bounds: Array  # 2 for each class: where its own members start, and its refuting ones; an end
-    landmarks: Landmarks
+    members: pl.DataFrame
 
     @staticmethod
     def of(examples: Examples, refuted: Examples | None = None) -> "FlowIndex":
@@ -87,7 +88,11 @@ class FlowIndex:
         postings, kept = zip(*(_postings(own, sections, common) for own, common in pairs))
         members = members.with_columns(self_match=postings[0].self_matches, kept=kept[0])
         bounds = np.searchsorted(sections, np.arange(2 * examples.class_count + 1)).astype(np.int32)
-        return FlowIndex(list(postings), bounds, _landmarks(members, examples.class_count))
+        return FlowIndex(list(postings), bounds, members)
+
+    @functools.cached_property
+    def landmarks(self) -> Landmarks:
+        return _landmarks(self.members, len(self.bounds) // 2)
 
     def matches(self, tokens: list[WeightedTokens], labels: Array, rivals: Array) -> Matches:
         """A flow matches as well as its sizes or its names do. A rival of -1 is none."""

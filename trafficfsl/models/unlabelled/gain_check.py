@@ -83,7 +83,7 @@ def _named_counts(state: ModelState, flows: Flows, level: float) -> Array:
 
 def _held_out_names(state: ModelState, level: float) -> HeldOutNames:
     """Judge the user's flows by heads that have not seen them, naming those of p-value `level`."""
-    known = held_out_members(state.classifier, ~state.support.is_adapted)
+    known = held_out_members(state.classifier, state.support)
     p_values = state.calibration.p_values(known.measures)
     named = level / (level + p_values)
     nearest = known.measures.nearest
