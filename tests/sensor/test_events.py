@@ -39,6 +39,15 @@ def watched(models, source):
     return list(trafficfsl.watch(models, source, once=True))
 
 
+@pytest.fixture(scope="module")
+def changing(model_path, tmp_path_factory):
+    """The events of two machines, one of which takes up another program."""
+    programs = ["mqtt"] * 3 + ["postgresql"] * 14
+    records = [each for n, name in enumerate(programs) for each in launch(name, n * HOUR)]
+    records += [each for n in range(17) for each in launch("ssh", n * HOUR + 60, machine=11)]
+    return watched(model_path, write(tmp_path_factory.mktemp("site") / "a.pcap", sorted(records)))
+
+
 def flattened(event, prefix=""):
     for name, value in event.items():
         if isinstance(value, dict):
@@ -69,9 +78,9 @@ def test_the_activities_are_those_of_predict(model, morning, morning_events):
     assert started == [row["id"] for row in rows]
 
 
-def test_every_field_is_of_ecs_or_under_the_products_name(morning_events):
-    assert len({event["event"]["action"] for event in morning_events}) == 5
-    for event in morning_events:
+def test_every_field_is_of_ecs_or_under_the_products_name(morning_events, changing):
+    assert len({event["event"]["action"] for event in changing}) == 6
+    for event in changing:
         for name, value in flattened(event):
             assert name.startswith("trafficfsl.") or type(value) is ECS[name], name
     assert morning_events[0]["source"] == {"ip": "192.168.1.10", "mac": "02-00-00-00-00-0A"}
@@ -171,11 +180,8 @@ def test_models_that_need_other_flows_are_refused(sample, model, morning):
         trafficfsl.watch([model, other], morning)
 
 
-def test_a_machine_that_comes_to_do_something_else_is_told_of(model_path, tmp_path):
-    programs = ["mqtt"] * 3 + ["postgresql"] * 14
-    records = [each for n, name in enumerate(programs) for each in launch(name, n * HOUR)]
-    records += [each for n in range(17) for each in launch("ssh", n * HOUR + 60, machine=11)]
-    events = of_action(watched(model_path, write(tmp_path / "a.pcap", sorted(records))), "host")
+def test_a_machine_that_comes_to_do_something_else_is_told_of(changing):
+    events = of_action(changing, "host")
     assert [event["message"] for event in events if "named" not in event["event"]["action"]] == [
         "192.168.1.10 is new",
         "192.168.1.11 is new",

@@ -127,8 +127,10 @@ class Observer:
         def news(detector: Detector) -> list[Row]:
             timeline = memory.by_model[detector.name].timeline
             known = (detector.state, memory.owners, memory.noted)
-            ends = () if growing is None else timeline.ends(*known, until, serials, growing)
-            return [*timeline.starts(*known), *ends]
+            rows = list(timeline.starts(*known))
+            if growing is not None:
+                rows += timeline.ends(*known, until, serials, growing)
+            return rows
 
         found = _paired(active, news)
         if growing is not None:
