@@ -120,7 +120,7 @@ def _evaluated(
     conditions = _named_conditions(test_where)
     stated: dict[str, Any] = {"details": details, "has_background": background is not None}
     stated["test_where"] = tuple(conditions)
-    chosen = {"where": [where], "test_where": [*conditions.values()]}
+    chosen: dict[str, list[Any]] = {"where": [where], "test_where": [*conditions.values()]}
     protocol, given = Protocol.taken_from(options | stated, has_tests=bool(tests))
     common = registry.common_options(given)
     if common.max_flows < protocol.flows_needed and protocol.episodic:
