@@ -46,7 +46,7 @@ def extract_table(
     return report.to_dict() | {"rule_labels": {str(rule.line): rule.label for rule in rules}}
 
 
-def write_output(plan: Plan, output: PathLike, scheduler: str | None) -> Report:
+def write_output(plan: Plan, output: PathLike, scheduler: str | None = None) -> Report:
     if scheduler:
         plan.check_can_use_cluster()
     target = locate(output)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -64,7 +65,7 @@ def with_background(
         )
     labels = np.full(np.count_nonzero(present), USERS_BACKGROUND, np.int32)
     background, _ = stored_flows(frame.filter(present), reader, labels, enrolment)
-    places = {column.name: column.to_numpy() for column in _places(frame).filter(present)}
+    places: dict[str, Any] = {own.name: own.to_numpy() for own in _places(frame).filter(present)}
     background = dataclasses.replace(background, **places)
     if shared := np.isin(background.identities, support.members.identities).sum():
         log.info(f"Left {shared:,} flows out of the background, since they are enrolled.")

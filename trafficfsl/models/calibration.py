@@ -106,11 +106,11 @@ def _with_background(
     named = 0
     for fold in np.unique(folds):
         others = dataclasses.replace(calibration, background_scores=np.sort(scores[folds != fold]))
-        named += np.count_nonzero(others.p_values(blind.take(folds == fold)) <= level)
+        named += int((others.p_values(blind.take(folds == fold)) <= level).sum())
     expectation = dataclasses.replace(
         calibration.expectation,
         background_flows=len(stored),
-        background_named=int(named),
+        background_named=named,
         background_activities=groups.held_out_activities(blind_notes, folds, coverage, level),
         background_days=groups.days_of(blind_notes),
     )

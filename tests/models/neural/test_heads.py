@@ -178,10 +178,11 @@ def test_each_first_stage_agrees_with_a_plain_computation(method, monkeypatch):
 
 def test_the_forest_agrees_with_scikit_learn(sample):
     model = trafficfsl.fit(sample, "random-forest", max_depth=3)
+    learner = model.state.learner
     inputs = model.embed(sample)
-    _, examples = examples_of(sample, model.state.learner.reader)
+    _, examples = examples_of(sample, learner.reader)
     expected = RandomForestClassifier(100, max_depth=3, random_state=0).fit(inputs, examples.labels)
-    found = model.state.learner.score(model.state.head, examples.flows, 10).logits
+    found = learner.score(learner.fit_head(examples), examples.flows, 10).logits
     np.testing.assert_allclose(np.exp(found) - 0.01, expected.predict_proba(inputs), atol=1e-5)
 
 

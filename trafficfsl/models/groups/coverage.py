@@ -114,7 +114,7 @@ class Coverage:
 
     def needed(self, unit: Unit, false_alarms: float) -> Array:
         """Return the coverage of each class above which a group of one try is named."""
-        return np.maximum(self.bars(unit), -self.scales(unit) * np.log(false_alarms))
+        return np.asarray(np.maximum(self.bars(unit), -self.scales(unit) * np.log(false_alarms)))
 
     def p_value(self, unit: Unit, tries: pl.Expr | float = 1) -> pl.Expr:
         """Return the p-value of each row's `coverage` of its `nearest` class."""

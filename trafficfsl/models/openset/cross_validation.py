@@ -126,7 +126,7 @@ def _retired_folds(negatives: Examples) -> Array:
 def _thinned(negatives: Examples) -> Examples:
     """Keep an even sample of the retired classes."""
     is_kept = negatives.labels == USERS_BACKGROUND
-    most = MOST_RETIRED_FITTED // max(np.count_nonzero(negatives.counts), 1) + 1
+    most = MOST_RETIRED_FITTED // max(int(np.count_nonzero(negatives.counts)), 1) + 1
     is_kept[negatives.first_by_digest(most)] = True
     return negatives.take(is_kept)
 

@@ -126,13 +126,12 @@ class Sieve:
         """Return (indexes, flows): whether the closest member may match more than `least`."""
         count = len(tokens[0].offsets) - 1
         found = np.zeros((len(self._bounds) - 1, count), np.uint8)
+        threshold = np.full(1, least, np.float32)
 
         def sift(rows: Array) -> None:
             overlaps = np.zeros(self._bounds[-1], np.float32)
             for own, postings in zip(tokens, self._postings):
-                _sift(
-                    own, rows, postings, self._bounds, np.float32([least]), overlaps, found.ravel()
-                )
+                _sift(own, rows, postings, self._bounds, threshold, overlaps, found.ravel())
 
         in_threads(sift, np.array_split(np.arange(count), count // SEARCHED_AT_ONCE + 1))
         return found.view(bool)
@@ -210,7 +209,7 @@ def _landmarks(members: pl.DataFrame, class_count: int) -> Landmarks:
     )
 
     def table(name: str, kind: type, empty: float = 0) -> Array:
-        values = np.full((class_count, LANDMARKS), empty, kind)
+        values: Array = np.full((class_count, LANDMARKS), empty, kind)
         values[chosen["label"].to_numpy(), chosen["place"].to_numpy()] = chosen[name].to_numpy()
         return values
 
@@ -248,14 +247,15 @@ def _postings(
     lengths = np.bincount(members, weights, len(sections))
     kept = lengths / np.bincount(members, plain * class_idf[numbers], len(sections)).clip(ROUNDING)
     self_matches = (lengths / (lengths + ADDED_LENGTH)).clip(min=ROUNDING)
-    lengths = lengths + ADDED_LENGTH
     postings = Postings(
         keys=keys,
         idf=idf,
         starts=offsets_of(np.bincount(numbers, minlength=len(keys))).astype(np.int32),
         ranges=_ranges_of(keys),
         members=members,
-        values=np.sqrt(weights * idf[numbers] / lengths[members]).astype(np.float32),
+        values=np.sqrt(weights * idf[numbers] / (lengths + ADDED_LENGTH)[members]).astype(
+            np.float32
+        ),
         self_matches=self_matches.astype(np.float32),
     )
     return postings, kept
@@ -361,7 +361,7 @@ def _number_of(key: int, postings: Postings, shift: int) -> int:
 
 @kernel
 def _add_overlaps(
-    postings: Postings, number: int, root: float, first: int, end: int, overlaps: Floats
+    postings: Postings, number: int, root: np.float32, first: int, end: int, overlaps: Floats
 ) -> int:
     """Credit the members from `first` to `end` that have the token, and count them."""
     low = widen(postings.starts[unsigned(number)])
