@@ -4,6 +4,7 @@ python models/mixed_traffic.py --apps android40.parquet --devices iot-devices/
 """
 
 import argparse
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -309,6 +310,7 @@ if __name__ == "__main__":
     parser.add_argument("--draws", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     given = parser.parse_args()
+    warnings.filterwarnings("ignore", "The background looks like")  # twins do
     seeds = range(given.first_seed, given.first_seed + given.draws)
     if given.apps:
         measure_phones(given.apps, given.base, seeds)

@@ -64,6 +64,13 @@ def test_a_flow_that_matches_nothing_adds_nothing(fitted, of):
             assert (beside["novelty"] > alone["novelty"][0]).all()
 
 
+def test_one_lucky_size_in_a_short_flow_is_no_finding(fitted, of):
+    hello, answer = of(["redis"], 1)["sizes"][0][:2]
+    lucky = placed(exchanges(of(CLASSES, 1), [[hello, answer - 43]]))
+    for by in GROUPINGS:
+        assert findings(fitted, lucky, by).is_empty()
+
+
 def test_no_amount_of_random_traffic_makes_a_finding(fitted, of):
     count = 5000 if fitted.method == "fingerprint" else 300
     sizes = np.random.default_rng(count).integers(20, 1400, (count, 2)).tolist()

@@ -181,11 +181,14 @@ def test_models_that_need_other_flows_are_refused(sample, model, morning):
 
 
 def test_a_machine_that_comes_to_do_something_else_is_told_of(changing):
-    events = of_action(changing, "host")
-    assert [event["message"] for event in events if "named" not in event["event"]["action"]] == [
+    """While its window holds both programs alike, it has no class."""
+    assert [event["message"] for event in of_action(changing, "host")] == [
         "192.168.1.10 is new",
         "192.168.1.11 is new",
-        "192.168.1.10 no longer looks like mqtt, but postgresql",
+        "192.168.1.10 looks like mqtt",
+        "192.168.1.11 looks like ssh",
+        "192.168.1.10 no longer looks like mqtt",
+        "192.168.1.10 looks like postgresql",
     ]
 
 

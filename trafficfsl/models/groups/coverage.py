@@ -43,7 +43,7 @@ class Unit(IntEnum):
 
 
 # The share of unknown groups with a coverage above c is taken to be exp(-c / scale).
-NULL_SCALES = {Unit.ACTIVITY: 0.038, Unit.HOST: 0.056, Unit.CAPTURE: 0.033}
+NULL_SCALES = {Unit.ACTIVITY: 0.037, Unit.HOST: 0.056, Unit.CAPTURE: 0.032}
 
 
 def ramp(values: Array, bounds: tuple[float, float]) -> Array:

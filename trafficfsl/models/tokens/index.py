@@ -308,7 +308,10 @@ def _search(
         stored = out.landmarks[flow * LANDMARKS : (flow + 1) * LANDMARKS]
         own = overlaps[first:refuting]
         for place in range(min(len(own), LANDMARKS)):
-            stored[place] = max(stored[place], int(own[place] * scale * STEPS))
+            # A short flow must not gain by its shortness, or one lucky size would cover a class.
+            landmarks_length = ADDED_LENGTH / (1 - postings.self_matches[first + place])
+            match = own[place] / math.sqrt(max(length, landmarks_length))
+            stored[place] = max(stored[place], int(match * STEPS))
         exactness = _largest_share(own, postings.self_matches[first:refuting])
         out.exactness[flow] = max(out.exactness[flow], scale * exactness)
         out.best[flow] = max(out.best[flow], scale * _taken(own))
