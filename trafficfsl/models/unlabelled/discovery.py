@@ -31,7 +31,7 @@ from trafficfsl.models.unlabelled.vectoriser import (
 from trafficfsl.threads import usable_cores
 
 MOST_SAMPLED = 100_000
-LEAST_CONFIDENCE = 0.9
+LEAST_CONFIDENCE = 0.87
 FLOWS_AT_ONCE = 8192
 
 # To tell which groups a model knows already:
