@@ -1,6 +1,6 @@
 """From a Python kernel to a self-contained object file.
 
-Run as a program, it prints the code of each MODULE:ENTRY that it is given, in hexadecimal.
+Run as a program, it prints the code of each line MODULE:ENTRY that it reads, in hexadecimal.
 """
 
 import gc
@@ -84,14 +84,14 @@ def _keep_numba_from_loading() -> None:
         setattr(numba.core.codegen.JITCPUCodegen, method, lambda *arguments: None)
 
 
-def main(names: list[str]) -> int:
+def main() -> int:
     gc.disable()  # it would take an eighth of the time, and this process ends soon
-    entries = [pkgutil.resolve_name(name).__wrapped__ for name in names]
-    register_kernels(**OPTIONS)
     _keep_numba_from_loading()
     try:
-        for function in entries:
-            print(compile_entry(function).hex())
+        for name in sys.stdin:
+            function = pkgutil.resolve_name(name.strip()).__wrapped__
+            register_kernels(**OPTIONS)
+            print(compile_entry(function).hex(), flush=True)
     except convention.ConventionError as error:
         print(error, file=sys.stderr)
         return CONVENTION_STATUS
@@ -99,4 +99,4 @@ def main(names: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -6,7 +6,8 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
@@ -43,7 +44,7 @@ def host_machine() -> Any:
 def runner_of(function: Kernel) -> Runner:
     code = _compiled.get(function) or cache.read(function)
     if code is None:
-        _compile_missing()
+        _compile_missing(function)
         code = _compiled.get(function) or cache.read(function)  # another process may have won
         assert code is not None
     word_count = len([*LEADING_WORDS, *word_types(parameter_types(function))])
@@ -75,34 +76,47 @@ def announce_compiling() -> None:
     log.info("Compiling for this machine. This happens once, and takes up to a minute.")
 
 
-def _compile_missing() -> None:
-    """Compile every known entry now, so that no later input causes a second wait."""
+def _compile_missing(wanted: Kernel) -> None:
+    """Compile the known entries now, so that no later input causes a second wait.
+
+    Those that read packets take four fifths of the time, and a run on tables never needs them.
+    """
     announce_compiling()
-    missing = [entry for entry in ENTRIES if not (entry in _compiled or cache.read(entry))]
     # The entries of one module stay together, since they call the same kernels.
-    modules = list(dict.fromkeys(entry.__module__ for entry in missing))
-    workers = min(usable_cores(), len(modules))
-    shares = [
-        [entry for entry in missing if entry.__module__ in modules[worker::workers]]
-        for worker in range(workers)
-    ]
+    modules: dict[str, list[Kernel]] = {}
+    for entry in ENTRIES:
+        is_needed = _reads_packets(wanted) or not _reads_packets(entry)
+        if is_needed and not (entry in _compiled or cache.read(entry)):
+            modules.setdefault(entry.__module__, []).append(entry)
+    waiting = iter(modules.values())
     with ThreadPoolExecutor() as pool:
-        for share, codes in zip(shares, pool.map(_compile_elsewhere, shares)):
-            for function, code in zip(share, codes, strict=True):
-                cache.write(function, code)
-                _compiled[function] = code
+        list(pool.map(_compile_elsewhere, [waiting] * min(usable_cores(), len(modules))))
 
 
-def _compile_elsewhere(functions: list[Kernel]) -> list[bytes]:
+def _reads_packets(entry: Kernel) -> bool:
+    return entry.__module__.startswith("trafficfsl.extract.")
+
+
+def _compile_elsewhere(waiting: Iterator[list[Kernel]]) -> None:
     """Use a process of its own: they run side by side, and Numba's memory goes with them."""
-    names = [f"{function.__module__}:{function.__name__}" for function in functions]
     # Numba would optimise each kernel again in each of its callers. `compiler` does it once.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_OPT": "0"}
-    command = [sys.executable, "-P", "-m", "trafficfsl.kernels.compiler", *names]
-    done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
-    complaint = done.stderr.decode(errors="replace").strip()
-    if done.returncode == CONVENTION_STATUS:
+    command = [sys.executable, "-P", "-m", "trafficfsl.kernels.compiler"]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with tempfile.TemporaryFile() as errors:
+        with subprocess.Popen(command, env=environment, stderr=errors, **pipes) as compiler:
+            assert compiler.stdin and compiler.stdout
+            for function in (function for module in waiting for function in module):
+                name = f"{function.__module__}:{function.__name__}\n"
+                os.write(compiler.stdin.fileno(), name.encode())
+                line = compiler.stdout.readline()
+                if not line.endswith(b"\n"):
+                    break
+                _compiled[function] = bytes.fromhex(line.decode())
+                cache.write(function, _compiled[function])
+        errors.seek(0)
+        complaint = errors.read().decode(errors="replace").strip()
+    if compiler.returncode == CONVENTION_STATUS:
         raise ConventionError(complaint)
-    if done.returncode:
-        raise TrafficError(f"Compiling ended with status {done.returncode}.\n{complaint}".strip())
-    return [bytes.fromhex(line) for line in done.stdout.decode().split()]
+    if status := compiler.returncode:
+        raise TrafficError(f"Compiling ended with status {status}.\n{complaint}".strip())
