@@ -14,7 +14,7 @@ from trafficfsl.models.contract import Learner, checked_scores
 from trafficfsl.models.data.digests import digests_of
 from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
-from trafficfsl.models.tokens.index import FlowIndex
+from trafficfsl.models.tokens.index import FlowIndex, indexed
 from trafficfsl.models.tokens.messages import WeightedTokens, tokens_of
 from trafficfsl.models.tokens.platform import with_standard_overhead
 from trafficfsl.table.settings import MAX_PACKETS
@@ -64,7 +64,7 @@ class Classifier:
 
     @functools.cached_property
     def index(self) -> FlowIndex:
-        examples = self.examples
+        examples = indexed(self.examples)
         background = examples.background and self._as_matched(examples.background)
         own = dataclasses.replace(self._as_matched(examples), background=background)
         return FlowIndex.of(own, self.refuted and self._as_matched(self.refuted))

@@ -45,6 +45,7 @@ class Postings(NamedTuple):
     members: Int32s  # in order, within a key
     values: Floats  # the token's part of the member's unit vector, times the root of its IDF
     self_matches: Floats  # of each member
+    scales: Floats  # likewise: 1 over its length
 
 
 class Matches(NamedTuple):
@@ -153,16 +154,19 @@ def _joined(parts: Sequence[Postings], firsts: Array) -> Postings:
         members=np.concatenate([each.members + first for each, first in zip(parts, firsts)])[order],
         values=np.concatenate([each.values for each in parts])[order],
         self_matches=np.concatenate([each.self_matches for each in parts]),
+        scales=np.concatenate([each.scales for each in parts]),
     )
 
 
-def _members(examples: Examples, refuted: Examples | None) -> tuple[Flows, pl.DataFrame]:
-    """Return distinct flows in the index's order, and a row about each.
-
-    They are chosen by their content, so that the order of enrolment has no say.
-    """
+def indexed(examples: Examples) -> Examples:
+    """Return as many as an index takes, chosen by content: the order of enrolment has no say."""
     most = int(np.clip(MOST_INDEXED // examples.class_count, 1, MOST_A_CLASS))
-    parts = [examples.take(examples.first_by_digest(most)), *([refuted] if refuted else [])]
+    return examples.take(examples.first_by_digest(most))
+
+
+def _members(examples: Examples, refuted: Examples | None) -> tuple[Flows, pl.DataFrame]:
+    """Return distinct flows in the index's order, and a row about each."""
+    parts = [examples, *([refuted] if refuted else [])]
     flows = Flows.join([part.flows.take(slice(None), PACKETS_READ) for part in parts])
     digests = digests_of(flows, with_gaps=False)
     for names in flows.names.T:
@@ -226,39 +230,55 @@ def _postings(
 ) -> tuple[Postings, Array]:
     """Also return the share of each member's weight that the background leaves it."""
     # Sorting a key and a place as one number is several times as fast as `argsort`.
-    places = np.arange(len(own.items), dtype=np.uint64)
-    order = np.sort(own.items["key"].astype(np.uint64) << np.uint64(32) | places).astype(np.uint32)
-    own_keys = own.items["key"][order]
-    members = own.rows[order]
+    pairs = np.empty((len(own.items), 2), "<u4")
+    pairs[:, 0] = np.arange(len(pairs), dtype=np.uint32)
+    pairs[:, 1] = own.items["key"]
+    pairs.view("<u8").sort(axis=0)
+    own_keys, own_counts = _tallied(pairs[:, 1])
     common_keys, common_counts = _tallied(np.sort(background.items["key"]))
-    keys, _ = _tallied(np.sort(np.append(_tallied(own_keys)[0], common_keys)))
-    numbers = np.searchsorted(keys, own_keys)
+    keys, _ = _tallied(np.sort(np.append(own_keys, common_keys)))
+    counts = np.zeros(len(keys), np.int32)
+    counts[np.searchsorted(keys, own_keys)] = own_counts
+    commonness = np.zeros(len(keys), np.float32)
+    commonness[np.searchsorted(keys, common_keys)] = BACKGROUND_WEIGHT * np.log1p(common_counts)
 
-    in_section = sections[members]
-    is_first = np.diff(numbers * (sections.max() + 1) + in_section, prepend=-1) != 0
-    class_counts = np.bincount(numbers[is_first & (in_section % 2 == 0)], minlength=len(keys))
-    frequencies = class_counts.clip(min=1).astype(np.float32)
-    class_idf = 1 / frequencies
-    frequencies[np.searchsorted(keys, common_keys)] += BACKGROUND_WEIGHT * np.log1p(common_counts)
-    idf = 1 / frequencies
-
-    plain = own.items["weight"][order]
-    weights = plain * idf[numbers]
-    lengths = np.bincount(members, weights, len(sections))
-    kept = lengths / np.bincount(members, plain * class_idf[numbers], len(sections)).clip(ROUNDING)
-    self_matches = (lengths / (lengths + ADDED_LENGTH)).clip(min=ROUNDING)
     postings = Postings(
         keys=keys,
-        idf=idf,
-        starts=offsets_of(np.bincount(numbers, minlength=len(keys))).astype(np.int32),
+        idf=commonness,
+        starts=offsets_of(counts).astype(np.int32),
         ranges=_ranges_of(keys),
-        members=members,
-        values=np.sqrt(weights * idf[numbers] / (lengths + ADDED_LENGTH)[members]).astype(
-            np.float32
-        ),
-        self_matches=self_matches.astype(np.float32),
+        members=own.rows[pairs[:, 0]],
+        values=own.items["weight"][pairs[:, 0]],
+        self_matches=np.empty(len(sections), np.float32),
+        scales=np.empty(len(sections), np.float32),
     )
-    return postings, kept
+    lengths, plain_lengths = np.zeros((2, len(sections)), np.float32)
+    _weigh(postings, sections.astype(np.int32), lengths, plain_lengths)
+    return postings, lengths / plain_lengths.clip(ROUNDING)
+
+
+@entry
+def _weigh(postings: Postings, sections: Int32s, lengths: Floats, plain_lengths: Floats) -> int:
+    """Finish postings that have plain weights as `values`, and the background's part of `idf`."""
+    for number in range(len(postings.keys)):
+        classes = 0
+        previous = -1
+        for member in postings.members[postings.starts[number] : postings.starts[number + 1]]:
+            section = widen(sections[member])
+            classes += widen(section != previous and section % 2 == 0)
+            previous = section
+        idf = 1 / (max(classes, 1) + postings.idf[number])
+        postings.idf[number] = idf
+        for at in range(postings.starts[number], postings.starts[number + 1]):
+            lengths[postings.members[at]] += postings.values[at] * idf
+            plain_lengths[postings.members[at]] += postings.values[at] / max(classes, 1)
+            postings.values[at] = math.sqrt(postings.values[at]) * idf
+    for member, length in enumerate(lengths):
+        postings.self_matches[member] = max(length / (length + ADDED_LENGTH), ROUNDING)
+        postings.scales[member] = 1 / math.sqrt(length + ADDED_LENGTH)
+    for at, member in enumerate(postings.members):
+        postings.values[at] *= postings.scales[member]
+    return 0
 
 
 def _ranges_of(keys: Array) -> Array:
@@ -268,7 +288,7 @@ def _ranges_of(keys: Array) -> Array:
 
 def _tallied(ordered: Array) -> tuple[Array, Array]:
     """Return the distinct values of a sorted array, and how often each occurs."""
-    firsts = np.flatnonzero(np.diff(ordered.astype(np.int64), prepend=-1))
+    firsts = np.flatnonzero(np.append(len(ordered) > 0, ordered[1:] != ordered[:-1]))
     return ordered[firsts], np.diff(firsts, append=len(ordered))
 
 
@@ -307,10 +327,10 @@ def _search(
         scale = 1 / math.sqrt(length)
         stored = out.landmarks[flow * LANDMARKS : (flow + 1) * LANDMARKS]
         own = overlaps[first:refuting]
+        scales = postings.scales[first:refuting]
         for place in range(min(len(own), LANDMARKS)):
             # A short flow must not gain by its shortness, or one lucky size would cover a class.
-            landmarks_length = ADDED_LENGTH / (1 - postings.self_matches[first + place])
-            match = own[place] / math.sqrt(max(length, landmarks_length))
+            match = own[place] * min(np.float32(scale), scales[place])
             stored[place] = max(stored[place], int(match * STEPS))
         exactness = _largest_share(own, postings.self_matches[first:refuting])
         out.exactness[flow] = max(out.exactness[flow], scale * exactness)
