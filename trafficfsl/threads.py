@@ -12,6 +12,8 @@ from typing import Any, Generic, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _END = object()
+BUSY = "trafficfsl-busy"
+MANY_TURNS = 4
 
 
 def usable_cores() -> int:
@@ -21,9 +23,11 @@ def usable_cores() -> int:
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Return the result of `work` on each item, with as many at once as there are cores."""
-    if len(items) <= 1:
+    # Where there are items for many turns, the cores are busy without further threads within.
+    if len(items) <= 1 or threading.current_thread().name.startswith(BUSY):
         return [work(item) for item in items]
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    name = BUSY if len(items) >= MANY_TURNS * usable_cores() else ""
+    with ThreadPoolExecutor(usable_cores(), name) as pool:
         return list(pool.map(work, items))
 
 

@@ -25,7 +25,8 @@ from trafficfsl.sensor import storing, watching
 # Checkpoints all the time, so that a kill can fall before, inside and after one.
 RESTLESS = (
     "import trafficfsl.sensor.watching as w, trafficfsl.cli as c; "
-    "w.SOONEST_CHECKPOINT_SECONDS = 0.05; w.CHECKPOINT_SHARE = 1; c.main()"
+    "w.FIRST_CHECKPOINT_SECONDS = w.SOONEST_CHECKPOINT_SECONDS = 0.05; "
+    "w.CHECKPOINT_SHARE = 1; c.main()"
 )
 
 
@@ -44,6 +45,7 @@ def site(model_path, tmp_path_factory):
 
 @pytest.fixture
 def restless(monkeypatch):
+    monkeypatch.setattr(watching, "FIRST_CHECKPOINT_SECONDS", 0.05)
     monkeypatch.setattr(watching, "SOONEST_CHECKPOINT_SECONDS", 0.05)
     monkeypatch.setattr(watching, "CHECKPOINT_SHARE", 1)
 

@@ -1,3 +1,4 @@
+import os
 import signal
 import sys
 
@@ -37,6 +38,8 @@ def command(
       trafficfsl watch threats.safetensors --input /var/captures --state state -o events.jsonl
       tcpdump -U -w - | trafficfsl watch threats.safetensors --input -
     """
+    # Polars' allocator would hand each batch's memory back, and pay for it again with the next.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")
     hang_ups = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
     with options.interrupt_ends_pipe(True):
         for number in hang_ups:

@@ -78,7 +78,7 @@ class Panel:
 
         def judge(number: int) -> Result:
             state = self._states[number]
-            flows = all_flows.take(may_match[number])
+            flows = all_flows.take(np.flatnonzero(may_match[number]))
             # With one class to choose from, the head has a say only in the credit of long flows.
             is_spared = self._only_credits and len(state.classes) == 1
             scored = np.diff(flows.offsets) > LONG_PACKETS[0] if is_spared else None

@@ -33,6 +33,9 @@ class Network:
         self._columns = self._waiting[0].columns
         self._found: pl.DataFrame | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_found": None}  # which follows from the rest
+
     def add(self, endpoints: pl.DataFrame) -> None:
         if endpoints.is_empty():
             return

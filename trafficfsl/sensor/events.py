@@ -28,11 +28,12 @@ CATEGORIES = {
     "host-changed": ("alert", ["host"], ["change"]),
     "stats": ("metric", ["network"], ["info"]),
 }
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 def as_line(event: Event) -> str:
     """All but printable ASCII is escaped, so that no name can steer a terminal."""
-    return json.dumps(event, separators=(",", ":")).replace("\x7f", "\\u007f") + "\n"
+    return _ENCODER.encode(event).replace("\x7f", "\\u007f") + "\n"
 
 
 def key_of(event: Event) -> str:

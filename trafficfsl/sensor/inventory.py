@@ -94,6 +94,8 @@ class Inventory:
     def revise(self, revised: pl.Series, notes: pl.DataFrame) -> None:
         """Take all the `notes` that there now are on new flows, and on those that are `revised`."""
         notes = summable(notes.filter(pl.col("likeness") > 0))
+        if notes.is_empty() and self.open_notes.is_empty():
+            return
         self.is_stale |= len(notes) > 0
         self.window.add(notes.filter("is_last"), contact_totals())
         still_open = notes.filter(~pl.col("is_last")).select(self.open_notes.columns)

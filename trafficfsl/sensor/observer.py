@@ -3,12 +3,15 @@
 import collections
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from trafficfsl.extract.live import HEARTBEATS, OpenFlows
 from trafficfsl.extract.pacing import Tick
+from trafficfsl.features.series import list_lengths
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.groups.notes import BUSY_SECONDS_A_PACKET, EVIDENCE_COLUMNS, facts_of
 from trafficfsl.models.predicting import needs_whole_flows
@@ -80,10 +83,8 @@ class Observer:
     def use(self, detectors: Sequence[Detector]) -> None:
         """Go on with these. The open runs of one that has changed are judged again."""
         self._detectors = detectors
-        alike = collections.defaultdict(list)
-        for each in detectors:
-            alike[needs_whole_flows(each.state), Panel.key_of(each.state)].append(each)
-        self._panels = [(Panel([each.state for each in own], True), own) for own in alike.values()]
+        # Their indexes are built while the first packets are read.
+        self._panels = ThreadPoolExecutor(1).submit(_panels_of, detectors)
         earlier = self.memory.by_model
         self.memory.by_model = {}
         for detector in detectors:
@@ -212,7 +213,7 @@ class Observer:
 
         is_noted = flows["serial"].is_in(memory.noted["serial"].implode())
         finished = flows.filter("is_last")["serial"]
-        for panel, detectors in self._panels:
+        for panel, detectors in self._panels.result():
             are_whole = needs_whole_flows(detectors[0].state)
             is_due = flows["is_over"] if are_whole else flows["has_grown"] | is_noted
             if is_due.any():
@@ -226,16 +227,19 @@ class Observer:
         memory = self.memory
         revised = facts.filter(is_among(memory.noted["serial"]))["serial"]
 
-        def note(number: int, judged: JudgedFrame) -> pl.Series:
+        is_noted = np.zeros(len(flows), bool)
+
+        def note(number: int, judged: JudgedFrame) -> None:
             if not (judged.present.any() or len(revised)):
-                return revised
+                return
             found = memory.by_model[detectors[number].name]
             notes = notes_on(judged, facts)
             found.timeline.revise(judged.state, revised, notes)
             found.inventory.revise(revised, notes)
-            return notes.filter(pl.col("landmarks").list.len() > 0)["serial"]
+            is_noted[np.flatnonzero(judged.present)[list_lengths(notes["landmarks"]) > 0]] = True
 
-        noted = pl.concat([revised, *panel.map(note, flows)])
+        panel.map(note, flows)
+        noted = pl.concat([revised, flows["serial"].filter(is_noted)])
         newer = flows.with_columns(facts["client"]).filter(is_among(noted))
         older = memory.noted.filter(~is_among(revised))
         memory.noted = pl.concat([older, newer], how="diagonal")
@@ -246,6 +250,13 @@ class Observer:
         memory.growing = [flows.unique("serial")]
         owned = flows.join(memory.owners, left_on="client", right_on="endpoint")
         return owned.group_by("machine").agg(pl.min("start"))
+
+
+def _panels_of(detectors: Sequence[Detector]) -> list[tuple[Panel, list[Detector]]]:
+    alike = collections.defaultdict(list)
+    for each in detectors:
+        alike[needs_whole_flows(each.state), Panel.key_of(each.state)].append(each)
+    return [(Panel([each.state for each in own], True), own) for own in alike.values()]
 
 
 def _facts_of(flows: pl.DataFrame, endpoints: pl.DataFrame) -> pl.DataFrame:

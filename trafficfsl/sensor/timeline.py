@@ -55,15 +55,16 @@ class Timeline:
 
     def revise(self, state: ModelState, revised: pl.Series, notes: pl.DataFrame) -> None:
         """Take all the `notes` that there now are on new flows, and on those that are `revised`."""
-        notes = matching(notes).filter(~is_among(self._spent))
         notes = notes.select(
             *NOTED, state.naming.nearest.alias("class"), told=pl.lit(None, pl.String)
         )
+        notes = matching(notes, ~is_among(self._spent))
         if len(self._notes):
             replaced = self._notes.filter(is_among(revised)).select("serial", "class", "told")
             if replaced.is_empty() and notes.is_empty():
                 return
-            notes = notes.update(replaced, on=["serial", "class"])
+            if self._told:
+                notes = notes.update(replaced, on=["serial", "class"])
             notes = pl.concat([self._notes.select(notes.columns).filter(~is_among(revised)), notes])
         self._notes = notes
         self._is_stale = True

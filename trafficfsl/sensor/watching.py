@@ -19,6 +19,7 @@ from trafficfsl.sensor.storing import GIVEN_NAME, EventLog, GivenLog, Saved, Sta
 from trafficfsl.storage import PathLike
 
 CHECKPOINT_SHARE = 0.03  # of the time, at most
+FIRST_CHECKPOINT_SECONDS = 5.0  # until the cost of one is known; a busy link's takes 0.2 s
 SOONEST_CHECKPOINT_SECONDS = 0.5
 LATEST_CHECKPOINT_SECONDS = 60.0
 MODEL_CHECK_SECONDS = 1.0
@@ -148,7 +149,7 @@ class _Schedule:
         self.is_urgent = False
         self._saved = time.monotonic()
         self._is_asked = False
-        self._pause = SOONEST_CHECKPOINT_SECONDS
+        self._pause = FIRST_CHECKPOINT_SECONDS
 
     def take_turn(self) -> bool:
         pause = self._pause if self.is_urgent else max(self._pause, LATEST_CHECKPOINT_SECONDS)

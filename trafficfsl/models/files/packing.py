@@ -1,16 +1,16 @@
 """Compresses the arrays of the flows that a model keeps. Each has its shape beside it."""
 
 import math
-from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import Tensors
-from trafficfsl.threads import usable_cores
+from trafficfsl.threads import in_threads
 
+LEAST_BYTES_FOR_THREADS = 1 << 20
 STORED_TYPES = {
     "offsets": "<i8",
     "sizes": "<i4",
@@ -40,7 +40,7 @@ def packed(arrays: Tensors) -> Tensors:
         return np.frombuffer(pa.compress(planes.tobytes(), "zstd"), np.uint8)
 
     shapes = {f"{name}.shape": np.array(array.shape, np.int64) for name, array in arrays.items()}
-    return _for_each(pack, arrays) | shapes
+    return _for_each(pack, {name: array.nbytes for name, array in arrays.items()}) | shapes
 
 
 def unpacked(tensors: Tensors, most_bytes: int) -> Tensors:
@@ -55,9 +55,9 @@ def unpacked(tensors: Tensors, most_bytes: int) -> Tensors:
         planes = np.frombuffer(content, np.uint8).reshape(kinds[name].itemsize, -1)
         return np.stack(list(planes), axis=1).view(kinds[name]).reshape(shapes[name])
 
-    return _for_each(unpack, shapes)
+    return _for_each(unpack, sizes)
 
 
-def _for_each(work: Callable[[str], Array], names: Collection[str]) -> Tensors:
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        return dict(zip(names, pool.map(work, names)))
+def _for_each(work: Callable[[str], Array], sizes: dict[str, int]) -> Tensors:
+    is_large = sum(sizes.values()) > LEAST_BYTES_FOR_THREADS
+    return dict(zip(sizes, in_threads(work, [*sizes]) if is_large else map(work, sizes)))

@@ -38,8 +38,8 @@ OWNER = ("machine", "nearest")
 RUN_ORDER = (*OWNER, "start", "credit", "end", "confidence")
 
 
-def matching(notes: pl.DataFrame) -> pl.DataFrame:
-    return notes.filter(pl.col("credit") >= LEAST_CREDIT)
+def matching(notes: pl.DataFrame, *conditions: pl.Expr) -> pl.DataFrame:
+    return notes.filter(pl.col("credit") >= LEAST_CREDIT, *conditions)
 
 
 def tries() -> pl.Expr:
@@ -54,16 +54,15 @@ def in_runs(notes: pl.DataFrame, coverage: Coverage) -> pl.DataFrame:
     """
     notes = notes.sort(RUN_ORDER)
     has_owner_changed = pl.any_horizontal(pl.col(OWNER).ne_missing(pl.col(OWNER).shift()))
-    paused = pl.col("start") - pl.col("end").cum_max().shift().over(OWNER)
-    notes = notes.with_columns(
-        run=(has_owner_changed | (paused > LONGEST_PAUSE).fill_null(False)).cum_sum().cast(pl.Int64)
-    )
+    times = notes.select(pl.col("start", "end").fill_null(0), has_owner_changed.cast(pl.Int64))
+    starts, ends, runs = (column.to_numpy(writable=True) for column in times)
+    _number_runs(starts, ends, runs)
     offsets, landmarks, matches = unpacked(notes["landmarks"])
     rows = np.arange(len(notes)).repeat(np.diff(offsets))
     at = (notes["nearest"].to_numpy()[rows], landmarks)
     path = Path(
-        runs=notes["run"].to_numpy(),
-        starts=notes["start"].fill_null(0).to_numpy(),
+        runs=runs,
+        starts=starts,
         misses=(1 - notes["credit"].to_numpy() / STEPS).astype(np.float32),
         offsets=offsets,
         landmarks=landmarks,
@@ -75,8 +74,22 @@ def in_runs(notes: pl.DataFrame, coverage: Coverage) -> pl.DataFrame:
     held = Held(np.full(LANDMARKS, -1), np.zeros(LANDMARKS, np.int64), np.zeros(LANDMARKS, "f4"))
     covered, misses = np.empty((2, len(notes)), np.float32)
     _follow(path, held, np.zeros(FORMS, FORM), covered, misses)
-    notes = notes.with_columns(coverage=covered.astype(np.float64), misses=misses)
+    notes = notes.with_columns(run=runs, coverage=covered.astype(np.float64), misses=misses)
     return notes.with_columns(p_value=coverage.p_value(Unit.ACTIVITY, tries()))
+
+
+@entry
+def _number_runs(starts: Int64s, ends: Int64s, runs: Int64s) -> int:
+    """`runs` come in as 1 where the owner has changed, and 0 elsewhere."""
+    run = 0
+    busy_until = 0
+    for note, start in enumerate(starts):
+        if runs[note] or start - busy_until > LONGEST_PAUSE:
+            run += 1
+            busy_until = ends[note]
+        busy_until = max(busy_until, ends[note])
+        runs[note] = run
+    return 0
 
 
 class Path(NamedTuple):

@@ -17,7 +17,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import lists_of, offsets_of
 from trafficfsl.models.openset.classifier import Measures
 from trafficfsl.models.openset.score import OpenSetScores
-from trafficfsl.models.tokens.index import FORMS, STEPS, Landmarks
+from trafficfsl.models.tokens.index import FORMS, LANDMARKS, STEPS, Landmarks
 
 # Credit rises from 0 to 1 between these matches, where a class is sought among other traffic.
 CREDITED_MATCHES = (0.06, 0.4)
@@ -59,10 +59,12 @@ def credits_of(measures: Measures, found: OpenSetScores) -> pl.DataFrame:
     """
     least = CREDITED_MATCHES[0]
     is_matching = (measures.match > least) & ~measures.is_refuted
-    rows = np.flatnonzero(is_matching)
-    places, landmarks = np.nonzero(measures.landmarks[rows] > least * STEPS)
-    packed = landmarks.astype(np.uint16) << MATCH_BITS | measures.landmarks[rows[places], landmarks]
-    lengths = np.bincount(rows[places], minlength=len(is_matching))
+    matches = measures.landmarks.ravel()
+    cells = np.flatnonzero(matches > int(least * STEPS))
+    cells = cells[is_matching[cells // LANDMARKS]]
+    rows, landmarks = np.divmod(cells, LANDMARKS)
+    packed = landmarks.astype(np.uint16) << MATCH_BITS | matches[cells]
+    lengths = np.bincount(rows, minlength=len(is_matching))
     longness = np.interp(np.log(measures.packets), np.log(LONG_PACKETS), [0, 1])
     belief = 1 - longness / (1 + (HALVING_P_VALUE / found.null_p_values) ** 2)
     most = STEPS * is_matching
@@ -78,8 +80,11 @@ def credits_of(measures: Measures, found: OpenSetScores) -> pl.DataFrame:
 
 def unpacked(landmarks: pl.Series) -> tuple[Array, Array, Array]:
     """Return the offsets of the lists, and each item's landmark and its match."""
-    numbers, matches = np.divmod(flat_values(landmarks, pl.Int32), 1 << MATCH_BITS)
-    return offsets_of(list_lengths(landmarks)), numbers, matches / np.float32(STEPS)
+    return offsets_of(list_lengths(landmarks)), *_split(flat_values(landmarks, pl.Int32))
+
+
+def _split(items: Array) -> tuple[Array, Array]:
+    return items >> MATCH_BITS, (items & (1 << MATCH_BITS) - 1) / np.float32(STEPS)
 
 
 @dataclass(frozen=True)
@@ -90,9 +95,10 @@ class Coverage:
 
     def of(self, merged: pl.DataFrame) -> Array:
         """Return how much of its `nearest` class each merged note of a host or capture covers."""
-        offsets, numbers, matches = unpacked(merged["landmarks"].list.sort())
-        rows = np.arange(len(merged)).repeat(np.diff(offsets))
-        is_best = np.diff(rows << MATCH_BITS | numbers, append=-1) != 0
+        rows = np.arange(len(merged)).repeat(list_lengths(merged["landmarks"]))
+        items = np.sort(rows << 2 * MATCH_BITS | flat_values(merged["landmarks"], pl.Int32))
+        numbers, matches = _split(items % (1 << 2 * MATCH_BITS))
+        is_best = np.diff(items >> MATCH_BITS, append=-1) != 0
         at = (merged["nearest"].to_numpy()[rows], numbers)
         credits = ramp(matches / self.landmarks.self_matches[at], CREDITED_SHARES) * is_best
         cells = rows * FORMS + self.landmarks.forms[at]

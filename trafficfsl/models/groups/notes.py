@@ -72,8 +72,8 @@ def verdict_notes(judgement: Judgement) -> pl.DataFrame:
 
 def with_machines(notes: pl.DataFrame, owners: pl.DataFrame) -> pl.DataFrame:
     """Add each note's `machine`, from `Network.owners`. Flows that are seen twice count once."""
-    clients = owners.filter(~pl.col("is_copy")).select("machine", client="endpoint")
-    return notes.join(clients, on="client", maintain_order="left")
+    clients = owners.lazy().filter(~pl.col("is_copy")).select("machine", client="endpoint")
+    return notes.lazy().join(clients, on="client", maintain_order="left").collect()
 
 
 def by_machine(

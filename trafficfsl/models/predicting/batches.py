@@ -72,7 +72,7 @@ def columns_read(state: ModelState, request: Request) -> ColumnsRead:
 
 def notes_on(judged: JudgedFrame, facts: pl.DataFrame) -> pl.DataFrame:
     """Return a note on each judged flow, given `notes.facts_of` the whole frame."""
-    return facts.filter(judged.present).hstack(notes.verdict_notes(judged.judgement))
+    return facts[np.flatnonzero(judged.present)].hstack(notes.verdict_notes(judged.judgement))
 
 
 def judged_batches(frame: pl.DataFrame, state: ModelState, request: Request) -> list[JudgedBatch]:

@@ -365,9 +365,11 @@ def _sift(
         if found == 0:
             continue
         needed = least[0] * math.sqrt(length)
-        for index in range(len(bounds) - 1):
-            if _taken(overlaps[bounds[index] : bounds[index + 1]]) > needed:
+        # Most flows match nothing, which one long loop tells sooner than many short ones.
+        for index in range(len(bounds) - 1 if _largest(overlaps) > needed else 0):
+            if _largest(overlaps[bounds[index] : bounds[index + 1]]) > needed:
                 out[index * (len(tokens.offsets) - 1) + flow] = 1
+        _taken(overlaps)
     return 0
 
 
@@ -413,13 +415,20 @@ def _largest_share(overlaps: Floats, wholes: Floats) -> float:
 
 
 @kernel
-def _taken(overlaps: Floats) -> float:
-    """Return the largest, and leave zeros."""
+def _largest(overlaps: Floats) -> float:
     largest = np.int32(0)
     for place in range(len(overlaps)):
         largest = max(largest, _bits_of(overlaps[place]))
-        overlaps[place] = 0
     return float(np.int32(largest).view(np.float32))
+
+
+@kernel
+def _taken(overlaps: Floats) -> float:
+    """Return the largest, and leave zeros."""
+    largest = _largest(overlaps)
+    for place in range(len(overlaps)):
+        overlaps[place] = 0
+    return largest
 
 
 @kernel
