@@ -28,6 +28,8 @@ CREDIT = (
     " and github.com/Mcdonoughd/CS4516."
 )
 STEPS = 1600
+# Of the fitted logarithms. In full they gain little on these tables, and lose on any left out.
+SHRINKAGE = 2 / 3
 SHORT_SERIES = 24
 MOST_FLOWS = 24_000  # of a table
 LEAST_ISCX_FLOWS = 100
@@ -130,7 +132,9 @@ def fitted_terms(sources):
 
     terms = training.learn_terms(weights.equal_weights(), episodes(), STEPS)
     return {
-        term: terms[term] for table in ("by_cell", "by_repeats") for term in weights.TERMS[table]
+        term: SHRINKAGE * terms[term]
+        for table in ("by_cell", "by_repeats")
+        for term in weights.TERMS[table]
     }
 
 
