@@ -70,11 +70,14 @@ def test_a_detector_from_five_flows_names_only_its_own(sample, label):
 
 def test_the_share_asked_for_changes_verdicts_without_a_refit(applications):
     model = trafficfsl.fit(applications.filter(pl.col("label") < "app12").gather_every(11))
-    unknown = applications.filter(pl.col("label") >= "app12")
-    shares = [named(model.predict(unknown, false_alarms=share)) for share in (0.002, 0.02, 0.2)]
-    assert shares[0] < 0.01
-    assert shares[1] < 0.03
-    assert 0.05 < shares[2] < 0.3
+    others = applications.filter(pl.col("label") >= "app12").with_columns(label=None)
+    unknown = others.gather_every(2)
+    # The shipped null only bounds the share. A background also lets it come near what was asked.
+    for least, own in ((0, model), (0.05, model.enroll(background=others.gather_every(2, 1)))):
+        shares = [named(own.predict(unknown, false_alarms=share)) for share in (0.002, 0.02, 0.2)]
+        assert shares[0] < 0.01
+        assert shares[1] < 0.03
+        assert least < shares[2] < 0.3
     verdicts = model.predict(applications)
     assert (verdicts["prediction"].is_null() == (verdicts["novelty"] > 0)).all()
 

@@ -103,6 +103,8 @@ def _tokenise(
     for flow in range(len(protocols)):
         start = series.offsets[flow]
         sizes = series.sizes[start : min(series.offsets[flow + 1], start + PACKETS_READ)]
+        if _is_one_size(sizes):  # sent again and again, as in DHCP, it says no more than once
+            sizes = sizes[:1]
         full = full_segment(sizes, widen(protocols[flow]))
         work.first = work.end
         work.counts[0] = 0
@@ -129,6 +131,14 @@ def _tokenise(
             _add_burst(work, out.items, burst)
         out.offsets[flow + 1] = work.end
     return 0
+
+
+@kernel
+def _is_one_size(sizes: Int32s) -> bool:
+    place = 1
+    while place < len(sizes) and sizes[place] == sizes[0]:
+        place += 1
+    return place >= len(sizes)
 
 
 @kernel
