@@ -8,7 +8,7 @@ import trafficfsl
 from trafficfsl.models.openset.p_values import LEAST_NULL_WEIGHT, flow_p_values
 from trafficfsl.models.openset.score import OpenSetScores
 from trafficfsl.models.scoring import judge_frame
-from trafficfsl.models.tokens.index import ADDED_LENGTH
+from trafficfsl.models.tokens.postings import ADDED_LENGTH
 
 
 def test_a_match_is_the_cosine_of_tokens_that_are_divided_by_their_classes(applications):
