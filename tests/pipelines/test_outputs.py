@@ -98,7 +98,7 @@ def test_columns_of_any_type_reach_a_csv_file_as_harmless_text():
         "record": [{"a": [1]}],
         "span": [timedelta(seconds=90)],
     }
-    assert list(csv.reader(as_csv(pl.DataFrame(own), with_header=True).splitlines())) == [
+    assert list(csv.reader(as_csv(pl.DataFrame(own), with_header=True).decode().splitlines())) == [
         ["'=sum", "pair", "record", "span"],
         ["'=1+1", "1 | 2", "{'a': [1]}", "0:01:30"],
     ]
@@ -107,7 +107,7 @@ def test_columns_of_any_type_reach_a_csv_file_as_harmless_text():
 def test_bytes_are_written_in_hex():
     frame = pl.DataFrame({"raw": [b"\xff"], "deep": [{"all": [b"\x01"]}]})
     assert json.loads(as_json_lines(frame)) == {"raw": "ff", "deep": {"all": ["01"]}}
-    assert as_csv(frame.select("raw"), with_header=False) == '"ff"\n'
+    assert as_csv(frame.select("raw"), with_header=False) == b'"ff"\n'
 
 
 def test_flows_replace_no_other_table(tmp_path):

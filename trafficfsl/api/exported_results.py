@@ -61,7 +61,7 @@ def _tables(result: Evaluation) -> Iterator[tuple[str, tuple[str, bytes]]]:
         ("scores", result.describe(), result.table(), result.rows()),
         ("classes", "Scores of each class", classes, (header, filled.rows())),
     ):
-        yield f"{name}.csv", (title, as_csv(frame, with_header=True).encode())
+        yield f"{name}.csv", (title, as_csv(frame, with_header=True))
         yield f"{name}.tex", (title, _latex([title, source], *cells).encode())
 
 

@@ -1,5 +1,6 @@
 """Writes results: rows as Parquet, CSV or JSON Lines, grouped flows, and files to label them in."""
 
+import io
 import itertools
 import logging
 import re
@@ -64,7 +65,7 @@ def write_rows(frames: Iterator[pl.DataFrame], target: Location) -> None:
     with whole_or_nothing(target) as file:
         if name.endswith(".csv"):
             for number, frame in enumerate(_with_first_columns(frames)):
-                file.write(as_csv(frame, with_header=number == 0).encode())
+                file.write(as_csv(frame, with_header=number == 0))
         else:
             for frame in frames:
                 file.write(as_json_lines(frame).encode())
@@ -140,7 +141,7 @@ def _in_hex(values: pl.Expr, kind: Any) -> pl.Expr:
     return values
 
 
-def as_csv(frame: pl.DataFrame, with_header: bool) -> str:
+def as_csv(frame: pl.DataFrame, with_header: bool) -> bytes:
     """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
     flat = pl.DataFrame([_flattened(column) for column in _with_bytes_in_hex(frame)])
     texts = columns.string().as_expr()
@@ -148,7 +149,9 @@ def as_csv(frame: pl.DataFrame, with_header: bool) -> str:
     safe = flat.with_columns(pl.when(is_formula).then("'" + texts).otherwise(texts).name.keep())
     safe = safe.rename(lambda name: re.sub(FORMULA_START, r"'\1", name))
     # Quoted, so that a spreadsheet that splits at semicolons finds no cell inside a text.
-    return safe.write_csv(include_header=with_header, quote_style="non_numeric")
+    content = io.BytesIO()
+    safe.write_csv(content, include_header=with_header, quote_style="non_numeric")
+    return content.getvalue()
 
 
 def _flattened(column: pl.Series) -> pl.Series:
@@ -194,7 +197,7 @@ def with_grouping(grouped: pl.DataFrame) -> pl.DataFrame:
 def write_rules(rows: pl.DataFrame, target: Location) -> None:
     readable = rows.with_columns(pl.selectors.datetime().dt.to_string(TIME_FORMAT))
     with whole_or_nothing(target) as file:
-        file.write(as_csv(readable, with_header=True).encode())
+        file.write(as_csv(readable, with_header=True))
 
 
 def write_flows(grouped: pl.DataFrame, target: Location) -> None:

@@ -16,6 +16,7 @@ LEADING_WORDS = (POINTER, POINTER)
 ARRAY_WORDS = (POINTER, POINTER, INTEGER, INTEGER, POINTER, INTEGER, INTEGER)
 # In NumPy's C interface, an array's first field after the object's header points to its data.
 DATA_POINTER_OFFSET = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
 
 
 class ConventionError(Exception):
@@ -49,11 +50,15 @@ def words_of(dtypes: list[Any], values: Iterable[Any]) -> list[int]:
             words.append(int(value))
             continue
         has_type = value.dtype is dtype or value.dtype == dtype
-        if not (has_type and value.ndim == 1 and value.flags.c_contiguous):
+        # `strides` is cheaper to ask than `flags`, and settles all but empty arrays.
+        width = dtype.itemsize
+        is_flat = value.strides == (width,) or (value.ndim == 1 and value.size <= 1)
+        if not (has_type and is_flat):
             raise TypeError(f"expected a flat array of {dtype}, not {value.dtype}")
         count = len(value)
-        width = value.itemsize
-        words += (0, 0, count, width, _address_of(value), count, width)
+        # `value.ctypes.data` takes several times as long, and there are many small calls.
+        address = _word_at(id(value) + DATA_POINTER_OFFSET).value
+        words += (0, 0, count, width, address, count, width)
     return words
 
 
@@ -65,8 +70,3 @@ def _flat(values: Iterable[Any]) -> list[Any]:
         else:
             found.append(value)
     return found
-
-
-def _address_of(array: Any) -> int:
-    """`array.ctypes.data` takes several times as long, and some callers make many small calls."""
-    return ctypes.c_size_t.from_address(id(array) + DATA_POINTER_OFFSET).value

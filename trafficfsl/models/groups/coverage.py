@@ -17,10 +17,10 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import lists_of, offsets_of
 from trafficfsl.models.openset.classifier import Measures
 from trafficfsl.models.openset.score import OpenSetScores
-from trafficfsl.models.tokens.index import FORMS, LANDMARKS, STEPS, Landmarks
+from trafficfsl.models.tokens.index import FORMS, LANDMARKS, LEAST_MATCH, STEPS, Landmarks
 
 # Credit rises from 0 to 1 between these matches, where a class is sought among other traffic.
-CREDITED_MATCHES = (0.06, 0.4)
+CREDITED_MATCHES = (LEAST_MATCH, 0.4)
 # And between these shares of a landmark's match with itself, where all traffic is judged. A
 # device's flows may be tiny, and then count if they are the same.
 CREDITED_SHARES = (0.2, 0.8)

@@ -38,6 +38,7 @@ FIRST_FORM_LANDMARKS = 128
 LATER_FORM_LANDMARKS = 8
 LANDMARKS = FIRST_FORM_LANDMARKS + (FORMS - 1) * LATER_FORM_LANDMARKS
 STEPS = 255  # of a stored match in a match of 1
+LEAST_MATCH = 0.06  # up to it, a flow has no `landmarks` and no `exactness`
 ONE_SIZE_WORTH = 0.1  # as a landmark, of a flow that only repeats one size, as DHCP does
 SEARCHED_AT_ONCE = 2048  # flows, by one thread
 
@@ -232,16 +233,19 @@ def _search(
         if found == 0:
             continue
         scale = 1 / math.sqrt(length)
-        stored = out.landmarks[flow * LANDMARKS : (flow + 1) * LANDMARKS]
         own = overlaps[first:refuting]
-        scales = postings.scales[first:refuting]
-        for place in range(min(len(own), LANDMARKS)):
-            # A short flow must not gain by its shortness, or one lucky size would cover a class.
-            match = own[place] * min(np.float32(scale), scales[place])
-            stored[place] = max(stored[place], int(match * STEPS))
-        exactness = _largest_share(own, postings.self_matches[first:refuting])
-        out.exactness[flow] = max(out.exactness[flow], scale * exactness)
-        out.best[flow] = max(out.best[flow], scale * _taken(own))
+        best = scale * _largest(own)
+        if best > LEAST_MATCH:
+            stored = out.landmarks[flow * LANDMARKS : (flow + 1) * LANDMARKS]
+            scales = postings.scales[first:refuting]
+            for place in range(min(len(own), LANDMARKS)):
+                # A short flow must not gain by its shortness, or one size could cover a class.
+                match = own[place] * min(np.float32(scale), scales[place])
+                stored[place] = max(stored[place], int(match * STEPS))
+            exactness = _largest_share(own, postings.self_matches[first:refuting])
+            out.exactness[flow] = max(out.exactness[flow], scale * exactness)
+        out.best[flow] = max(out.best[flow], best)
+        _clear(own)
         out.refuting[flow] = max(out.refuting[flow], scale * _taken(overlaps[refuting:end]))
         out.rival[flow] = max(out.rival[flow], scale * _taken(overlaps[rival_first:rival_end]))
     return 0
@@ -276,7 +280,7 @@ def _sift(
         for index in range(len(bounds) - 1 if _largest(overlaps) > needed else 0):
             if _largest(overlaps[bounds[index] : bounds[index + 1]]) > needed:
                 out[index * (len(tokens.offsets) - 1) + flow] = 1
-        _taken(overlaps)
+        _clear(overlaps)
     return 0
 
 
@@ -300,9 +304,14 @@ def _largest(overlaps: Floats) -> float:
 def _taken(overlaps: Floats) -> float:
     """Return the largest, and leave zeros."""
     largest = _largest(overlaps)
+    _clear(overlaps)
+    return largest
+
+
+@kernel
+def _clear(overlaps: Floats) -> None:
     for place in range(len(overlaps)):
         overlaps[place] = 0
-    return largest
 
 
 @kernel
