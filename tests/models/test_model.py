@@ -192,6 +192,15 @@ def test_a_shorter_series_gets_a_new_head_and_a_warning():
     assert found["nearest"].equals(found["label"])
 
 
+@pytest.mark.filterwarnings("ignore:These flows tell less")
+def test_false_alarms_of_one_call_on_a_shorter_series_leave_the_next_call_alone():
+    model = trafficfsl.fit(long_flows(64, telling_at=2))
+    shorter = long_flows(20, telling_at=2)
+    assert model.predict(shorter, false_alarms=1e-12)["prediction"].is_null().all()
+    found = model.predict(shorter, false_alarms=0.5)
+    assert found["prediction"].equals(found["label"])
+
+
 def test_a_worker_without_the_clients_gpu_can_refit_a_model(sample, applications):
     with mock.patch.object(torch.cuda, "is_available", lambda: True):
         state = trafficfsl.fit(sample.filter(number=1), device="cuda").state

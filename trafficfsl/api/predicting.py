@@ -53,7 +53,7 @@ def iter_predictions(
         by, explain, context, false_alarms, local, where, scheduler, live, bool(report)
     )
     page = check_report_output(report) if report else None
-    state = request.applied_to(model.state)
+    state = model.state.with_false_alarms(request.false_alarms)
     findings = Findings(state, request) if page else None
     source = Source(inputs, **model.extraction_options)
     if live and by in TOLD_UNITS and source.lone_pipe and not scheduler:

@@ -113,6 +113,12 @@ class ModelState:
     def judge(self, flows: Flows) -> Judgement:
         return self.calibration.judge(self.classifier, flows)
 
+    def with_false_alarms(self, share: float | None) -> "ModelState":
+        """Return the model for one call. Its calibration holds for every share."""
+        if share is None or share == self.false_alarms:
+            return self
+        return dataclasses.replace(self, false_alarms=share)
+
     def restricted_to(self, frame: pl.DataFrame) -> "ModelState":
         """Return the model, cut down to what the frame's flows tell, or refuse them."""
         settings = self.learner.reader.check(frame)
@@ -129,7 +135,7 @@ class ModelState:
             base = self.base.with_settings(settings)
             support = self.support.with_flows(base.learner.reader.cut_down)
             self.restricted[settings] = ModelState.of(base, support, self.false_alarms)
-        return self.restricted[settings]
+        return self.restricted[settings].with_false_alarms(self.false_alarms)
 
 
 def with_newer_labels_winning(

@@ -28,7 +28,7 @@ def predictions_of(
     state: ModelState, source: Source, request: Request, findings: Findings | None = None
 ) -> Frames:
     """Yield at least one frame of predictions. The `findings` of a report see every batch."""
-    state = request.applied_to(state)
+    state = state.with_false_alarms(request.false_alarms)
     is_live = request.live and source.has_pipe
     results = source.map(
         functools.partial(judged_batches, request=request),

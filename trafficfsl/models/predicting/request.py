@@ -1,11 +1,10 @@
 """What a prediction is asked to be."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from trafficfsl.errors import UsageError
 from trafficfsl.models.options import checked_false_alarms
-from trafficfsl.models.state import ModelState
 from trafficfsl.network.addresses import networks_of
 from trafficfsl.table.filtering import Condition
 
@@ -36,11 +35,6 @@ class Request:
         if self.false_alarms is not None:
             checked_false_alarms(self.false_alarms)
         networks_of(self.local or ())
-
-    def applied_to(self, state: ModelState) -> ModelState:
-        if self.false_alarms is None:
-            return state
-        return replace(state, false_alarms=self.false_alarms)
 
     @property
     def is_in_context(self) -> bool:
