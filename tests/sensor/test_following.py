@@ -36,8 +36,8 @@ class Running:
     def start(self, model):
         self.process = start("watch", model, *self.options)
 
-    def wait_for(self, action, count):
-        wait_until(lambda: len(of_action(events_in(self.output), action)) >= count)
+    def wait_for(self, action, count, seconds=60):
+        wait_until(lambda: len(of_action(events_in(self.output), action)) >= count, seconds)
         return of_action(events_in(self.output), action)
 
     def stop(self):
@@ -91,7 +91,8 @@ def test_a_replaced_model_is_picked_up_and_a_broken_one_is_not(sensor, sample, t
     assert sensor.wait_for("activity-started", 2)[1]["rule"] == before["rule"]
     trafficfsl.fit(taught.filter(label="mqtt"), label="mqtt").save(path)
     assert "Loaded" in sensor.process.stderr.readline().decode()
-    withdrawn = sensor.wait_for("activity-ended", 2)
+    before_the_link_counts_as_quiet = pacing.LONGEST_LAG / pacing.SECOND / 2
+    withdrawn = sensor.wait_for("activity-ended", 2, before_the_link_counts_as_quiet)
     assert [event["trafficfsl"]["is_withdrawn"] for event in withdrawn] == [True, True]
     write(sensor.captures / "3.pcap", launch("mqtt", start=20))
     after = sensor.wait_for("activity-started", 3)[2]["rule"]

@@ -70,7 +70,6 @@ class Observer:
     def __init__(self, detectors: Sequence[Detector], local: str | Sequence[str] = ()) -> None:
         network = Network(local)
         self.memory = Memory(network, network.owners(), _NO_FLOWS.drop("start"))
-        self._closed_at = 0
         self._next_review = 0.0
         self.use(detectors)
 
@@ -83,6 +82,7 @@ class Observer:
     def use(self, detectors: Sequence[Detector]) -> None:
         """Go on with these. The open runs of one that has changed are judged again."""
         self._detectors = detectors
+        self._closed_at = 0  # so that what they withdraw is told at once, even on a quiet link
         # Their indexes are built while the first packets are read.
         self._panels = ThreadPoolExecutor(1).submit(_panels_of, detectors)
         earlier = self.memory.by_model
