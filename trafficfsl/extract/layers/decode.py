@@ -32,7 +32,7 @@ from trafficfsl.extract.layers.wifi import looks_like_wifi
 from trafficfsl.extract.reading.frames import Chunk, FrameRecords
 from trafficfsl.extract.wire import read_u8
 from trafficfsl.kernels import Array, Bytes, Record, entry, kernel, outlined_kernel, widen
-from trafficfsl.kernels.memory import copy_record, prefetch_byte, read_i64
+from trafficfsl.kernels.memory import copy_record, prefetch, prefetch_byte, read_i64
 from trafficfsl.table.settings import Settings
 
 FRAMES_AT_ONCE = 16_384  # so that the packets that wait for the tracker fit in the cache
@@ -116,6 +116,7 @@ def decode_frames(
         coming = frames[min(index + LOOK_AHEAD, len(frames) - 1)].at
         prefetch_byte(chunk, coming)
         prefetch_byte(chunk, coming + USUAL_HEADER_BYTES)
+        prefetch(packets[min(count + LOOK_AHEAD, len(packets) - 1)])  # the meter's core had it last
         frame = frames[index]
         data = chunk[frame.at : frame.at + frame.captured_bytes]
         tally = tallies[frame.source]
