@@ -183,8 +183,10 @@ def _training_sample(examples: Examples, held_out: Array) -> Examples:
 
 
 def _logits(scores: Array, out: Array | None = None) -> Array:
-    logits: Array = np.divide(scores, np.float32(SCORE_UNIT), out=out)
-    return np.asarray(np.arcsinh(logits, out=logits))
+    """Take the arcsinh by its definition. NumPy's own has vector code only for AVX-512."""
+    sizes = np.abs(scores / np.float32(SCORE_UNIT))
+    sizes += np.sqrt(np.square(sizes) + 1)
+    return np.asarray(np.copysign(np.log(sizes, out=sizes), scores, out=out))
 
 
 @functools.cache
