@@ -60,9 +60,9 @@ def test_an_array_of_the_wrong_type_never_reaches_machine_code():
 
 def test_another_processor_gets_other_code(monkeypatch):
     name, features = cache.processor()
-    key = cache.key_of(_replay.__wrapped__)
+    key = cache.cache_key(_replay.__wrapped__)
     monkeypatch.setattr(cache, "processor", lambda: (f"{name}-2", features))
-    assert cache.key_of(_replay.__wrapped__) != key
+    assert cache.cache_key(_replay.__wrapped__) != key
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,10 @@ from tests.support.sensing import (
     timeless,
     write,
 )
-from trafficfsl.models.groups.activities import matching
+from trafficfsl.models.groups.activities import credited
 from trafficfsl.models.predicting.batches import notes_on
 from trafficfsl.models.scoring import Panel, judge_frame
-from trafficfsl.sensor import inventory, timeline
+from trafficfsl.sensor import activities, inventory
 
 HOUR = 3600
 # The fields of ECS 8 that events use, with the JSON type of each.
@@ -167,7 +167,7 @@ def test_sharing_the_work_changes_no_flows_credit(sample):
 
     def credits(_, judged):
         notes = notes_on(judged, flows.select(row=pl.int_range(pl.len())))
-        return matching(notes).select("row", "credit", "belief", "landmarks")
+        return credited(notes).select("row", "credit", "belief", "landmarks")
 
     for state, shared in zip(states, Panel(states, only_credits=True).map(credits, flows)):
         assert shared["belief"].min() < 1
@@ -207,7 +207,7 @@ def test_a_verdict_at_the_threshold_names_only_a_young_machine_and_keeps_a_name(
 
 
 def test_an_endless_run_is_ended_at_its_limit(model_path, tmp_path, monkeypatch):
-    monkeypatch.setattr(timeline, "MOST_NOTES", 16)
+    monkeypatch.setattr(activities, "MOST_NOTES", 16)
     records = [each for n in range(6) for each in launch("git", HOUR - 30 + 10 * n)]
     found = ended(watched(model_path, write(tmp_path / "a.pcap", records)))
     counts = [count for _, count in found.values()]

@@ -9,7 +9,7 @@ from trafficfsl.arguments import as_list, checked
 from trafficfsl.models import admission, enrolment
 from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.data.labelled import class_numbers, with_class_names
-from trafficfsl.models.data.names import NAME_COLUMNS
+from trafficfsl.models.data.names import HASHED_COLUMNS
 from trafficfsl.models.data.reader import has_payload
 from trafficfsl.models.data.support import SupportSet
 from trafficfsl.models.methods.registry import (
@@ -80,7 +80,7 @@ def fit(
     # Nobody hears the advice unless remarks are logged, as on the command line.
     is_advised = getattr(chosen, "read_names", None) is False and log.isEnabledFor(logging.INFO)
     is_advised &= labels != "domain"  # there, the name is the label
-    columns |= {*NAME_COLUMNS} if is_advised else set()
+    columns |= {*HASHED_COLUMNS} if is_advised else set()
     is_one_whole_input = len(as_list(flows)) == 1 and not any(
         map(is_given, (where, background_where))
     )

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from dpkt import dhcp, dns, ethernet, ip, udp
 
+from trafficfsl.table.expressions import MICROSECONDS
+
 FILE_HEADER_BYTES = 24
 RECORD = struct.Struct("<IIII")  # seconds, microseconds, bytes kept, bytes on the wire
-MICROSECONDS = 1_000_000
 FIRST_SECOND = 1_709_283_600  # 2024-03-01 09:00 UTC
 MACS = slice(0, 12)
 IP_HEADER = slice(14, 34)

@@ -52,7 +52,7 @@ def processor() -> tuple[str, str]:
     return str(llvm.get_host_cpu_name()), str(llvm.get_host_cpu_features().flatten())
 
 
-def key_of(function: Kernel) -> str:
+def cache_key(function: Kernel) -> str:
     """Name an entry's code for this machine."""
     checks_bounds = os.environ.get("NUMBA_BOUNDSCHECK", "")
     setting = repr((llvmlite.__version__, sys.platform, processor(), checks_bounds))
@@ -61,7 +61,7 @@ def key_of(function: Kernel) -> str:
 
 
 def _path(function: Kernel) -> Path:
-    return _folder() / f"{key_of(function)}.o"
+    return _folder() / f"{cache_key(function)}.o"
 
 
 @functools.cache

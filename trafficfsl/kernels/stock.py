@@ -35,7 +35,7 @@ def jitted(function: Kernel) -> Kernel:
     register_kernels(error_model="numpy")
     # Numba's cache notices a change only in the entry's own file, so the name tells the rest.
     renamed = types.FunctionType(function.__code__, function.__globals__)
-    renamed.__qualname__ = f"{cache.key_of(function)}_{int(numba.config.OPT)}"
+    renamed.__qualname__ = f"{cache.cache_key(function)}_{int(numba.config.OPT)}"
     try:
         compiled = numba.njit(renamed, nogil=True, error_model="numpy", cache=True)
     except RuntimeError:  # no folder is writable

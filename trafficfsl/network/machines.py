@@ -130,7 +130,7 @@ def _peaks_of(spans: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     return ordered.with_columns(peak=pl.col("step").cum_sum()).group_by(keys).agg(pl.max("peak"))
 
 
-def with_machines(local: pl.DataFrame) -> pl.DataFrame:
+def with_owners(local: pl.DataFrame) -> pl.DataFrame:
     """Add `owner`, a text that is the same for all of a machine's endpoints.
 
     `local` has each endpoint's own `nic`, its `name`, and whether it `is_copy`.

@@ -11,7 +11,7 @@ from trafficfsl.errors import TrafficWarning, list_some
 from trafficfsl.network.addresses import in_address_order, is_random_mac, networks_of, vendors_of
 from trafficfsl.network.census import Census
 from trafficfsl.network.endpoints import SEGMENT, endpoints_of
-from trafficfsl.network.machines import with_machines, with_nics
+from trafficfsl.network.machines import with_nics, with_owners
 from trafficfsl.table.expressions import as_time
 
 FLOWS_AT_ONCE = 131_072  # much of the work on a batch is the same for any size
@@ -170,7 +170,7 @@ def _found_in(census: Census) -> pl.DataFrame:
     endpoints = endpoints.join(names, "endpoint", "left").with_columns(is_local=is_local)
     local = with_nics(endpoints, census.samples)
     is_copy = pl.col("endpoint").is_in(census.samples.copies(local).implode())
-    local = with_machines(local.with_columns(is_copy=is_copy))
+    local = with_owners(local.with_columns(is_copy=is_copy))
     return local.with_columns(machine=_keys_of(local["owner"]))
 
 

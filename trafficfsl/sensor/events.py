@@ -10,15 +10,15 @@ import time
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from trafficfsl.domains import HOST_NAME_COLUMNS
 from trafficfsl.extract.pacing import MINUTE, Minute
 from trafficfsl.extract.report import USED
+from trafficfsl.sensor.activities import Row
 from trafficfsl.sensor.detectors import Detector
-from trafficfsl.sensor.timeline import Row
 
 Event: TypeAlias = dict[str, Any]
 ECS_VERSION = "8.11.0"
 EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-SERVER_NAMES = ("server_name", "http_host", "dns_name")
 # event.kind, event.category and event.type, of the values that ECS allows.
 CATEGORIES = {
     "activity-started": ("alert", ["network", "intrusion_detection"], ["start", "info"]),
@@ -36,7 +36,7 @@ def as_line(event: Event) -> str:
     return _ENCODER.encode(event).replace("\x7f", "\\u007f") + "\n"
 
 
-def key_of(event: Event) -> str:
+def event_key(event: Event) -> str:
     """Return what no other event of a sensor has."""
     ruleset = event.get("rule", {}).get("ruleset")
     return f"{event['event']['action']} {event['event']['id']} {ruleset}"
@@ -62,7 +62,7 @@ def activity_event(row: Row, detector: Detector, settings: str) -> Event:
         source=_source(row["client_ip"], row["mac"]),
         related={
             "ip": _distinct(flow.get("server_ip") for flow in flows),
-            "hosts": _distinct(flow.get(name) for flow in flows for name in SERVER_NAMES),
+            "hosts": _distinct(flow.get(name) for flow in flows for name in HOST_NAME_COLUMNS),
         },
         network={
             "community_id": _distinct(flow.get("community_id") for flow in flows),

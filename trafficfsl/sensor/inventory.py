@@ -16,7 +16,7 @@ from trafficfsl.models.groups.hosts import (
 from trafficfsl.models.groups.notes import with_machines
 from trafficfsl.models.state import ModelState
 from trafficfsl.models.tokens.index import STEPS
-from trafficfsl.sensor.timeline import Row, is_among
+from trafficfsl.sensor.activities import Row, is_among
 from trafficfsl.table.expressions import MICROSECONDS
 from trafficfsl.table.totals import Totals
 
@@ -29,7 +29,7 @@ PAIR = ("client", "server")
 AMOUNTS = ("flows", "variety")
 
 
-class Window:
+class HourlyTotals:
     """Totals of the hour that is going on, and of those before it."""
 
     def __init__(self) -> None:
@@ -83,7 +83,7 @@ class Inventory:
     """A machine is named as soon as its traffic allows, and judged again after each hour."""
 
     def __init__(self) -> None:
-        self.window = Window()  # of the notes on finished flows
+        self.window = HourlyTotals()  # of the notes on finished flows
         self.open_notes = _NO_NOTES.with_columns(serial=pl.lit(0, pl.Int64))
         self.names: dict[int, _Name] = {}  # by machine
         self.is_stale = False
@@ -110,7 +110,7 @@ class Inventory:
             return notes.with_columns(nearest).drop_nulls("nearest")
 
         hours = self.window.hours
-        self.window = Window()
+        self.window = HourlyTotals()
         for totals in hours:
             self.window.turn()
             if totals:
@@ -128,7 +128,7 @@ class Inventory:
         for machine in machines.filter(~machines.is_in(remembered.implode())):
             del self.names[machine]
 
-    def verdicts(self, state: ModelState, site: "Site") -> pl.DataFrame:
+    def verdicts(self, state: ModelState, site: "SiteTotals") -> pl.DataFrame:
         """Return the rows of the machines that have a name or may get one."""
         self.is_stale = False
         matched = pl.concat([*self.window.frames(), self.open_notes.drop("serial")])
@@ -181,10 +181,10 @@ def _may_be_luck(row: Row) -> bool:
     return bool(10 ** row["novelty"] * min(hours / WINDOW_HOURS, MOST_TRIES) > 1)
 
 
-class Site:
+class SiteTotals:
     """What the verdicts of all models share."""
 
-    def __init__(self, owners: pl.DataFrame, hosts: pl.DataFrame, traffic: Window) -> None:
+    def __init__(self, owners: pl.DataFrame, hosts: pl.DataFrame, traffic: HourlyTotals) -> None:
         self.owners = owners
         self.hosts = hosts
         counted = pl.concat(traffic.frames() or [_NO_NOTES.select(*PAIR, *AMOUNTS)])
@@ -193,7 +193,7 @@ class Site:
         self.endpoints = owners.select("endpoint", "machine").join(totals, "machine", "left")
 
 
-def _candidates(matched: pl.DataFrame, state: ModelState, site: Site) -> pl.Series:
+def _candidates(matched: pl.DataFrame, state: ModelState, site: SiteTotals) -> pl.Series:
     """Return the machines that would be named if every matching flow at either end were theirs."""
     if matched.is_empty():
         return site.hosts["machine"].clear()

@@ -18,17 +18,17 @@ from trafficfsl.models.predicting import needs_whole_flows
 from trafficfsl.models.predicting.batches import notes_on
 from trafficfsl.models.scoring import JudgedFrame, Panel, judge_matching
 from trafficfsl.network import Network, endpoints_of
+from trafficfsl.sensor.activities import LiveActivities, Row, is_among
 from trafficfsl.sensor.detectors import Detector
 from trafficfsl.sensor.inventory import (
     AMOUNTS,
     PAIR,
     WINDOW_HOURS,
+    HourlyTotals,
     Inventory,
     Register,
-    Site,
-    Window,
+    SiteTotals,
 )
-from trafficfsl.sensor.timeline import Row, Timeline, is_among
 from trafficfsl.table.expressions import MICROSECONDS, start_of
 from trafficfsl.table.parquet import BATCH_ROWS
 from trafficfsl.table.totals import Totals
@@ -42,12 +42,12 @@ _NO_FLOWS = pl.DataFrame(schema={"serial": pl.Int64, "client": pl.UInt64, "start
 
 
 @dataclass
-class Findings:
+class ModelMemory:
     """What one model has found so far."""
 
     version: str | None
     classes: list[str]
-    timeline: Timeline = field(default_factory=Timeline)
+    activities: LiveActivities = field(default_factory=LiveActivities)
     inventory: Inventory = field(default_factory=Inventory)
 
 
@@ -58,9 +58,9 @@ class Memory:
     network: Network
     owners: pl.DataFrame  # as they were last worked out, which takes long
     noted: pl.DataFrame  # the flows that a model has a note on, as they last stood
-    by_model: dict[str, Findings] = field(default_factory=dict)
+    by_model: dict[str, ModelMemory] = field(default_factory=dict)
     register: Register = field(default_factory=Register)
-    traffic: Window = field(default_factory=Window)
+    traffic: HourlyTotals = field(default_factory=HourlyTotals)
     growing: list[pl.DataFrame] = field(default_factory=list)  # flows that may yet come to match
     waiting: list[pl.DataFrame] = field(default_factory=list)  # flows that are yet to be judged
     has_strangers: bool = False  # clients that no review has seen
@@ -89,17 +89,17 @@ class Observer:
         self.memory.by_model = {}
         for detector in detectors:
             state = detector.state
-            found = earlier.get(detector.name) or Findings(detector.version, state.classes)
+            found = earlier.get(detector.name) or ModelMemory(detector.version, state.classes)
             self.memory.by_model[detector.name] = found
             if found.version != detector.version:
                 found.inventory.follow(found.classes, state.classes)
                 found.version = detector.version
                 found.classes = state.classes
-                flows = self.memory.noted.filter(is_among(found.timeline.serials))
+                flows = self.memory.noted.filter(is_among(found.activities.serials))
                 if len(flows):
                     facts = _facts_of(flows, endpoints_of(flows))
                     notes = notes_on(judge_matching(state, flows), facts)
-                    found.timeline.revise(state, flows["serial"], notes)
+                    found.activities.revise(state, flows["serial"], notes)
 
     def add(self, flows: pl.DataFrame) -> None:
         """Take a frame from `Metering`."""
@@ -113,7 +113,7 @@ class Observer:
         memory = self.memory
         tick = open_flows.tick
         now = tick.settled_time // 1000
-        active = [each for each in self._detectors if memory.by_model[each.name].timeline]
+        active = [each for each in self._detectors if memory.by_model[each.name].activities]
         is_known = pl.col("client").is_in(memory.owners["endpoint"].implode())
         if not tick.is_live or not memory.noted.select(is_known.all()).item():
             memory.owners = memory.network.owners()
@@ -126,16 +126,16 @@ class Observer:
         serials = pl.Series(open_flows.serials)
 
         def news(detector: Detector) -> list[Row]:
-            timeline = memory.by_model[detector.name].timeline
+            activities = memory.by_model[detector.name].activities
             known = (detector.state, memory.owners, memory.noted)
-            rows = list(timeline.starts(*known))
+            rows = list(activities.starts(*known))
             if growing is not None:
-                rows += timeline.ends(*known, until, serials, growing)
+                rows += activities.ends(*known, until, serials, growing)
             return rows
 
         found = _paired(active, news)
         if growing is not None:
-            noted = [each.timeline.serials for each in memory.by_model.values()]
+            noted = [each.activities.serials for each in memory.by_model.values()]
             noted += [each.inventory.open_notes["serial"] for each in memory.by_model.values()]
             memory.noted = memory.noted.filter(is_among(pl.concat(noted)))
         return found
@@ -176,7 +176,7 @@ class Observer:
         self, hosts: pl.DataFrame, tick: Tick, has_newcomers: bool
     ) -> Iterator[tuple[Detector, Row]]:
         memory = self.memory
-        site = Site(memory.owners, hosts, memory.traffic)
+        site = SiteTotals(memory.owners, hosts, memory.traffic)
         ends_hour = tick.ends_hour or tick.is_last
 
         def news(detector: Detector) -> list[Row]:
@@ -219,7 +219,7 @@ class Observer:
             if is_due.any():
                 self._judge(panel, detectors, flows.filter(is_due), facts.filter(is_due))
         for found in memory.by_model.values():
-            found.timeline.forget(finished)
+            found.activities.forget(finished)
 
     def _judge(
         self, panel: Panel, detectors: list[Detector], flows: pl.DataFrame, facts: pl.DataFrame
@@ -234,7 +234,7 @@ class Observer:
                 return
             found = memory.by_model[detectors[number].name]
             notes = notes_on(judged, facts)
-            found.timeline.revise(judged.state, revised, notes)
+            found.activities.revise(judged.state, revised, notes)
             found.inventory.revise(revised, notes)
             is_noted[np.flatnonzero(judged.present)[list_lengths(notes["landmarks"]) > 0]] = True
 

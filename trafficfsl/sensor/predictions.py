@@ -11,10 +11,10 @@ from trafficfsl.models.predicting import Findings, Request
 from trafficfsl.models.predicting.answers import Site
 from trafficfsl.models.predicting.batches import judged_batches
 from trafficfsl.models.state import ModelState
+from trafficfsl.sensor.activities import Row
 from trafficfsl.sensor.detectors import Detector
 from trafficfsl.sensor.metering import Metering, PipeFeed
 from trafficfsl.sensor.observer import Observer
-from trafficfsl.sensor.timeline import Row
 from trafficfsl.table.columns import no_rows
 from trafficfsl.table.filtering import is_given, matching
 from trafficfsl.table.reading import to_frame

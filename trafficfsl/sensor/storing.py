@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import filelock
 
 from trafficfsl.errors import TrafficError, UsageError, WriteError
-from trafficfsl.sensor.events import Event, as_line, key_of
+from trafficfsl.sensor.events import Event, as_line, event_key
 from trafficfsl.storage import TEMPORARY_SUFFIX, PathLike, locate, whole_or_nothing, write_error
 
 log = logging.getLogger(__name__)
@@ -137,12 +137,12 @@ class EventLog:
             end += len(line)
             if mark:
                 with contextlib.suppress(ValueError, KeyError, TypeError):
-                    self._awaited[key_of(json.loads(line))] = None
+                    self._awaited[event_key(json.loads(line))] = None
 
     def unwritten(self, events: Iterable[Event]) -> list[Event]:
         if not self._awaited:
             return list(events)
-        return [event for event in events if self._awaited.pop(key_of(event), True)]
+        return [event for event in events if self._awaited.pop(event_key(event), True)]
 
     def write(self, events: Iterable[Event]) -> None:
         with _naming_the_cure(self.path), self.path.open("ab") as file:

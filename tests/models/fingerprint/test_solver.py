@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize
 
 from trafficfsl.models.methods.fingerprint import solver, weight_table
-from trafficfsl.models.methods.fingerprint.explaining import NeighbourIndex
+from trafficfsl.models.methods.fingerprint.explaining import ExampleTable
 from trafficfsl.models.methods.fingerprint.vectors import Vectors
 from trafficfsl.models.methods.fingerprint.weight_table import WeightTable, scores_of
 
@@ -40,7 +40,7 @@ def test_the_solver_converges_with_weights_background_and_a_flow_under_two_label
     labels = np.concatenate([np.arange(60) % 20, np.arange(1, 21) % 20, [solver.NO_CLASS] * 10])
     ridges = 0.1 / np.random.default_rng(1).choice([1, 0.3, 0.1], len(labels))
     vectors = sparse(dense)
-    found = scores_of(vectors, solver.solve(solver.Rows(vectors.take, labels, ridges), 20), 20)
+    found = scores_of(vectors, solver.solve(solver.Problem(vectors.take, labels, ridges), 20), 20)
     for label in range(20):
         expected = exact_scores(dense, labels == label, ridges)
         np.testing.assert_allclose(found[:, label], expected, atol=0.03)
@@ -50,7 +50,7 @@ def test_weights_for_recurring_tokens_alone_rank_as_all_do(monkeypatch):
     labels = np.arange(600) % 20
     dense = random_rows(600) + 0.7 * random_rows(20, seed=1)[labels]
     vectors = sparse(dense / np.linalg.norm(dense, axis=1, keepdims=True))
-    rows = solver.Rows(vectors.take, labels[:400], np.full(400, 0.1))
+    rows = solver.Problem(vectors.take, labels[:400], np.full(400, 0.1))
     unseen = vectors.take(np.arange(400, 600))
     with_all = scores_of(unseen, solver.solve(rows, 20), 20)
     monkeypatch.setattr(solver, "SAMPLED_FLOWS", 1)
@@ -104,7 +104,7 @@ def test_a_table_that_points_out_of_bounds_is_refused(name, at, value):
 def test_the_neighbours_are_those_of_the_same_label_with_the_highest_cosines():
     known = random_rows(151)
     asked = random_rows(20, seed=1)
-    index = NeighbourIndex(sparse(known), np.arange(151) // 150)
+    index = ExampleTable(sparse(known), np.arange(151) // 150)
     found = index.nearest(sparse(asked), np.arange(20) // 19)
     assert found[:19].tolist() == np.argsort(-asked[:19] @ known[:150].T)[:, :3].tolist()
     assert found[19].tolist() == [150, -1, -1]
@@ -113,5 +113,5 @@ def test_the_neighbours_are_those_of_the_same_label_with_the_highest_cosines():
 def test_in_a_large_class_the_stronger_tokens_still_find_a_copy():
     known = random_rows(600)
     labels = np.zeros(600, int)
-    found = NeighbourIndex(sparse(known), labels).nearest(sparse(known[:50]), labels[:50])
+    found = ExampleTable(sparse(known), labels).nearest(sparse(known[:50]), labels[:50])
     assert found[:, 0].tolist() == list(range(50))

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from trafficfsl.models.data.names import Name, hashed_names
+from trafficfsl.models.data.names import HashedName, hashed_names
 from trafficfsl.models.methods.fingerprint import grids, tokens
 from trafficfsl.models.methods.fingerprint.tokens import Kind
 from trafficfsl.models.methods.fingerprint.vectors import gram_of
@@ -67,8 +67,8 @@ def test_a_name_has_one_hash_however_it_is_spelled_and_wherever_it_was_seen():
         }
     )
     hashes = hashed_names(frame)
-    assert hashes[0, Name.SERVER] == hashes[1, Name.DNS] != 0
-    assert hashes[0, Name.DNS] == 0
-    domains = hashes[:, Name.DOMAIN]
+    assert hashes[0, HashedName.SERVER] == hashes[1, HashedName.DNS] != 0
+    assert hashes[0, HashedName.DNS] == 0
+    domains = hashes[:, HashedName.DOMAIN]
     assert domains[0] == domains[1] == domains[2] != domains[3]
     assert not hashes[4].any()

@@ -114,7 +114,7 @@ def test_a_trained_head_agrees_with_training_each_episode_alone(kind):
 def test_maml_agrees_with_plain_descent_and_is_of_second_order():
     encoder = encoder_of("maml", views="flow")
     support, queries = episodes(1, 32)
-    head = neural.Adaptation(encoder)
+    head = neural.MamlHead(encoder)
     network = torch.nn.Sequential(copy.deepcopy(encoder), torch.nn.Linear(256, 3))
     network[1].load_state_dict({"weight": head.start.repeat(3, 1), "bias": torch.zeros(3)})
     optimiser = torch.optim.SGD(network.parameters(), 0.01)
@@ -209,7 +209,7 @@ def test_maml_never_asks_for_a_layout_as_cudnn_does(monkeypatch):
     encoder = encoder_of("maml-cnn").double()
     support, queries = (part.double() for part in episodes(*encoder.shape))
     torch.optim.swa_utils.update_bn([support[0] * 2 + 1], encoder)
-    head = neural.Adaptation(encoder).double()
+    head = neural.MamlHead(encoder).double()
     network = torch.nn.Sequential(copy.deepcopy(encoder), torch.nn.Linear(200, 3)).double().eval()
     network[1].load_state_dict({"weight": head.start.repeat(3, 1), "bias": torch.zeros(3)})
     optimiser = torch.optim.SGD(network.parameters(), 0.01)

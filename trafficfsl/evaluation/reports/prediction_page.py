@@ -9,6 +9,7 @@ from trafficfsl.evaluation.reports import time_charts, wireshark
 from trafficfsl.evaluation.reports.inventory import add_inventory
 from trafficfsl.evaluation.reports.page import Code, Details, Page
 from trafficfsl.models.predicting import Findings
+from trafficfsl.models.predicting.explanations import CLIENT_COLUMNS
 from trafficfsl.models.unlabelled.drift import Status
 from trafficfsl.network.addresses import in_address_order
 from trafficfsl.storage import Location
@@ -18,7 +19,6 @@ MOST_LANES = 500
 LANES_A_CHART = 35  # with the time axis, they fit a screen
 MOST_LISTED = 1000  # rows of a table
 TALKERS_LISTED = 25
-CLIENT = ("client_ip", "mac", "vlan", "tunnel_id")
 ORDER = ("first_seen", "prediction")
 TIME_FORMAT = "%F %T"
 
@@ -58,12 +58,14 @@ class Largest(NamedTuple):
 def _largest(activities: Iterable[pl.DataFrame], hosts: pl.DataFrame) -> Largest:
     """Each gets its machine's `host`, since two machines may have one address."""
     first_address = pl.coalesce(pl.col("addresses").list.first(), "mac")
-    machines = hosts.select("host", "name", "addresses", *CLIENT[1:], client_ip=first_address)
+    machines = hosts.select(
+        "host", "name", "addresses", *CLIENT_COLUMNS[1:], client_ip=first_address
+    )
     drawn = listed = pl.DataFrame()
     total = 0
     for found in activities:
         total += len(found)
-        found = found.join(machines, CLIENT, "left", nulls_equal=True).with_columns(
+        found = found.join(machines, CLIENT_COLUMNS, "left", nulls_equal=True).with_columns(
             pl.col("host").fill_null(pl.col("client_ip")),
             pl.col("addresses").fill_null(pl.concat_list("client_ip")),
         )

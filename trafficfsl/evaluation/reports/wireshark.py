@@ -6,9 +6,10 @@ import math
 import re
 from collections.abc import Iterable
 
+from trafficfsl.network.addresses import MAC
+
 TITLE = "Wireshark filter"
 PORT_FIELDS = {6: "tcp.port", 17: "udp.port"}
-MAC = re.compile("([0-9a-f]{2}:){5}[0-9a-f]{2}")
 
 
 def of_activity(
@@ -23,7 +24,7 @@ def of_activity(
 def of_host(addresses: Iterable[str], mac: str | None, vlan: int | None) -> str | None:
     """A MAC only finds the packets without an address yet, since a router's is on all others."""
     tests = [_address(address) for address in addresses]
-    if mac and MAC.fullmatch(mac):
+    if mac and re.fullmatch(MAC, mac):
         tests.append(f"(eth.src == {mac} && (ip.src == 0.0.0.0 || ipv6.src == ::))")
     either = " || ".join(filter(None, tests))
     return _in_vlan(either, vlan)

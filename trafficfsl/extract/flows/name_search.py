@@ -4,7 +4,7 @@ from trafficfsl.extract.flows.clients import note_client
 from trafficfsl.extract.flows.state import UNSEEN, ClientSign, Tracker
 from trafficfsl.extract.layers.packet import Fragment, leading, port_of, version_of
 from trafficfsl.extract.names import announcements, dns, dtls, http, quic, segments, tls
-from trafficfsl.extract.names.state import Stage
+from trafficfsl.extract.names.state import SearchStage
 from trafficfsl.extract.names.texts import Name, keep_name
 from trafficfsl.extract.names.tls import CLIENT_HELLO
 from trafficfsl.features.summary import TCP, TLS_DATA_START, UDP
@@ -22,7 +22,7 @@ def look_for_names(tracker: Tracker, slot: int, packet: Record, payload: Bytes) 
             _read_dns(tracker, slot, packet, payload)
         elif port_of(packet.key[:], widen(packet.side)) in announcements.PORTS:
             _read_announcement(tracker, slot, packet, payload)
-        if flow.search_stage != Stage.FOUND_HELLO:
+        if flow.search_stage != SearchStage.FOUND_HELLO:
             _search(tracker, slot, packet, payload)
     if flow.dns_client != flow.client + 1:
         _name_by_dns(tracker, slot)
@@ -33,7 +33,7 @@ def may_show_name(tracker: Tracker, slot: int, packet: Record) -> bool:
     """Tell whether a fragmented datagram is worth putting together."""
     stage = tracker.flows[slot].search_stage
     is_early = tracker.summaries[slot].data_packets[packet.side] <= OVERTAKING_PACKETS
-    is_searching = stage != Stage.FOUND_HELLO and (is_early or stage != Stage.SEARCHING)
+    is_searching = stage != SearchStage.FOUND_HELLO and (is_early or stage != SearchStage.SEARCHING)
     return (is_searching or _is_dns(packet)) and packet.protocol in (TCP, UDP)
 
 
@@ -53,7 +53,7 @@ def _search(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None
         sent_packets = tracker.summaries[slot].data_packets[side]
         is_early = may_be_client and sent_packets <= PREFIXED_PACKETS
         may_overtake = may_be_client and sent_packets <= OVERTAKING_PACKETS
-        is_collecting = flow.search_stage != Stage.SEARCHING
+        is_collecting = flow.search_stage != SearchStage.SEARCHING
         if not (is_collecting or _may_hold_name(packet, is_early, may_overtake)):
             return
         segments.read_segment(shared, search, packet, payload, is_early)
@@ -67,15 +67,15 @@ def _search(tracker: Tracker, slot: int, packet: Record, payload: Bytes) -> None
         return
     # In a call, DTLS's roles are chosen after the flow has begun, and either side may get either.
     opens_flow = packet.protocol == TCP or flow.network[1 - side] == UNSEEN
-    if search.stage == Stage.FOUND_HELLO and opens_flow:
+    if search.stage == SearchStage.FOUND_HELLO and opens_flow:
         note_client(flow, widen(search.sender), ClientSign.HELLO)
     has_whole_hello = search.names.length[Name.JA4.value] > 0
     if (
         packet.fragment != Fragment.WHOLE
-        and search.stage == Stage.FOUND_HELLO
+        and search.stage == SearchStage.FOUND_HELLO
         and not has_whole_hello
     ):
-        search.stage = Stage.COLLECTING_HELLO  # the rest may come in later fragments
+        search.stage = SearchStage.COLLECTING_HELLO  # the rest may come in later fragments
     flow.search_stage = search.stage
 
 

@@ -3,7 +3,7 @@
 from trafficfsl.extract.layers.packet import leading
 from trafficfsl.extract.names.assembly import MAX_MESSAGE_BYTES, join_pieces, keep_piece
 from trafficfsl.extract.names.ja4 import OVER_DTLS
-from trafficfsl.extract.names.state import Stage
+from trafficfsl.extract.names.state import SearchStage
 from trafficfsl.extract.names.tls import CLIENT_HELLO, HANDSHAKE_HEADER_BYTES, try_hello
 from trafficfsl.extract.wire import read_u8, read_u24
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
@@ -40,7 +40,7 @@ def _read_fragments(shared: Record, search: Record, side: int, record: Bytes) ->
         offset = read_u24(record, at + 6)
         start = at + FRAGMENT_HEADER_BYTES
         end = start + read_u24(record, at + 9)
-        if search.stage == Stage.FOUND_HELLO or offset >= MAX_MESSAGE_BYTES:
+        if search.stage == SearchStage.FOUND_HELLO or offset >= MAX_MESSAGE_BYTES:
             return
         # The type and the whole length, which is all the header that TLS has.
         keep_piece(
@@ -51,7 +51,7 @@ def _read_fragments(shared: Record, search: Record, side: int, record: Bytes) ->
         )
         message = shared.pieces.message[: join_pieces(shared.pieces, search, stream, widen(0))]
         is_cut = offset == 0 and end > len(record)
-        if try_hello(shared, search, message, is_cut, widen(OVER_DTLS)) == Stage.FOUND_HELLO:
-            search.stage = Stage.FOUND_HELLO
+        if try_hello(shared, search, message, is_cut, widen(OVER_DTLS)) == SearchStage.FOUND_HELLO:
+            search.stage = SearchStage.FOUND_HELLO
             search.sender = side
         at = end

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trafficfsl.extract.layers.packet import leading
-from trafficfsl.extract.names.state import Stage
+from trafficfsl.extract.names.state import SearchStage
 from trafficfsl.extract.names.texts import MAX_NAME_BYTES, SPACE, Name, keep_name
 from trafficfsl.extract.wire import lower_case, read_u8
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
@@ -38,24 +38,24 @@ def may_start_request(lead: int) -> bool:
 
 
 @outlined_kernel
-def try_request(shared: Record, search: Record, request: Bytes, is_cut: bool) -> Stage:
+def try_request(shared: Record, search: Record, request: Bytes, is_cut: bool) -> SearchStage:
     """Keep the request's host if its line is whole. A PROXY line may come first."""
     line_at = _after_line(request, 0)
     if len(request) >= 4 and read_u32(request, 0) == PROXY_START:
         if line_at + 4 <= len(request) and not is_method(read_u32(request, line_at)):
-            return Stage.SEARCHING
+            return SearchStage.SEARCHING
         line_at = _after_line(request, line_at)
     while True:
         end = _after_line(request, line_at)
         if end > len(request):
-            return Stage.SEARCHING if is_cut else Stage.COLLECTING_REQUEST
+            return SearchStage.SEARCHING if is_cut else SearchStage.COLLECTING_REQUEST
         line = request[line_at:end]
         if read_u8(line, 0) in (CARRIAGE_RETURN, NEWLINE):
-            return Stage.SEARCHING
+            return SearchStage.SEARCHING
         is_host = len(line) > 5 and read_u32(line, 0) | LOWER_CASE_BITS == HOST_FIELD
         if is_host and read_u8(line, 4) == COLON:
             _keep_host(shared, search, line[5:])
-            return Stage.SEARCHING
+            return SearchStage.SEARCHING
         line_at = end
 
 

@@ -7,7 +7,7 @@ from trafficfsl.extract.names import initial_keys
 from trafficfsl.extract.names.assembly import MAX_MESSAGE_BYTES, join_pieces, keep_piece
 from trafficfsl.extract.names.initial_keys import MAX_ID_BYTES, Salt
 from trafficfsl.extract.names.ja4 import OVER_QUIC
-from trafficfsl.extract.names.state import MAX_DATAGRAM_BYTES, Stage
+from trafficfsl.extract.names.state import MAX_DATAGRAM_BYTES, SearchStage
 from trafficfsl.extract.names.tls import try_hello
 from trafficfsl.extract.wire import copy_bytes, hash_bytes, read_u8, top_bits
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
@@ -53,7 +53,7 @@ def read_datagram(shared: Record, search: Record, side: int, datagram: Bytes) ->
     initial_type = 1 if version == VERSION_2 else 0  # RFC 9369
     at = 0
     while at + ID_AT < len(datagram) and search.initials_tried < MAX_INITIALS_TRIED:
-        if search.stage == Stage.FOUND_HELLO:
+        if search.stage == SearchStage.FOUND_HELLO:
             return
         if read_u32(datagram, at + 1) == version:
             first_byte = read_u8(datagram, at)
@@ -145,24 +145,24 @@ def _decrypts(keys: Record, number: int, ciphertext: Bytes, plaintext: Bytes) ->
 @kernel
 def _read_frames(shared: Record, search: Record, side: int, handshake: int, frames: Bytes) -> None:
     at = 0
-    stage = Stage.COLLECTING_HELLO
-    while at < len(frames) and stage != Stage.FOUND_HELLO:
+    stage = SearchStage.COLLECTING_HELLO
+    while at < len(frames) and stage != SearchStage.FOUND_HELLO:
         end = _end_of_frame(frames, at)
         if read_u8(frames, at) == FrameType.CRYPTO:
             offset, length_at = _read_varint(frames, at + 1)
             content = frames[_read_varint(frames, length_at)[1] : end]
             if offset == 0:
                 stage = try_hello(shared, search, content, False, widen(OVER_QUIC))
-            if stage != Stage.FOUND_HELLO and offset < MAX_MESSAGE_BYTES:
+            if stage != SearchStage.FOUND_HELLO and offset < MAX_MESSAGE_BYTES:
                 keep_piece(shared.pieces, search, handshake, offset, content)
         at = end
-    if stage != Stage.FOUND_HELLO:
+    if stage != SearchStage.FOUND_HELLO:
         message = shared.pieces.message[: join_pieces(shared.pieces, search, handshake, widen(0))]
         stage = try_hello(shared, search, message, False, widen(OVER_QUIC))
     search.sender = side
     # A later handshake's names stand only until the first one's are whole.
-    if stage == Stage.FOUND_HELLO and handshake == search.first_handshake:
-        search.stage = Stage.FOUND_HELLO
+    if stage == SearchStage.FOUND_HELLO and handshake == search.first_handshake:
+        search.stage = SearchStage.FOUND_HELLO
 
 
 class FrameType(IntEnum):

@@ -14,7 +14,7 @@ from trafficfsl.extract.names.texts import MAX_NAME_BYTES, NAMES, TEXTS
 MAX_DATAGRAM_BYTES = 1 << 16
 
 
-class Stage(IntEnum):
+class SearchStage(IntEnum):
     SEARCHING = 0
     COLLECTING_HELLO = 1
     COLLECTING_REQUEST = 2

@@ -2,7 +2,7 @@
 
 from trafficfsl.extract.names import ja4
 from trafficfsl.extract.names.assembly import MAX_MESSAGE_BYTES
-from trafficfsl.extract.names.state import Stage
+from trafficfsl.extract.names.state import SearchStage
 from trafficfsl.extract.names.texts import Name, keep_name
 from trafficfsl.extract.wire import copy_bytes, read_u8, read_u24
 from trafficfsl.kernels import Bytes, Record, kernel, outlined_kernel, widen
@@ -84,18 +84,18 @@ def join_records(stream: Bytes) -> int:
 @outlined_kernel
 def try_hello(
     shared: Record, search: Record, message: Bytes, is_cut: bool, transport: int
-) -> Stage:
+) -> SearchStage:
     """Read `message` if it is a whole ClientHello, or all that the capture has of one."""
     if len(message) < HANDSHAKE_HEADER_BYTES:
-        return Stage.COLLECTING_HELLO
+        return SearchStage.COLLECTING_HELLO
     length = HANDSHAKE_HEADER_BYTES + read_u24(message, 1)
     if read_u8(message, 0) != CLIENT_HELLO or length > MAX_MESSAGE_BYTES:
-        return Stage.SEARCHING
+        return SearchStage.SEARCHING
     is_whole = len(message) >= length
     if not (is_whole or is_cut):
-        return Stage.COLLECTING_HELLO
+        return SearchStage.COLLECTING_HELLO
     is_hello = _read_hello(message[:length], is_whole, transport, shared, search.names)
-    return Stage.FOUND_HELLO if is_hello else Stage.SEARCHING
+    return SearchStage.FOUND_HELLO if is_hello else SearchStage.SEARCHING
 
 
 @kernel

@@ -38,7 +38,7 @@ _WIRESHARK_PIECE = re.compile(r"_(\d{5})_\d{14}(?!\d)[^/]*$")  # of dumpcap, tsh
 SEAM_CLOCK = np.dtype([("planned", "i8"), ("capture", "i8"), ("time", "i8"), ("pause", "i8")])
 
 
-class Head(NamedTuple):
+class FileHead(NamedTuple):
     """What a look at the beginning of a capture tells."""
 
     first: int
@@ -93,7 +93,9 @@ def rotations(
     return list(groups.values())
 
 
-def _seam(earlier: Capture, before: Head, later: Capture, after: Head, pause: int) -> int | None:
+def _seam(
+    earlier: Capture, before: FileHead, later: Capture, after: FileHead, pause: int
+) -> int | None:
     """Return the `pause` of the later capture, or None if it cannot follow the earlier."""
     if after.first <= before.first or after.first < before.last - WINDOW:
         return None
@@ -103,7 +105,7 @@ def _seam(earlier: Capture, before: Head, later: Capture, after: Head, pause: in
     return None if before.is_whole and after.first - before.last > LONGEST_PAUSE else pause
 
 
-def heads_of(sources: Sequence[CaptureFile]) -> list[Head | None]:
+def heads_of(sources: Sequence[CaptureFile]) -> list[FileHead | None]:
     """Return None for a file without frames."""
     if any(source.location and not source.location.is_local for source in sources):
         with ThreadPoolExecutor(REMOTE_READERS) as pool:
@@ -119,14 +121,14 @@ def first_chunk(source: CaptureFile) -> tuple[Chunk | None, str | None]:
     return next(iter(reader), None), reader.problems.failures.get(0)
 
 
-def _head_of(source: CaptureFile) -> Head | None:
+def _head_of(source: CaptureFile) -> FileHead | None:
     chunk, _ = first_chunk(source)
     return chunk and _heads_in(chunk.frames, is_whole=False)[0]
 
 
-def _whole_heads(sources: Sequence[CaptureFile]) -> Iterator[Head | None]:
+def _whole_heads(sources: Sequence[CaptureFile]) -> Iterator[FileHead | None]:
     """Small files share a reader, since there may be very many."""
-    heads: dict[int, Head] = {}
+    heads: dict[int, FileHead] = {}
     for chunk in ChunkReader(sources):
         for number, head in _heads_in(chunk.frames, is_whole=True).items():
             start = heads.get(number, head)
@@ -134,7 +136,7 @@ def _whole_heads(sources: Sequence[CaptureFile]) -> Iterator[Head | None]:
     return map(heads.get, range(len(sources)))
 
 
-def _heads_in(frames: Array, is_whole: bool) -> dict[int, Head]:
+def _heads_in(frames: Array, is_whole: bool) -> dict[int, FileHead]:
     numbers, starts, counts = np.unique(frames["source"], return_index=True, return_counts=True)
     times = frames["time"]
     pauses = np.diff(times, prepend=0)
@@ -142,7 +144,7 @@ def _heads_in(frames: Array, is_whole: bool) -> dict[int, Head]:
     pauses[pauses > LONGEST_PAUSE] = 0
     columns = (times[starts], times[starts + counts - 1], np.maximum.reduceat(pauses, starts))
     rows = zip(*(column.tolist() for column in columns))
-    return dict(zip(numbers.tolist(), (Head._make((*row, is_whole)) for row in rows)))
+    return dict(zip(numbers.tolist(), (FileHead._make((*row, is_whole)) for row in rows)))
 
 
 def with_seams_closed(

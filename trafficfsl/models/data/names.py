@@ -8,12 +8,13 @@ import polars as pl
 
 from trafficfsl.kernels import Array
 
-NAME_COLUMNS = ("server_name", "dns_name", "ja4")
-# The last two labels, or three under such suffixes as co.uk.
+HASHED_COLUMNS = ("server_name", "dns_name", "ja4")
+# The last two labels, or three under such suffixes as co.uk. Not by the Public Suffix List, whose
+# updates would change the hashes that saved models hold.
 DOMAIN = r"([^.]+\.(?:(?:ac|co|com|edu|gov|ne|net|or|org)\.[a-z]{2}|[^.]+))$"
 
 
-class Name(IntEnum):
+class HashedName(IntEnum):
     """The columns of `Flows.names`."""
 
     SERVER = 0
@@ -30,14 +31,14 @@ def hashed_texts(texts: pl.Series) -> Array:
 
 
 def hashed_names(frame: pl.DataFrame) -> Array:
-    """Return (flows, kinds of `Name`), with 0 for none. A table need not have the columns."""
-    server, dns, ja4 = (_plain_texts(frame, column) for column in NAME_COLUMNS)
+    """Return (flows, kinds of `HashedName`), with 0 for none. A table need not have the columns."""
+    server, dns, ja4 = (_plain_texts(frame, column) for column in HASHED_COLUMNS)
     domain = server.fill_null(dns).str.extract(DOMAIN)
-    hashes = np.empty((len(frame), len(Name)), np.uint32)
-    hashes[:, Name.SERVER] = hashed_texts(server)
-    hashes[:, Name.DNS] = hashed_texts(dns.set(dns.eq_missing(server), None))
-    hashes[:, Name.DOMAIN] = hashed_texts("*." + domain)
-    hashes[:, Name.JA4] = hashed_texts(ja4)
+    hashes = np.empty((len(frame), len(HashedName)), np.uint32)
+    hashes[:, HashedName.SERVER] = hashed_texts(server)
+    hashes[:, HashedName.DNS] = hashed_texts(dns.set(dns.eq_missing(server), None))
+    hashes[:, HashedName.DOMAIN] = hashed_texts("*." + domain)
+    hashes[:, HashedName.JA4] = hashed_texts(ja4)
     return hashes
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from trafficfsl.errors import TrafficError
-from trafficfsl.models.data.names import NAME_COLUMNS
+from trafficfsl.models.data.names import HASHED_COLUMNS
 from trafficfsl.table.reading import settings_in
 from trafficfsl.table.schema import VIEW_COLUMNS
 from trafficfsl.table.settings import Settings
@@ -18,7 +18,7 @@ COLUMNS_FOR = {
     "times": ("gaps",),
     "tcp_windows": ("tcp_windows",),
     "protocol": ("protocol",),
-    "names": NAME_COLUMNS,
+    "names": HASHED_COLUMNS,
 }
 ALWAYS_READ = ("settings", "sizes", "directions", "label", "capture", "start_time")
 

@@ -17,7 +17,7 @@ from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.support import Origin, StoredFlows, SupportSet
 from trafficfsl.models.data.tensors import checked_tensor
 from trafficfsl.models.expectation import Expectation
-from trafficfsl.models.files import checking
+from trafficfsl.models.files import validation
 from trafficfsl.models.files.container import (
     FLOW_GROUPS,
     FORMAT_VERSION,
@@ -124,9 +124,9 @@ def _state_of(stored: StoredModel, device: str) -> ModelState:
         retired=[str(name) for name in description["retired"]],
         enrolments={int(n): Origin(origin) for n, origin in description["enrolments"].items()},
     )
-    checking.check_support(support, learner.reader)
+    validation.check_support(support, learner.reader)
     head = groups["head"] if "head" in groups else learner.fit_head(support.examples)
-    checking.check_head(head, learner, support)
+    validation.check_head(head, learner, support)
     classifier = Classifier(learner, head, support.examples, support.refuted_examples)
     false_alarms = checked_false_alarms(description["false_alarms"])
     if "calibration" in groups:
@@ -181,7 +181,7 @@ def _base_of(stored: StoredModel, device: str) -> Base:
     options = options_for(method, description["options"] | {"device": device})
     learner = new_learner(method, options, Settings.from_json(json.dumps(description["settings"])))
     if weights := stored.groups.get("encoder", {}):
-        checking.check_finite(weights)
+        validation.check_finite(weights)
         learner.restore(weights)
     trained_on = {str(name): int(count) for name, count in description["trained_on"].items()}
     return Base(method, learner, weights, trained_on)

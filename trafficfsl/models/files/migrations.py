@@ -9,8 +9,8 @@ import polars as pl
 from trafficfsl.models.data.flows import Flows
 from trafficfsl.models.data.identities import identities_of
 from trafficfsl.models.data.support import NOBODY, Origin
-from trafficfsl.models.files.checking import check_series
 from trafficfsl.models.files.container import StoredModel
+from trafficfsl.models.files.validation import check_stored_series
 from trafficfsl.models.methods.fingerprint.weights import upgraded_weights
 from trafficfsl.models.options import DEFAULT_FALSE_ALARMS
 from trafficfsl.table.settings import MAX_PACKETS
@@ -28,7 +28,7 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
     description, groups = stored
     count = len(groups["enrolled"]["labels"])
     flows = Flows(**groups["flows"], names=np.empty((count, 0), np.uint32))
-    check_series(flows, MAX_PACKETS)
+    check_stored_series(flows, MAX_PACKETS)
     enrolled = groups["enrolled"] | {
         "weights": np.ones(count, np.float32),
         "identities": identities_of(flows, pl.DataFrame({"row": np.arange(count)})).numbers,
@@ -75,7 +75,7 @@ def _from_format_2(stored: StoredModel) -> StoredModel:
         places = dict.fromkeys(("clients", "servers", "starts", "ends"), np.full(count, NOBODY))
         groups[name] = groups[name] | places | {"is_superseded": np.zeros(count, bool)}
     flows = Flows(**groups["flows"])
-    check_series(flows, MAX_PACKETS)
+    check_stored_series(flows, MAX_PACKETS)
     groups["refuted_flows"] = vars(flows.take(slice(0)))
     groups["refuted"] = {name: values[:0] for name, values in groups["enrolled"].items()}
     return StoredModel(description, groups)

@@ -38,7 +38,7 @@ OWNER = ("machine", "nearest")
 RUN_ORDER = (*OWNER, "start", "credit", "end", "confidence")
 
 
-def matching(notes: pl.DataFrame, *conditions: pl.Expr) -> pl.DataFrame:
+def credited(notes: pl.DataFrame, *conditions: pl.Expr) -> pl.DataFrame:
     return notes.filter(pl.col("credit") >= LEAST_CREDIT, *conditions)
 
 
@@ -48,7 +48,7 @@ def tries() -> pl.Expr:
 
 
 def in_runs(notes: pl.DataFrame, coverage: Coverage) -> pl.DataFrame:
-    """Sort `matching` notes, and give each its `run`, and that run's `coverage` and `p_value` then.
+    """Sort `credited` notes, and give each its `run`, and that run's `coverage` and `p_value` then.
 
     They rest on the note and those before it alone. Flows without times make one run.
     """
@@ -185,7 +185,7 @@ def activity_rows(runs: pl.DataFrame, owners: pl.DataFrame, naming: Naming) -> p
     )
 
 
-class Timeline:
+class RunFinder:
     """Takes notes in any order, and gives the same runs, in bounded memory."""
 
     def __init__(self, coverage: Coverage) -> None:
@@ -193,7 +193,7 @@ class Timeline:
         self._notes = Spool()
 
     def add(self, notes: pl.DataFrame) -> None:
-        self._notes.add(matching(notes))
+        self._notes.add(credited(notes))
 
     def runs(self, owners: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Yield them once all notes are in."""

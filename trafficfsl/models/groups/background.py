@@ -8,7 +8,7 @@ import polars as pl
 from trafficfsl.kernels import Array
 from trafficfsl.models.data.flows import lists_of
 from trafficfsl.models.data.support import NOBODY, StoredFlows
-from trafficfsl.models.groups.activities import in_runs, matching
+from trafficfsl.models.groups.activities import credited, in_runs
 from trafficfsl.models.groups.coverage import Coverage, Unit, credits_of
 from trafficfsl.models.groups.hosts import attributed, best_classes, mutual_coverage, summable
 from trafficfsl.models.groups.notes import variety
@@ -49,7 +49,7 @@ def highest_coverage(notes: pl.DataFrame, coverage: Coverage) -> Array:
     """Return (units, classes). A host may be asked about in one capture, or in all together."""
     apart = notes.with_columns(pl.col("machine", "peer") ^ pl.col("capture"))
     groups = {
-        Unit.ACTIVITY: [in_runs(matching(notes), coverage)],
+        Unit.ACTIVITY: [in_runs(credited(notes), coverage)],
         Unit.HOST: [
             mutual_coverage(attributed(own, coverage), "machine", coverage)
             for own in (notes, apart)
@@ -74,10 +74,10 @@ def held_out_activities(
     count = 0
     for fold in np.unique(folds):
         highest = coverage.highest.copy()
-        others = in_runs(matching(notes.filter(folds != fold)), coverage)
+        others = in_runs(credited(notes.filter(folds != fold)), coverage)
         highest[Unit.ACTIVITY] = _highest(others, coverage)
         blind = dataclasses.replace(coverage, highest=highest)
-        own = in_runs(matching(notes.filter(folds == fold)), blind)
+        own = in_runs(credited(notes.filter(folds == fold)), blind)
         count += own.filter(pl.col("p_value") <= false_alarms)["run"].n_unique()
     return count
 
@@ -90,7 +90,7 @@ def days_of(notes: pl.DataFrame) -> float:
 
 def in_activities(notes: pl.DataFrame, coverage: Coverage, false_alarms: float) -> pl.DataFrame:
     """Return the notes that are part of an activity."""
-    runs = in_runs(matching(notes), coverage)
+    runs = in_runs(credited(notes), coverage)
     return runs.filter((pl.col("p_value") <= false_alarms).any().over("run"))
 
 

@@ -35,7 +35,7 @@ PAPER_METHODS = {
         lambda n: n.Composition(n.ViewEncoder, (n.Episodic,), n.Prototypes)),
     "maml": Method(
         "Views: second-order MAML",
-        lambda n: n.Composition(n.ViewEncoder, (n.Episodic,), n.Adaptation)),
+        lambda n: n.Composition(n.ViewEncoder, (n.Episodic,), n.MamlHead)),
     "ae-protonet": Method(
         "Views: an autoencoder, then episodes of prototypes",
         lambda n: n.Composition(n.ViewEncoder, (n.Reconstruction, n.Episodic), n.Prototypes)),
@@ -97,7 +97,7 @@ PAPER_METHODS = {
         lambda n: n.Composition(n.Cnn, (n.ProtoNetEpisodic,), n.Prototypes)),
     "maml-cnn": Method(
         "CNN: second-order MAML",
-        lambda n: n.Composition(n.Cnn, (n.MamlEpisodic,), n.Adaptation)),
+        lambda n: n.Composition(n.Cnn, (n.MamlEpisodic,), n.MamlHead)),
     "monolithic": Method(
         "CNN: trained from scratch on the enrolled flows alone",
         lambda n: n.Monolithic),

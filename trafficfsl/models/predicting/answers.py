@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from trafficfsl.models.groups import clients, hosts
-from trafficfsl.models.groups.activities import Timeline, activities_in
+from trafficfsl.models.groups.activities import RunFinder, activities_in
 from trafficfsl.models.groups.context import InContext
 from trafficfsl.models.predicting.batches import JudgedBatch, drift
 from trafficfsl.models.predicting.explanations import Reasons
@@ -34,7 +34,7 @@ class Site:
         self._coverage = state.coverage
         self._request = request
         self._units = {request.by}
-        self._timeline = Timeline(self._coverage)
+        self._finder = RunFinder(self._coverage)
         self._traffic = clients.traffic_totals()
         self._contacts = hosts.contact_totals()
         self._captures = hosts.capture_totals()
@@ -55,9 +55,9 @@ class Site:
         if self._request.is_in_context:
             self._context.add(batch.predictions, batch.notes.drop_nulls("start"))
         if "activity" in self._units:
-            self._timeline.add(notes.drop_nulls("start"))
+            self._finder.add(notes.drop_nulls("start"))
         if "client" in self._units:
-            self._timeline.add(notes)
+            self._finder.add(notes)
             self._traffic.add(notes)
         if "host" in self._units:
             self._contacts.add(hosts.summable(notes))
@@ -82,11 +82,11 @@ class Site:
 
     def activities(self) -> Rows:
         owners = self.network.owners()
-        return activities_in(self._timeline.runs(owners), owners, self.naming)
+        return activities_in(self._finder.runs(owners), owners, self.naming)
 
     def _clients(self) -> pl.DataFrame:
         owners = self.network.owners()
-        present = clients.present_classes(self._timeline.runs(owners), self._coverage, self.naming)
+        present = clients.present_classes(self._finder.runs(owners), self._coverage, self.naming)
         return clients.client_rows(self._traffic.whole(), present, owners, self.naming)
 
     def _hosts(self) -> pl.DataFrame:

@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from trafficfsl import network
+from trafficfsl.domains import HOST_NAME_COLUMNS
 from trafficfsl.models.groups import context, notes
 from trafficfsl.models.openset.classifier import SCORES_AT_ONCE
 from trafficfsl.models.predicting.explanations import explanations_of, reasons_of
 from trafficfsl.models.predicting.request import Request
-from trafficfsl.models.predicting.traffic import NAME_COLUMNS, TALKER, traffic_of
+from trafficfsl.models.predicting.traffic import TALKER, traffic_of
 from trafficfsl.models.scoring import JudgedFrame, judge_frame, judge_matching
 from trafficfsl.models.state import ModelState
 from trafficfsl.table.expressions import column_or_null
@@ -66,7 +67,7 @@ def columns_read(state: ModelState, request: Request) -> ColumnsRead:
     if request.needs_notes:
         names |= {*notes.NOTED_COLUMNS, *network.COLUMNS}
     if request.for_report:
-        names |= {*TALKER, *NAME_COLUMNS, *drift().survey_columns(state)}
+        names |= {*TALKER, *HOST_NAME_COLUMNS, *drift().survey_columns(state)}
     return ColumnsRead(frozenset(names), with_users_own=request.by is None)
 
 

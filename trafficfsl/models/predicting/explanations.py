@@ -14,7 +14,7 @@ from trafficfsl.table.spool import Spool, in_blocks
 SIZES_SHOWN = 10  # of each flow
 MOST_DECIDING_FLOWS = 3  # of a finding
 MOST_DECIDING_SIZES = 5
-CLIENT = ("client_ip", "mac", "vlan", "tunnel_id")
+CLIENT_COLUMNS = ("client_ip", "mac", "vlan", "tunnel_id")
 
 
 def explanations_of(state: ModelState, flows: Flows, nearest: Array) -> pl.DataFrame:
@@ -110,7 +110,7 @@ def _behind(
         key = ["machine", "prediction"]
         return pl.concat([reasons, served]).join(findings.select("finding", *key), key)
 
-    machines = findings.join(client_columns(owners), CLIENT, nulls_equal=True)
+    machines = findings.join(client_columns(owners), CLIENT_COLUMNS, nulls_equal=True)
     key = ["machine", "prediction"]
     if unit == "client":
         spans = machines.select("finding", *key, "last_seen", since="first_seen")

@@ -2,12 +2,12 @@
 
 import polars as pl
 
+from trafficfsl.domains import HOST_NAME_COLUMNS
 from trafficfsl.models.groups.notes import payload_bytes_of
 from trafficfsl.table.expressions import MICROSECONDS, column_or_null, start_of
 from trafficfsl.table.totals import Totals
 
 MOST_SLOTS = 240
-NAME_COLUMNS = ("server_name", "http_host", "dns_name")
 TALKER = ("client_ip", "server_ip", "protocol", "server_port")
 TALKERS_KEPT = 100_000  # past twice as many, the smallest are forgotten
 
@@ -19,7 +19,7 @@ def traffic_of(frame: pl.DataFrame, is_named: pl.Series) -> pl.DataFrame:
         column_or_null(frame, "server_ip", pl.String),
         column_or_null(frame, "protocol", pl.Int32),
         column_or_null(frame, "server_port", pl.Int32),
-        name=pl.coalesce(column_or_null(frame, name, pl.String) for name in NAME_COLUMNS),
+        name=pl.coalesce(column_or_null(frame, name, pl.String) for name in HOST_NAME_COLUMNS),
         start=start_of(frame),
         flows=pl.lit(1, pl.Int64),
         payload_bytes=payload_bytes_of(frame),

@@ -12,7 +12,7 @@ import numpy as np
 from trafficfsl.features.series import Series
 from trafficfsl.kernels import Array, Int32s, Int64s, Record, entry, kernel, unsigned, widen
 from trafficfsl.models.data.flows import Flows
-from trafficfsl.models.data.names import Name
+from trafficfsl.models.data.names import HashedName
 from trafficfsl.models.tokens.hashing import (
     SEEN_SLOTS,
     continues_message,
@@ -25,12 +25,10 @@ from trafficfsl.models.tokens.hashing import (
 PACKETS_READ = 64
 TOKENS_A_PACKET = 6  # the most that there can be
 NEAR_BYTES = 8
-PLACED = (
-    12  # the first messages of each side, and the first bursts, whose position is worth a token
-)
+PLACED = 12  # the first messages of each side, and bursts, whose position is worth a token
 
 
-class Kind(IntEnum):
+class MessageToken(IntEnum):
     NEAR = 0
     PLACED = 1
     STEP = 2  # from the side's message before, which a cipher's overhead does not change
@@ -46,7 +44,12 @@ WEIGHT_BY_POSITION = np.interp(np.arange(PACKETS_READ), [3, 6], [1, 0.15]).astyp
 SMALL_BYTES = 100
 SMALL_WEIGHT = 0.3
 # A JA4 tells a TLS library, which unknown applications use too.
-WEIGHT_BY_NAME = {Name.SERVER: 24, Name.DNS: 24, Name.DOMAIN: 8, Name.JA4: 0}
+WEIGHT_BY_NAME = {
+    HashedName.SERVER: 24,
+    HashedName.DNS: 24,
+    HashedName.DOMAIN: 8,
+    HashedName.JA4: 0,
+}
 
 TOKEN = np.dtype([("key", "u4"), ("weight", "f4")])
 WORK = np.dtype(
@@ -87,7 +90,7 @@ def tokens_of(flows: Flows) -> list[WeightedTokens]:
 
 
 def _name_tokens(names: Array) -> WeightedTokens:
-    weights = np.array([WEIGHT_BY_NAME[name] for name in Name])
+    weights = np.array([WEIGHT_BY_NAME[name] for name in HashedName])
     rows, columns = np.nonzero((names != 0) & (weights > 0))
     items = np.empty(len(rows), TOKEN)
     items["key"] = names[rows, columns]
@@ -146,11 +149,11 @@ def _add_message(work: Record, out: TokenArray, size: int) -> None:
     side = widen(size < 0)
     position = work.counts[side]
     weight = _weight_of(position, size)
-    _add(work, out, Kind.NEAR, size // NEAR_BYTES, 0, weight)
+    _add(work, out, MessageToken.NEAR, size // NEAR_BYTES, 0, weight)
     if position < PLACED:
-        _add(work, out, Kind.PLACED, size, position, weight)
+        _add(work, out, MessageToken.PLACED, size, position, weight)
     if position:
-        _add(work, out, Kind.STEP, size - work.last_messages[side], side, weight)
+        _add(work, out, MessageToken.STEP, size - work.last_messages[side], side, weight)
     work.counts[side] += 1
     work.last_messages[side] = size
 
@@ -159,13 +162,13 @@ def _add_message(work: Record, out: TokenArray, size: int) -> None:
 def _add_burst(work: Record, out: TokenArray, size: int) -> None:
     position = work.burst_count
     weight = _weight_of(position // 2, size)
-    _add(work, out, Kind.BURST, size, 0, weight)
+    _add(work, out, MessageToken.BURST, size, 0, weight)
     if position == 0:
         work.first_burst = size
     elif position < PLACED:
-        _add(work, out, Kind.BURST_PAIR, size, work.last_burst, weight)
+        _add(work, out, MessageToken.BURST_PAIR, size, work.last_burst, weight)
         opening = work.first_burst * PLACED + position
-        _add(work, out, Kind.AFTER_OPENING, log_steps(size, 4), opening, weight)
+        _add(work, out, MessageToken.AFTER_OPENING, log_steps(size, 4), opening, weight)
     work.burst_count += 1
     work.last_burst = size
 
@@ -177,7 +180,9 @@ def _weight_of(position: int, size: int) -> float:
 
 
 @kernel
-def _add(work: Record, out: TokenArray, kind: Kind, first: int, second: int, weight: float) -> None:
+def _add(
+    work: Record, out: TokenArray, kind: MessageToken, first: int, second: int, weight: float
+) -> None:
     """Add the token that `first` and `second` make, unless the flow has it already."""
     key = key_of(kind.value, first, second)
     if index_of(key, out, work.first, work.end, work.seen) == work.end:

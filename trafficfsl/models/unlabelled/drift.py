@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from trafficfsl.kernels import Array
-from trafficfsl.models.groups.activities import in_runs, matching, runs_of
+from trafficfsl.models.groups.activities import credited, in_runs, runs_of
 from trafficfsl.models.groups.clients import present_classes
 from trafficfsl.models.groups.notes import EVIDENCE_COLUMNS, verdict_notes
 from trafficfsl.models.state import ModelState
@@ -87,7 +87,7 @@ def _are_present(survey: Survey) -> Array:
         **{name: pl.lit(None, kind) for name, kind in EVIDENCE_COLUMNS.items()},
     )
     state = survey.state
-    runs = runs_of(in_runs(matching(notes), state.coverage))
+    runs = runs_of(in_runs(credited(notes), state.coverage))
     present = present_classes([runs], state.coverage, state.naming)
     return np.isin(np.arange(len(state.classes)), present["nearest"])
 

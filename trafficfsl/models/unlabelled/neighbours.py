@@ -5,14 +5,13 @@ candidates through an inverted index, and the best of those are compared with it
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from trafficfsl.kernels import Array, Floats, Int32s, Int64s, entry, kernel, widen
 from trafficfsl.models.methods.fingerprint.vectors import Vectors
-from trafficfsl.threads import usable_cores
+from trafficfsl.threads import in_threads
 
 NEIGHBOURS = 16
 CANDIDATES = 24  # compared in full
@@ -36,7 +35,7 @@ class Neighbours(NamedTuple):
     similarities: Array
 
 
-class Postings(NamedTuple):
+class Buckets(NamedTuple):
     starts: Int32s  # of each bucket of keys, and an end
     rows: Int32s
     idf: Floats  # by the number of flows in a bucket
@@ -68,7 +67,7 @@ class NeighbourIndex:
         self._shift = KEY_BITS - bits
         self._vectors = vectors
         self._moments = moments
-        self._postings = Postings(
+        self._postings = Buckets(
             starts=np.zeros((1 << bits) + 1, np.int32),
             rows=np.empty(len(vectors.keys), np.int32),
             idf=(np.log1p(count / flows_with_token) ** idf_power).astype(np.float32),
@@ -89,8 +88,7 @@ class NeighbourIndex:
             own_rows = np.arange(start, min(start + QUERIES_AT_ONCE, len(self)))
             return self._search(self._vectors.take(own_rows), self._moments[own_rows], own_rows)
 
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            parts = list(pool.map(of, range(0, max(len(self), 1), QUERIES_AT_ONCE)))
+        parts = in_threads(of, range(0, max(len(self), 1), QUERIES_AT_ONCE))
         return Neighbours(*map(np.concatenate, zip(*parts)))
 
     def neighbours_of(
@@ -124,7 +122,7 @@ class NeighbourIndex:
 
 
 @entry
-def _fill(vectors: Vectors, order: Int64s, shift: int, postings: Postings) -> int:
+def _fill(vectors: Vectors, order: Int64s, shift: int, postings: Buckets) -> int:
     starts = postings.starts
     for key in vectors.keys:
         starts[widen(key) >> shift] += 1
@@ -139,14 +137,14 @@ def _fill(vectors: Vectors, order: Int64s, shift: int, postings: Postings) -> in
 
 
 @kernel
-def _flows_with(key: int, shift: int, postings: Postings) -> int:
+def _flows_with(key: int, shift: int, postings: Buckets) -> int:
     bucket = widen(key) >> shift
     entries = widen(postings.starts[bucket + 1] - postings.starts[bucket])
     return min(entries, len(postings.idf) - 1)
 
 
 @entry
-def _reweigh(vectors: Vectors, shift: int, postings: Postings) -> int:
+def _reweigh(vectors: Vectors, shift: int, postings: Buckets) -> int:
     for row in range(len(vectors.offsets) - 1):
         squares = 0.0
         for at in range(vectors.offsets[row], vectors.offsets[row + 1]):
@@ -165,7 +163,7 @@ def _search(
     indexed: Vectors,
     moments: Int64s,
     shift: int,
-    postings: Postings,
+    postings: Buckets,
     scratch: Scratch,
 ) -> int:
     for query in range(len(queries.moments)):
@@ -195,7 +193,7 @@ def _search(
 
 
 @kernel
-def _propose(keys: Array, values: Floats, shift: int, postings: Postings, scratch: Scratch) -> int:
+def _propose(keys: Array, values: Floats, shift: int, postings: Buckets, scratch: Scratch) -> int:
     """Add up the overlaps of the flows that share the rarest tokens, and return their number."""
     scratch.level_costs[:] = 0
     for key in keys:

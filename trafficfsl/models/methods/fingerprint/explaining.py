@@ -38,7 +38,7 @@ class Explanations(NamedTuple):
     deciding_sizes: Array  # (flows, 5), signed, the weightiest first; then 0
 
 
-class NeighbourIndex:
+class ExampleTable:
     """A table of weights in which each vector stands for a class, so that a score is a cosine."""
 
     def __init__(self, vectors: Vectors, labels: Array) -> None:
@@ -65,7 +65,7 @@ class NeighbourIndex:
 
 class SearchedRows(NamedTuple):
     rows: Array  # the enrolled flows that are searched
-    neighbours: NeighbourIndex
+    neighbours: ExampleTable
 
 
 class Explainer:
@@ -104,7 +104,7 @@ class Explainer:
         is_member = self._group_of_class[labels] == number
         rows = self._searched[is_member]
         vectors = self._head.space.vectors(self._enrolled.flows.take(rows))
-        self._groups[number] = SearchedRows(rows, NeighbourIndex(vectors, labels[is_member]))
+        self._groups[number] = SearchedRows(rows, ExampleTable(vectors, labels[is_member]))
 
     def _nearest_rows(self, vectors: Vectors, labels: Array) -> Array:
         found = np.empty((len(labels), NEIGHBOURS), np.int32)

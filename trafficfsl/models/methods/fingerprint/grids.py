@@ -14,7 +14,7 @@ from trafficfsl.models.tokens.hashing import key_of
 
 KIND = 200  # of the keys
 MOST_GRIDS = 256
-AXES_A_GRID = 3  # of a grid
+AXES_A_GRID = 3
 BOX_WIDTH = 2.0  # in standard deviations
 FLOWS_A_WIDE_BOX = 5
 FINEST_BOX = 1 / 64

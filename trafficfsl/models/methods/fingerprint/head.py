@@ -10,7 +10,7 @@ from trafficfsl.models.data.examples import Examples
 from trafficfsl.models.data.flows import Flows, Tensors
 from trafficfsl.models.data.tensors import checked_tensor
 from trafficfsl.models.methods.fingerprint.kernel_weights import choose_space, space_like
-from trafficfsl.models.methods.fingerprint.solver import NO_CLASS, Rows, solve
+from trafficfsl.models.methods.fingerprint.solver import NO_CLASS, Problem, solve
 from trafficfsl.models.methods.fingerprint.space import Group, Space
 from trafficfsl.models.methods.fingerprint.vectors import FLOWS_AT_ONCE
 from trafficfsl.models.methods.fingerprint.weight_table import WeightTable, scores_of
@@ -88,7 +88,7 @@ def _digests(flows: Flows) -> Array:
     return mixed(digests_of(flows), others)
 
 
-def _rows_to_fit(examples: Examples, ranked: list[Array], space: Space) -> Rows:
+def _rows_to_fit(examples: Examples, ranked: list[Array], space: Space) -> Problem:
     flows = examples.flows
     order = np.concatenate(ranked)
     labels = examples.labels[order]
@@ -101,5 +101,5 @@ def _rows_to_fit(examples: Examples, ranked: list[Array], space: Space) -> Rows:
         weights = np.append(weights, background.weights[by_content])
     ridges = RIDGE / weights.clip(min=LEAST_ROW_WEIGHT)
     if len(flows) <= 16 * FLOWS_AT_ONCE:  # the solver asks twice, and these are cheap to keep
-        return Rows(space.vectors(flows.take(order)).take, labels, ridges)
-    return Rows(lambda asked: space.vectors(flows.take(order[asked])), labels, ridges)
+        return Problem(space.vectors(flows.take(order)).take, labels, ridges)
+    return Problem(lambda asked: space.vectors(flows.take(order[asked])), labels, ridges)

@@ -56,7 +56,7 @@ LEAST_ROUNDS = 1
 MOST_ROUNDS = 200
 
 
-class Rows(NamedTuple):
+class Problem(NamedTuple):
     """What to fit. Each vector has length 1."""
 
     vectors_of: VectorsOf
@@ -64,7 +64,7 @@ class Rows(NamedTuple):
     ridges: Array  # the ridge over the row's weight
 
 
-class Block(NamedTuple):
+class ClassBlock(NamedTuple):
     offsets: Int64s
     items: Items
     labels: Int32s  # as lanes; those of other blocks' classes are outside them
@@ -74,7 +74,7 @@ class Block(NamedTuple):
     weights: Lanes
 
 
-class Scratch(NamedTuple):
+class WeightedItems(NamedTuple):
     """One row's items that have a weight."""
 
     places: Int32s
@@ -82,7 +82,7 @@ class Scratch(NamedTuple):
     sums: Lanes
 
 
-def solve(rows: Rows, class_count: int) -> WeightTable:
+def solve(rows: Problem, class_count: int) -> WeightTable:
     """The solution depends on the order of the rows, but not on the numbers of their classes."""
     labels, firsts = np.unique(rows.labels[rows.labels != NO_CLASS], return_index=True)
     labels = labels[np.argsort(firsts)]
@@ -95,7 +95,7 @@ def solve(rows: Rows, class_count: int) -> WeightTable:
     return table_of(weights, class_count)
 
 
-def _weights_by_block(rows: Rows, class_count: int) -> list[Array]:
+def _weights_by_block(rows: Problem, class_count: int) -> list[Array]:
     firsts = range(0, class_count, LANE_COUNT)
     vocabularies = _vocabularies(rows, firsts)
     columns = Columns(vocabularies[:1] if vocabularies[0] is vocabularies[-1] else vocabularies)
@@ -107,7 +107,7 @@ def _weights_by_block(rows: Rows, class_count: int) -> list[Array]:
     def solve_block(first: int) -> Array:
         width = min(LANE_COUNT, class_count - first)
         places, vocabulary = columns.places_of(vocabularies[first // LANE_COUNT])
-        block = Block(
+        block = ClassBlock(
             *matrix,
             labels=(rows.labels - first).astype(np.int32),
             ridges=rows.ridges.astype(np.float32),
@@ -123,7 +123,7 @@ def _weights_by_block(rows: Rows, class_count: int) -> list[Array]:
     return in_threads(solve_block, firsts)
 
 
-def _vocabularies(rows: Rows, firsts: range) -> list[Vocabulary]:
+def _vocabularies(rows: Problem, firsts: range) -> list[Vocabulary]:
     labels = rows.labels
     is_enrolled = labels != NO_CLASS
     enrolled = np.flatnonzero(is_enrolled)
@@ -141,9 +141,9 @@ def _vocabularies(rows: Rows, firsts: range) -> list[Vocabulary]:
     return in_threads(of_block, firsts)
 
 
-def _descend(block: Block, rounds: int) -> None:
+def _descend(block: ClassBlock, rounds: int) -> None:
     longest = np.diff(block.offsets).max()
-    scratch = Scratch(
+    scratch = WeightedItems(
         np.empty(longest + SUMS, np.int32),
         np.empty(longest + SUMS, np.float32),
         zero_lanes(SUMS),
@@ -156,7 +156,7 @@ def _descend(block: Block, rounds: int) -> None:
 
 
 @entry
-def _run_rounds(block: Block, rows: Int64s, rounds: int, scratch: Scratch) -> int:
+def _run_rounds(block: ClassBlock, rows: Int64s, rounds: int, scratch: WeightedItems) -> int:
     """Stop early when a pass over all of the rows moves none."""
     count = 0
     for number in range(rounds * (1 + PARTIAL_PASSES)):
@@ -182,7 +182,7 @@ def _swap(rows: Int64s, first: int, second: int) -> None:
 
 
 @kernel
-def _one_pass(block: Block, order: Int64s, scratch: Scratch) -> int:
+def _one_pass(block: ClassBlock, order: Int64s, scratch: WeightedItems) -> int:
     """Visit the rows in `order`. Move those that had not settled to its front, and count them."""
     unsettled = 0
     for index, row in enumerate(order):
@@ -201,20 +201,20 @@ def _one_pass(block: Block, order: Int64s, scratch: Scratch) -> int:
 
 
 @kernel
-def _fetch_items(block: Block, row: int) -> None:
+def _fetch_items(block: ClassBlock, row: int) -> None:
     prefetch(block.duals[row])
     for at in range(block.offsets[row], block.offsets[row + 1], ITEMS_A_LINE):
         prefetch(block.items[unsigned(at)])
 
 
 @kernel
-def _fetch_places(block: Block, row: int) -> None:
+def _fetch_places(block: ClassBlock, row: int) -> None:
     for item in block.items[block.offsets[row] : block.offsets[row + 1]]:
         prefetch(block.places[unsigned(widen(item.packed) >> VALUE_BITS)])
 
 
 @kernel
-def _gather(block: Block, row: int, scratch: Scratch) -> tuple[int, float]:
+def _gather(block: ClassBlock, row: int, scratch: WeightedItems) -> tuple[int, float]:
     """List the row's items that have a weight. Return their count, and their squared length."""
     items = block.items[block.offsets[row] : block.offsets[row + 1]]
     # Two loops, so that no look-up waits for the one before it to be counted.
@@ -238,7 +238,7 @@ def _gather(block: Block, row: int, scratch: Scratch) -> tuple[int, float]:
 
 
 @kernel
-def _score(block: Block, row: int, count: int, scratch: Scratch) -> None:
+def _score(block: ClassBlock, row: int, count: int, scratch: WeightedItems) -> None:
     """Leave the row's scores in the first of the sums."""
     for part in range(SUMS):
         clear_record(scratch.sums[part])
@@ -251,7 +251,7 @@ def _score(block: Block, row: int, count: int, scratch: Scratch) -> None:
 
 
 @kernel
-def _step(block: Block, row: int, squares: float, scores: Floats) -> bool:
+def _step(block: ClassBlock, row: int, squares: float, scores: Floats) -> bool:
     """Turn `scores` into the best steps of the row's duals. Take them, unless it has settled."""
     ridge = np.float32(block.ridges[row] + max(1 - squares, 0))
     curvature = np.float32(squares + ridge)

@@ -11,7 +11,7 @@ from trafficfsl.features.series import series_views
 from trafficfsl.kernels import Array
 from trafficfsl.models.data import scaling
 from trafficfsl.models.data.flows import Flows, Tensors, offsets_of
-from trafficfsl.models.data.names import Name
+from trafficfsl.models.data.names import HashedName
 from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import COLUMNS_FOR, STORED_VIEWS
 from trafficfsl.models.data.tensors import LARGEST_VALUE, checked_tensor
@@ -68,10 +68,10 @@ GROUP_OF_CELL = _group_of_cells()
 FAINT = 5  # percent of the mean squared weight: lighter tokens cost time, and change no answer
 
 # Many apps share a TLS library, and a firm's domain serves several of its apps.
-WEIGHT_BY_NAME = np.zeros(len(Name), np.float32)
-WEIGHT_BY_NAME[[Name.SERVER, Name.DNS]] = 1
-WEIGHT_BY_NAME[Name.DOMAIN] = 0.6
-WEIGHT_BY_NAME[Name.JA4] = 0.3
+WEIGHT_BY_NAME = np.zeros(len(HashedName), np.float32)
+WEIGHT_BY_NAME[[HashedName.SERVER, HashedName.DNS]] = 1
+WEIGHT_BY_NAME[HashedName.DOMAIN] = 0.6
+WEIGHT_BY_NAME[HashedName.JA4] = 0.3
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import os
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
-from trafficfsl.models.methods.neural.adaptation import Adaptation
+from trafficfsl.models.methods.neural.adaptation import MamlHead
 from trafficfsl.models.methods.neural.contrastive import MaskedContrast, SimClr, SupCon, ViewSupCon
 from trafficfsl.models.methods.neural.heads import (
     Adapter,

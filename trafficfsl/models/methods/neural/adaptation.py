@@ -39,7 +39,7 @@ class PlainNormalisation(TorchFunctionMode):
         return inputs * scale.view(by_channel) + shift.view(by_channel)
 
 
-class Adaptation(Head):
+class MamlHead(Head):
     """Every class starts from one learned vector, so that any number of them can be enrolled.
 
     Batch normalisation keeps to its running statistics: no query may affect another.

@@ -6,7 +6,7 @@ from trafficfsl.kernels import Array
 from trafficfsl.models.capabilities import ChecksHead
 from trafficfsl.models.contract import Learner
 from trafficfsl.models.data.flows import Flows, Tensors
-from trafficfsl.models.data.names import Name
+from trafficfsl.models.data.names import HashedName
 from trafficfsl.models.data.reader import FlowReader
 from trafficfsl.models.data.requirements import STORED_VIEWS
 from trafficfsl.models.data.support import StoredFlows, SupportSet
@@ -32,7 +32,7 @@ def check_support(support: SupportSet, reader: FlowReader) -> None:
     _require(len(np.unique(support.members.labels)) == len(classes), "a class has no flows")
 
 
-def check_series(flows: Flows, longest: int) -> None:
+def check_stored_series(flows: Flows, longest: int) -> None:
     packets = len(flows.sizes)
     _require(len(flows.offsets) == len(flows) + 1, "its flows and series differ in number")
     _require(flows.offsets[0] == 0, "its first series is cut")
@@ -59,7 +59,7 @@ def _check_stored(stored: StoredFlows, reader: FlowReader) -> None:
         _require(vars(flows)[name].shape == shape, f"{name} has the wrong shape")
     for name, values in stored.columns.items():
         _require(values.shape == (len(flows),), f"{name} has the wrong shape")
-    check_series(flows, reader.settings.packets)
+    check_stored_series(flows, reader.settings.packets)
     _require(_are_within(flows.sizes, 1 - 2**31, 2**31), "a size is out of range")
     _require(_are_within(flows.gaps, 0, np.inf), "a gap is negative")
     _require(_are_within(stored.weights, 0, 1), "a weight is out of range")
@@ -74,7 +74,7 @@ def _shapes(flows: Flows, reader: FlowReader) -> dict[str, tuple[int, ...]]:
         "windows": (packets if "tcp_windows" in reader.reads else 0,),
         "protocols": (len(flows),),
         "views": (len(flows), len(VIEWS) if STORED_VIEWS in reader.reads else 0, VIEW_WIDTH),
-        "names": (len(flows), len(Name) if "names" in reader.reads else 0),
+        "names": (len(flows), len(HashedName) if "names" in reader.reads else 0),
     }
 
 

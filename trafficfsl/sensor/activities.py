@@ -13,8 +13,8 @@ from trafficfsl.models.groups.activities import (
     LONGEST_PAUSE,
     OWNER,
     activity_rows,
+    credited,
     in_runs,
-    matching,
     runs_of,
 )
 from trafficfsl.models.groups.notes import EVIDENCE_COLUMNS, with_machines
@@ -40,7 +40,7 @@ EVIDENCE = (
 )
 
 
-class Timeline:
+class LiveActivities:
     """It keeps only notes. The `flows` behind them are given, since all models share those."""
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class Timeline:
         notes = notes.select(
             *NOTED, state.naming.nearest.alias("class"), told=pl.lit(None, pl.String)
         )
-        notes = matching(notes, ~is_among(self._spent))
+        notes = credited(notes, ~is_among(self._spent))
         if len(self._notes):
             replaced = self._notes.filter(is_among(revised)).select("serial", "class", "told")
             if replaced.is_empty() and notes.is_empty():
