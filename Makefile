@@ -7,7 +7,10 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 demo: .venv/.product
 	$(BIN)/trafficfsl demo
 
+# Bytecode and kernels are compiled first, or each of the tests' processes would do it again.
 test: .venv/.dev
+	$(BIN)/python -m compileall -q trafficfsl
+	$(BIN)/trafficfsl demo > /dev/null
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/.dev
