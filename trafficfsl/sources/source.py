@@ -232,8 +232,8 @@ class Source:
         if not parts:
             raise UsageError("Name at least one capture or flow table.")
         self.parts = _with_captures_apart(parts) if len(parts) > 1 else parts
-        has_captures = any(isinstance(part, Captures) for part in parts)
-        if labels is not None and labelling.rules is None and not has_captures:
+        self.has_captures = any(isinstance(part, Captures) for part in parts)
+        if labels is not None and labelling.rules is None and not self.has_captures:
             raise UsageError(
                 f"--labels {labels} applies to captures. Label a flow table by process, by "
                 "domain, or with a rules file."

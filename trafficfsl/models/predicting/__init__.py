@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -40,6 +41,9 @@ def predictions_of(
     )
 
     def batches() -> Iterator[JudgedBatch]:
+        if source.has_captures and request.scheduler is None:
+            # Their first flows take a while to end. Later, the meter would wait for the index.
+            ThreadPoolExecutor(1).submit(lambda: state.classifier.index)
         for batch in itertools.chain.from_iterable(results):
             if findings:
                 findings.add(batch)
