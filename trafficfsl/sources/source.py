@@ -34,6 +34,9 @@ from trafficfsl.table.filtering import Condition, is_given, matching
 from trafficfsl.table.parquet import BATCH_ROWS, open_parquet
 from trafficfsl.table.reading import check_is_flow_table, frames_of, migrated, table_files, to_frame
 from trafficfsl.table.series_rules import check_series
+from trafficfsl.table.spool import in_blocks
+
+JOINED_ROWS = 16_384
 
 Frames = Stream[pl.DataFrame]
 Work = Callable[..., Item]  # of a batch of flows, and of what all batches share
@@ -155,8 +158,12 @@ class Captures:
         def work_on(batch: pa.RecordBatch) -> list[Item]:
             return [work(selection.of_batch(batch), *shared)] if batch.num_rows else []
 
-        run = self.plan.run(work_on, selection.promptness, selection.to_sort)
-        yield from itertools.chain.from_iterable(run)
+        if selection.to_sort is None or self.plan.has_pipe:
+            run = self.plan.run(work_on, selection.promptness)
+            yield from itertools.chain.from_iterable(run)
+        else:  # nothing is held back, so batches can be joined, to share the fixed cost of `work`
+            run = self.plan.run(selection.of_batch, to_sort=selection.to_sort)
+            yield from (work(frame, *shared) for frame in in_blocks(run, JOINED_ROWS))
         yield work(selection.of_batch(no_rows(self.plan.schema)), *shared)
         return run.report
 
