@@ -172,7 +172,7 @@ def _members(examples: Examples, refuted: Examples | None) -> tuple[Flows, pl.Da
         .sort(-pl.col("weight"), "digest", "form")
         .with_columns(is_landmark=has_room & (pl.col("section") % 2 == 0))
         .sort("section", ~pl.col("is_landmark"), maintain_order=True)
-        .collect()
+        .collect(engine="in-memory")  # starting the streaming one takes longer than the query
     )
     return flows.take(members["row"].to_numpy()), members
 
