@@ -158,7 +158,7 @@ class Captures:
         def work_on(batch: pa.RecordBatch) -> list[Item]:
             return [work(selection.of_batch(batch), *shared)] if batch.num_rows else []
 
-        if selection.to_sort is None or self.plan.has_pipe:
+        if selection.to_sort is None:
             run = self.plan.run(work_on, selection.promptness)
             yield from itertools.chain.from_iterable(run)
         else:  # nothing is held back, so batches can be joined, to share the fixed cost of `work`
@@ -239,12 +239,15 @@ class Source:
         if not parts:
             raise UsageError("Name at least one capture or flow table.")
         self.parts = _with_captures_apart(parts) if len(parts) > 1 else parts
-        self.has_captures = any(isinstance(part, Captures) for part in parts)
         if labels is not None and labelling.rules is None and not self.has_captures:
             raise UsageError(
                 f"--labels {labels} applies to captures. Label a flow table by process, by "
                 "domain, or with a rules file."
             )
+
+    @property
+    def has_captures(self) -> bool:
+        return any(isinstance(part, Captures) for part in self.parts)
 
     @property
     def has_pipe(self) -> bool:
@@ -277,7 +280,8 @@ class Source:
         scheduler: str | None = None,
     ) -> Stream[Item]:
         """Yield `work(batch, *shared)` for each batch in order, from here or from a cluster."""
-        to_sort = _to_sort.get() if len(self.parts) == 1 else None  # another may be a pipe
+        can_repeat = len(self.parts) == 1 and not self.has_pipe
+        to_sort = _to_sort.get() if can_repeat else None
         selection = Selection(columns, where, promptness, to_sort)
 
         def reading() -> Reading[Item]:
