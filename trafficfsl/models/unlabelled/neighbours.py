@@ -67,7 +67,7 @@ class NeighbourIndex:
         self._shift = KEY_BITS - bits
         self._vectors = vectors
         self._moments = moments
-        self._postings = Buckets(
+        self._buckets = Buckets(
             starts=np.zeros((1 << bits) + 1, np.int32),
             rows=np.empty(len(vectors.keys), np.int32),
             idf=(np.log1p(count / flows_with_token) ** idf_power).astype(np.float32),
@@ -75,8 +75,8 @@ class NeighbourIndex:
         )
         # Every token lists its flows in one random order, so that cut lists agree.
         order = np.random.default_rng(0).permutation(count)
-        _fill(vectors, order, self._shift, self._postings)
-        _reweigh(vectors, self._shift, self._postings)
+        _fill(vectors, order, self._shift, self._buckets)
+        _reweigh(vectors, self._shift, self._buckets)
 
     def __len__(self) -> int:
         return len(self._moments)
@@ -96,7 +96,7 @@ class NeighbourIndex:
     ) -> Neighbours:
         """Return the neighbours of any flows. `vectors` are reweighted in place."""
         count = len(vectors.offsets) - 1
-        _reweigh(vectors, self._shift, self._postings)
+        _reweigh(vectors, self._shift, self._buckets)
         return self._search(
             vectors,
             np.full(count, NO_MOMENT) if moments is None else moments,
@@ -115,15 +115,13 @@ class NeighbourIndex:
             candidate_overlaps=np.empty(CANDIDATES, np.float32),
             slots=np.zeros(1 << (KEY_BITS - SLOT_SHIFT), np.float32),
         )
-        _search(
-            vectors, queries, self._vectors, self._moments, self._shift, self._postings, scratch
-        )
+        _search(vectors, queries, self._vectors, self._moments, self._shift, self._buckets, scratch)
         return found
 
 
 @entry
-def _fill(vectors: Vectors, order: Int64s, shift: int, postings: Buckets) -> int:
-    starts = postings.starts
+def _fill(vectors: Vectors, order: Int64s, shift: int, buckets: Buckets) -> int:
+    starts = buckets.starts
     for key in vectors.keys:
         starts[widen(key) >> shift] += 1
     for bucket in range(1, len(starts)):
@@ -132,23 +130,23 @@ def _fill(vectors: Vectors, order: Int64s, shift: int, postings: Buckets) -> int
         for key in vectors.keys[vectors.offsets[row] : vectors.offsets[row + 1]]:
             bucket = widen(key) >> shift
             starts[bucket] -= 1
-            postings.rows[starts[bucket]] = row
+            buckets.rows[starts[bucket]] = row
     return 0
 
 
 @kernel
-def _flows_with(key: int, shift: int, postings: Buckets) -> int:
+def _flows_with(key: int, shift: int, buckets: Buckets) -> int:
     bucket = widen(key) >> shift
-    entries = widen(postings.starts[bucket + 1] - postings.starts[bucket])
-    return min(entries, len(postings.idf) - 1)
+    entries = widen(buckets.starts[bucket + 1] - buckets.starts[bucket])
+    return min(entries, len(buckets.idf) - 1)
 
 
 @entry
-def _reweigh(vectors: Vectors, shift: int, postings: Buckets) -> int:
+def _reweigh(vectors: Vectors, shift: int, buckets: Buckets) -> int:
     for row in range(len(vectors.offsets) - 1):
         squares = 0.0
         for at in range(vectors.offsets[row], vectors.offsets[row + 1]):
-            vectors.values[at] *= postings.idf[_flows_with(vectors.keys[at], shift, postings)]
+            vectors.values[at] *= buckets.idf[_flows_with(vectors.keys[at], shift, buckets)]
             squares += vectors.values[at] ** 2
         factor = np.float32(1 / math.sqrt(max(squares, 1e-30)))
         for at in range(vectors.offsets[row], vectors.offsets[row + 1]):
@@ -163,7 +161,7 @@ def _search(
     indexed: Vectors,
     moments: Int64s,
     shift: int,
-    postings: Buckets,
+    buckets: Buckets,
     scratch: Scratch,
 ) -> int:
     for query in range(len(queries.moments)):
@@ -172,7 +170,7 @@ def _search(
         moment = queries.moments[query]
 
         scratch.candidate_overlaps[:] = 0
-        for row in scratch.proposed[: _propose(keys, values, shift, postings, scratch)]:
+        for row in scratch.proposed[: _propose(keys, values, shift, buckets, scratch)]:
             if row != queries.own_rows[query]:
                 overlap = scratch.overlaps[row] * _discount(moment, moments[row])
                 _rank(row, overlap, scratch.candidates, scratch.candidate_overlaps)
@@ -193,12 +191,12 @@ def _search(
 
 
 @kernel
-def _propose(keys: Array, values: Floats, shift: int, postings: Buckets, scratch: Scratch) -> int:
+def _propose(keys: Array, values: Floats, shift: int, buckets: Buckets, scratch: Scratch) -> int:
     """Add up the overlaps of the flows that share the rarest tokens, and return their number."""
     scratch.level_costs[:] = 0
     for key in keys:
-        flows = _flows_with(key, shift, postings)
-        scratch.level_costs[postings.level[flows]] += min(flows, FLOWS_A_TOKEN)
+        flows = _flows_with(key, shift, buckets)
+        scratch.level_costs[buckets.level[flows]] += min(flows, FLOWS_A_TOKEN)
     last_level = 0
     left = PROPOSALS  # for the tokens of the last level, once the rarer ones have had theirs
     while last_level < IDF_LEVELS - 1 and scratch.level_costs[last_level] < left:
@@ -207,16 +205,16 @@ def _propose(keys: Array, values: Floats, shift: int, postings: Buckets, scratch
 
     count = 0
     for index in range(len(keys)):
-        flows = _flows_with(keys[index], shift, postings)
-        level = postings.level[flows]
+        flows = _flows_with(keys[index], shift, buckets)
+        level = buckets.level[flows]
         if level > last_level or (level == last_level and left <= 0):
             continue
         taken = min(flows, FLOWS_A_TOKEN)
         if level == last_level:
             left -= taken
-        start = postings.starts[widen(keys[index]) >> shift]
+        start = buckets.starts[widen(keys[index]) >> shift]
         overlap = values[index] ** 2 + np.float32(1e-9)  # never 0, which means "not proposed"
-        for row in postings.rows[start : start + taken]:
+        for row in buckets.rows[start : start + taken]:
             scratch.proposed[count] = row
             count += scratch.overlaps[row] == 0
             scratch.overlaps[row] += overlap

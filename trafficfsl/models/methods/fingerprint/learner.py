@@ -184,9 +184,9 @@ def _training_sample(examples: Examples, held_out: Array) -> Examples:
 
 def _logits(scores: Array, out: Array | None = None) -> Array:
     """Take the arcsinh by its definition. NumPy's own has vector code only for AVX-512."""
-    sizes = np.abs(scores / np.float32(SCORE_UNIT))
-    sizes += np.sqrt(np.square(sizes) + 1)
-    return np.asarray(np.copysign(np.log(sizes, out=sizes), scores, out=out))
+    magnitudes = np.abs(scores / np.float32(SCORE_UNIT))
+    magnitudes += np.sqrt(np.square(magnitudes) + 1)
+    return np.asarray(np.copysign(np.log(magnitudes, out=magnitudes), scores, out=out))
 
 
 @functools.cache
