@@ -4,40 +4,36 @@ import dataclasses
 import itertools
 import json
 import os
-import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from trafficfsl.api.entrants import entrants_of, listed_methods, remarks_on, unused_name
 from trafficfsl.api.exported_results import check_export_folder, export_result
 from trafficfsl.api.outputs import check_output
 from trafficfsl.arguments import as_list, checked
-from trafficfsl.errors import TrafficError, TrafficWarning, UsageError, suggest
+from trafficfsl.errors import TrafficError, TrafficWarning, UsageError
 from trafficfsl.evaluation import record
 from trafficfsl.evaluation.closed_set import evaluate_closed_set
 from trafficfsl.evaluation.few_shot import evaluate_few_shot
 from trafficfsl.evaluation.open_set import evaluate_open_set
 from trafficfsl.evaluation.protocol import Protocol
+from trafficfsl.evaluation.reading import InputReader, columns_for
 from trafficfsl.evaluation.reports import check_report_output
-from trafficfsl.evaluation.results import INPUT_ROW, Evaluation
-from trafficfsl.evaluation.study import GROUP, IN_TEST, study_of
-from trafficfsl.evaluation.trainer import Entrant, Entrants
+from trafficfsl.evaluation.results import Evaluation
+from trafficfsl.evaluation.study import study_of
 from trafficfsl.extract.labels import Labelling
-from trafficfsl.models.data.identities import IDENTITY_COLUMNS
 from trafficfsl.models.files import is_model_file
 from trafficfsl.models.methods import registry
-from trafficfsl.models.model import Model, load_model
 from trafficfsl.models.options import Options
 from trafficfsl.sources import Source, extraction_like_tables
 from trafficfsl.storage import PathLike, shown
-from trafficfsl.table.filtering import Condition, is_given, matching, meets
+from trafficfsl.table.filtering import Condition
 from trafficfsl.table.parquet import write_table
-from trafficfsl.table.settings import Settings
 
-WITH_OPTIONS = re.compile(r"[\w.-]+(:[\w-]+=[^:]*)+")
 ROUNDING = 1e-9  # below it, a repeated number is the same
 
 
@@ -127,8 +123,8 @@ def _evaluated(
         raise UsageError(
             f"An episode needs {protocol.flows_needed} flows of a class, more than --max-flows."
         )
-    listed = _listed_methods(methods)
-    entrants = _entrants(listed, given, common)
+    listed = listed_methods(methods)
+    entrants = entrants_of(listed, given, common)
     models = [entrant for entrant in entrants.values() if not isinstance(entrant, Options)]
     scores_as_saved = len(models) == len(entrants) and not protocol.episodic
     if scores_as_saved and protocol.open_set and protocol.false_alarms is None:
@@ -153,7 +149,7 @@ def _evaluated(
     }
     if expected is not None:
         _check_inputs(inputs, expected)
-    result = Evaluation(protocol, notes=_remarks(listed, entrants))
+    result = Evaluation(protocol, notes=remarks_on(listed, entrants))
     result.record = record.software() | _as_json(
         {
             "seed": common.seed,
@@ -174,7 +170,7 @@ def _evaluated(
             "options": {n: vars(e) for n, e in entrants.items() if isinstance(e, Options)},
         }
     )
-    reader = _Reader(_columns_for(entrants, protocol), protocol.group)
+    reader = InputReader(columns_for(entrants, protocol), protocol.group)
     study = study_of(
         reader.frames(own, where, conditions) if own else None,
         {name: reader.frames(source, where) for name, source in others.items()},
@@ -269,128 +265,5 @@ def _named_conditions(given: Condition | Sequence[Condition]) -> dict[str, Condi
     named: dict[str, Condition] = {}
     for one in [given] if isinstance(given, Condition) else given:
         # Two expressions may print alike, since a long list is cut short.
-        named[one if isinstance(one, str) else _unused(str(one), named)] = one
+        named[one if isinstance(one, str) else unused_name(str(one), named)] = one
     return named
-
-
-def _columns_for(entrants: Entrants, protocol: Protocol) -> set[str]:
-    """Return what the entrants read of a table, if all of them can meet the protocol."""
-    columns = {"gaps", *(() if protocol.episodic else IDENTITY_COLUMNS)}
-    for name, entrant in entrants.items():
-        if isinstance(entrant, Options):
-            requirements = registry.new_learner(name, entrant, Settings()).requirements()
-        else:
-            requirements = entrant.learner.requirements()
-        if protocol.ways < requirements.least_classes and protocol.episodic:
-            raise UsageError(f"{name} needs {requirements.least_classes} classes. Raise --ways.")
-        columns.update(requirements.columns)
-    return columns
-
-
-def _listed_methods(methods: Any) -> list[tuple[str, Any]]:
-    """Pair each method with the name that it was given, if any."""
-    if isinstance(methods, Mapping):
-        listed = [(str(name), method) for name, method in methods.items()]
-    else:
-        listed = [("", m) for m in (methods if isinstance(methods, list | tuple) else [methods])]
-    if not listed:
-        raise UsageError("Name at least one method.")
-    return listed
-
-
-def _entrants(listed: list[tuple[str, Any]], given: dict[str, Any], common: Options) -> Entrants:
-    entrants: dict[str, Entrant] = {}
-    for number, (name, method) in enumerate(listed, start=1):
-        if hasattr(method, "as_method") and not isinstance(method, type):  # a FlowClassifier
-            name = name or _unused(type(method).__name__, entrants)
-            method, own = method.as_method()
-            if not isinstance(method, Model):
-                entrants |= _with_options(name, method, given, own)
-                continue
-        if isinstance(method, Model):
-            entrants[name or f"model {number} ({method.method})"] = method.state
-        elif isinstance(method, str) and WITH_OPTIONS.fullmatch(method):
-            bare, *pairs = method.split(":")
-            entrants |= _with_options(name or method, bare, given, dict(map(_option, pairs)))
-        elif registry.is_name_or_path(method) and is_model_file(method):
-            entrants[name or shown(method)] = load_model(method, common.device).state
-        else:
-            named = registry.method_named(method, name)
-            if named in entrants and not registry.is_name_or_path(method):  # two of one class, say
-                named = registry.method_named(method, _unused(named, entrants))
-            entrants[named] = registry.options_for(named, given)
-    trained = [name for name, entrant in entrants.items() if isinstance(entrant, Options)]
-    registry.refuse_foreign_options(trained, given)
-    return entrants
-
-
-def _unused(name: str, taken: Collection[str]) -> str:
-    names = itertools.chain([name], (f"{name} {count}" for count in itertools.count(2)))
-    return next(one for one in names if one not in taken)
-
-
-def _with_options(name: str, method: Any, given: dict[str, Any], own: dict[str, Any]) -> Entrants:
-    if "max_flows" in own:
-        raise UsageError("All methods meet the same flows. Give max_flows for them all.")
-    named = registry.method_named(method, name)
-    registry.refuse_foreign_options([named], own)
-    return {named: registry.options_for(named, given | own)}
-
-
-def _option(pair: str) -> tuple[str, Any]:
-    name, _, text = pair.partition("=")
-    try:
-        value = json.loads(text)
-    except ValueError:
-        value = {"true": True, "false": False}.get(text.lower(), text)
-    return name.replace("-", "_"), value
-
-
-def _remarks(listed: list[tuple[str, Any]], entrants: Entrants) -> list[str]:
-    names = [method.partition(":")[0] for _, method in listed if isinstance(method, str)]
-    names += [e.base.method for e in entrants.values() if not isinstance(e, Options)]
-    return [remark for name in dict.fromkeys(names) if (remark := registry.remark_on(name))]
-
-
-@dataclasses.dataclass
-class _Reader:
-    """Numbers the rows of one input after another, before `where` drops any."""
-
-    columns: Collection[str]
-    group: str | None
-    rows_read: int = 0
-
-    def frames(
-        self,
-        source: Source,
-        where: Condition | None = None,
-        test_where: Mapping[str, Condition] | None = None,
-        is_background: bool = False,
-    ) -> Iterator[pl.DataFrame]:
-        reads_all = is_given(where) or test_where or self.group
-        for frame in source.read(None if reads_all else self.columns).telling():
-            rows = pl.int_range(self.rows_read, self.rows_read + len(frame), eager=True)
-            self.rows_read += len(frame)
-            frame = matching(frame.with_columns(rows.alias(INPUT_ROW)), where)
-            added = [
-                meets(frame, condition).alias(IN_TEST + name)
-                for name, condition in (test_where or {}).items()
-            ]
-            if self.group in frame.columns:
-                added.append(_as_text(frame[self.group]).alias(GROUP))
-            elif self.group and not is_background:
-                raise UsageError(
-                    f"The flows have no column {self.group!r} to group by. "
-                    f"{suggest(self.group, frame.columns)}"
-                )
-            kept = [name for name in frame.columns if name in self.columns]
-            yield frame.select(*kept, INPUT_ROW).hstack(added)
-
-
-def _as_text(groups: pl.Series) -> pl.Series:
-    try:
-        return groups.cast(pl.String).replace("", None)
-    except pl.exceptions.PolarsError:
-        raise UsageError(
-            f"A group must be a name or a number, and {groups.name!r} is {groups.dtype}."
-        ) from None
