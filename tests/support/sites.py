@@ -2,6 +2,7 @@
 
 import polars as pl
 
+import trafficfsl
 from tests.support.mixed import ROUTER_MAC, at
 from trafficfsl.table.settings import Settings
 
@@ -41,3 +42,10 @@ def site(*parts):
     return flows.with_columns(
         settings=pl.lit(Settings().to_json()), sizes=[100], directions=[1], gaps=[0.0]
     )
+
+
+CAMERA, PHONE, REPEATER = mac(1), mac(2), mac(9)
+
+
+def machines(*parts, **options):
+    return dict(trafficfsl.hosts(site(*parts), **options).select("host", "addresses").rows())
